@@ -1,0 +1,7 @@
+"""What a lake is: layouts, episodes, fragments, the format on disk and its errors."""
+
+from .episode import Episode
+from .errors import DataError
+from .layout import Field, Layout
+
+__all__ = ["DataError", "Episode", "Field", "Layout"]

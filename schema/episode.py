@@ -1,0 +1,146 @@
+"""One episode in memory."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .columns import check_finite, extra_columns, feature_columns, reward_columns, to_numpy
+from .errors import DataError
+from .labels import Label, check_label_names, plain_label
+from .layout import Columns, Layout
+
+Nested = ArrayLike | Mapping[str, Any]
+
+
+class Episode:
+    """Row t holds an observation, the action taken from it, and the reward that followed.
+
+    `obs` and `actions` are [T], [T, features], [T, *tensor shape] or nested dicts of those. With T + 1 observations
+    the last is the final one. `rewards` is [T], [T, objectives] or a dict by objective.
+
+    `columns` holds every step column in its own dtype, and `final_columns` the final observation (empty if unknown).
+    """
+
+    def __init__(
+        self,
+        obs: Nested,
+        actions: Nested,
+        rewards: Nested | None = None,
+        *,
+        obs_keys: Sequence[str] | None = None,
+        action_keys: Sequence[str] | None = None,
+        final_obs: Nested | None = None,
+        terminated: bool = False,
+        truncated: bool = False,
+        labels: Mapping[str, Label] | None = None,
+        extras: Mapping[str, Any] | None = None,
+        source: str = "",
+    ) -> None:
+        observed = feature_columns("obs", obs, obs_keys)
+        acted = feature_columns("action", actions, action_keys)
+        if not observed or not acted:
+            raise DataError("An episode needs at least one observation and one action in each step.")
+        reference, length = next((name, len(array)) for name, array in acted.items())
+        if length == 0:
+            raise DataError("The episode is empty. It needs at least one step.")
+        final: Columns = {}
+        if final_obs is not None:
+            final = _final_columns(feature_columns("obs", _one_row(final_obs), obs_keys), observed)
+        elif all(len(array) == length + 1 for array in observed.values()):
+            final = {name: array[length, ...] for name, array in observed.items()}
+            observed = {name: array[:length] for name, array in observed.items()}
+        columns = observed | acted | reward_columns(rewards) | extra_columns(extras or {})
+        for name, array in columns.items():
+            if len(array) != length:
+                raise DataError(
+                    f"{name!r} has {len(array):,} rows but {reference!r} has {length:,}. Each step needs one of both."
+                )
+        check_finite(columns)
+        check_label_names(labels or {})
+        self.columns = columns
+        self.final_columns = final
+        self.terminated = bool(terminated)
+        self.truncated = bool(truncated)
+        self.labels = {name: plain_label(name, value) for name, value in (labels or {}).items()}
+        self.source = str(source)
+        self.id: str | None = None
+
+    @classmethod
+    def _stored(cls, columns: Columns, final: Columns, row: Mapping[str, Any], labels: dict[str, Label]) -> "Episode":
+        """An episode read back from a lake; `row` is its row of the episode table."""
+        episode = cls.__new__(cls)
+        episode.columns, episode.final_columns, episode.labels = columns, final, labels
+        episode.id, episode.source = row["episode_id"], row["source"]
+        episode.terminated, episode.truncated = row["terminated"], row["truncated"]
+        return episode
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __repr__(self) -> str:
+        return (
+            f"Episode(id={self.id!r}, {len(self):,} steps, obs {self.obs.shape[1:]}, "
+            f"actions {self.actions.shape[1:]}, rewards {list(self.rewards)}, labels {self.labels})"
+        )
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.columns)
+
+    @property
+    def obs_keys(self) -> list[str]:
+        return list(self.layout.obs_keys)
+
+    @property
+    def action_keys(self) -> list[str]:
+        return list(self.layout.action_keys)
+
+    @cached_property
+    def obs(self) -> NDArray[Any]:
+        """[T, len(obs_keys)], or the tensor itself where one tensor is the whole observation."""
+        return self._stacked("obs", self.columns, (len(self),))
+
+    @cached_property
+    def actions(self) -> NDArray[Any]:
+        """[T, len(action_keys)], or the tensor itself where one tensor is the whole action."""
+        return self._stacked("action", self.columns, (len(self),))
+
+    @property
+    def final_obs(self) -> NDArray[Any] | None:
+        """The observation after the last action, shaped like a row of `obs`."""
+        return self._stacked("obs", self.final_columns, ()) if self.final_columns else None
+
+    @property
+    def rewards(self) -> Columns:
+        """[T] by objective, `total` included."""
+        return {field.key: self.columns[field.name] for field in self.layout.scalars("reward")}
+
+    @property
+    def extras(self) -> Columns:
+        return {field.key: self.columns[field.name] for field in self.layout.fields if field.role == "extra"}
+
+    def _stacked(self, role: str, columns: Columns, lead: tuple[int, ...]) -> NDArray[Any]:
+        if scalars := self.layout.scalars(role):
+            return np.stack([columns[field.name] for field in scalars], axis=-1)
+        tensors = [field for field in self.layout.tensors if field.role == role]
+        return columns[tensors[0].name] if len(tensors) == 1 else np.empty((*lead, 0), np.float32)
+
+
+def _one_row(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _one_row(inner) for key, inner in value.items()}
+    return to_numpy(value)[None]
+
+
+def _final_columns(given: Columns, observed: Columns) -> Columns:
+    if {name: array.shape[1:] for name, array in given.items()} != {n: a.shape[1:] for n, a in observed.items()}:
+        raise DataError("final_obs must have the keys and shapes of one row of obs.")
+    final: Columns = {}
+    for name, array in observed.items():
+        final[name] = given[name][0, ...].astype(array.dtype)
+        if array.dtype.kind != "f" and not np.array_equal(final[name], given[name][0]):
+            raise DataError(f"final_obs does not fit the {array.dtype} values of {name!r}. Use one dtype for both.")
+    return final

@@ -1,0 +1,116 @@
+"""Reading a lake's files, wherever a commit has moved them, and never from a damaged one."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from .arrow import from_arrow
+from .errors import DataError
+from .layout import Columns, Layout
+from .manifest import DataFile, Segment
+from .storage import Store
+
+T = TypeVar("T")
+
+
+def _follow(store: Store, file: DataFile, use: Callable[[str], T]) -> T:
+    # `path` twice: the file may be published between the first look and the second.
+    for key in (file.path, file.staged, file.path, file.retired):
+        with contextlib.suppress(FileNotFoundError):
+            return use(key)
+    raise DataError(
+        f"{store.address(file.path)} is missing. If the lake was vacuumed since it was opened, open it again; "
+        "otherwise run: trajlake verify"
+    )
+
+
+def damaged(store: Store, file: DataFile) -> DataError:
+    return DataError(
+        f"{store.address(file.path)} is damaged: it does not match its recorded hash. Restore it from a copy, or run "
+        "trajlake verify for the way out."
+    )
+
+
+def locate(store: Store, file: DataFile) -> str:
+    """The file's present path or URL."""
+
+    def address(key: str) -> str:
+        if not store.exists(key):
+            raise FileNotFoundError(key)
+        return store.address(key)
+
+    return _follow(store, file, address)
+
+
+def read_bytes(store: Store, file: DataFile) -> bytes:
+    content = _follow(store, file, store.read)
+    if hashlib.sha256(content).hexdigest() != file.sha256:
+        raise damaged(store, file)
+    return content
+
+
+def read_table(store: Store, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(read_bytes(store, file))).read(columns, use_threads=False)
+
+
+@contextlib.contextmanager
+def open_checked(store: Store, file: DataFile, scratch: Path) -> Iterator[Any]:
+    """A large file, open once its hash has been checked. A remote one is kept at `scratch` meanwhile."""
+    try:
+        with _follow(store, file, lambda key: store.download(key, scratch).open("rb")) as handle:
+            if hashlib.file_digest(handle, "sha256").hexdigest() != file.sha256:
+                raise damaged(store, file)
+            yield handle
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def read_finals(store: Store, segment: Segment, layout: Layout) -> tuple[NDArray[np.bool_], Columns]:
+    """Which episodes have a final observation, and those observations, a row per episode."""
+    details = read_table(store, segment.details)
+    has_final = from_arrow(details["has_final"])
+    return has_final, {f.name: from_arrow(details[f.name]) for f in layout.observed} if has_final.any() else {}
+
+
+class StepReader:
+    """Rows of one steps file, read a row group at a time and checked against the page checksums."""
+
+    def __init__(self, store: Store, file: DataFile, layout: Layout) -> None:
+        self._store, self._file, self._layout = store, file, layout
+        self._group: tuple[int, Columns] = (-1, {})
+        with self._opened() as parquet:
+            groups = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
+        self._bounds = np.cumsum([0, *groups])
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        with _follow(self._store, self._file, self._store.open) as handle:
+            try:
+                yield pq.ParquetFile(handle, page_checksum_verification=True, pre_buffer=True)
+            except (ConnectionError, PermissionError):
+                raise
+            except (pa.ArrowException, OSError, KeyError):
+                raise damaged(self._store, self._file) from None
+
+    def __call__(self, rows: NDArray[np.int64]) -> Columns:
+        """Fresh arrays holding `rows`, which ascend."""
+        parts = []
+        for group in np.unique(np.searchsorted(self._bounds, rows, side="right") - 1).tolist():
+            if self._group[0] != group:
+                with self._opened() as parquet:
+                    names = [field.name for field in self._layout.fields]
+                    table = parquet.read_row_group(group, use_threads=False)
+                    self._group = group, {name: from_arrow(table[name]) for name in names}
+            first, last = np.searchsorted(rows, self._bounds[group : group + 2])
+            inside = rows[first:last] - self._bounds[group]
+            parts.append({name: array[inside] for name, array in self._group[1].items()})
+        if len(parts) == 1:
+            return parts[0]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

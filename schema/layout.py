@@ -1,0 +1,139 @@
+"""Layouts: the names, dtypes and shapes of an episode's step columns."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import DataError
+
+Columns = dict[str, NDArray[Any]]
+"""Step columns by name, each [steps, *shape]."""
+
+_TEXT_BYTES = 32  # A guess; it only sizes buffers.
+
+
+def is_default_key(key: str) -> bool:
+    """Whether a key is a bare position, which names nothing outside its own layout."""
+    return key.isascii() and key.isdigit()
+
+
+def qualified(name: str, layout_id: str) -> str:
+    """A name made particular to one layout."""
+    return f"{name}@{layout_id}"
+
+
+@dataclass(frozen=True)
+class Field:
+    """One step column. `dtype` is a NumPy name or "str"; `shape` is that of one step."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...] = ()
+
+    @property
+    def role(self) -> str:
+        """One of obs, action, reward and extra."""
+        return self.name.partition("_")[0]
+
+    @property
+    def key(self) -> str:
+        return self.name.partition("_")[2]
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype != "str" and np.dtype(self.dtype).kind in "biuf"
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.is_numeric and np.dtype(self.dtype).kind != "f"
+
+    @property
+    def step_bytes(self) -> int:
+        return math.prod(self.shape) * (_TEXT_BYTES if self.dtype == "str" else np.dtype(self.dtype).itemsize)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The ordered fields that a group of episodes has in common."""
+
+    fields: tuple[Field, ...]
+
+    @staticmethod
+    def of(columns: Mapping[str, NDArray[Any]]) -> "Layout":
+        return _layout(tuple((name, array.dtype, array.shape[1:]) for name, array in columns.items()))
+
+    @staticmethod
+    def from_json(rows: list[list[Any]]) -> "Layout":
+        return Layout(tuple(Field(name, dtype, tuple(shape)) for name, dtype, shape in rows))
+
+    def to_json(self) -> list[list[Any]]:
+        return [[field.name, field.dtype, list(field.shape)] for field in self.fields]
+
+    @cached_property
+    def id(self) -> str:
+        # The letter keeps readers of hive paths from taking the id for a number.
+        return "l" + hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:12]
+
+    def scalars(self, role: str) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if field.role == role and not field.shape)
+
+    @cached_property
+    def observed(self) -> tuple[Field, ...]:
+        """All that an observation consists of, tensors included."""
+        return tuple(field for field in self.fields if field.role == "obs")
+
+    @cached_property
+    def tensors(self) -> tuple[Field, ...]:
+        """Observations and actions that are not plain numbers, such as images."""
+        return tuple(field for field in self.fields if field.shape and field.role in ("obs", "action"))
+
+    @cached_property
+    def features(self) -> tuple[Field, ...]:
+        """The fields that have statistics."""
+        return tuple(field for field in self.fields if not field.shape and field.is_numeric)
+
+    @cached_property
+    def obs_keys(self) -> tuple[str, ...]:
+        return tuple(field.key for field in self.scalars("obs"))
+
+    @cached_property
+    def action_keys(self) -> tuple[str, ...]:
+        return tuple(field.key for field in self.scalars("action"))
+
+    @cached_property
+    def objectives(self) -> tuple[str, ...]:
+        """The parts of the reward; `total` only if there is no other."""
+        keys = tuple(field.key for field in self.scalars("reward"))
+        return tuple(key for key in keys if key != "total") or keys
+
+    @cached_property
+    def step_bytes(self) -> int:
+        return sum(field.step_bytes for field in self.fields)
+
+
+@lru_cache(maxsize=256)
+def _layout(described: tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]) -> Layout:
+    return Layout(
+        tuple(Field(name, "str" if dtype.kind in "UO" else dtype.name, shape) for name, dtype, shape in described)
+    )
+
+
+def check_distinct(names: list[str]) -> None:
+    """Refuse names that are equal, or equal but for letter case, which SQL engines cannot tell apart."""
+    if len({name.casefold() for name in names}) == len(names):
+        return
+    seen: dict[str, str] = {}
+    for name in names:
+        other = seen.get(name.casefold())
+        if other == name:
+            raise DataError(f"duplicate key: {name!r} appears twice. Rename one of them.")
+        if other is not None:
+            raise DataError(f"{other!r} and {name!r} differ only in letter case. Rename one of them.")
+        seen[name.casefold()] = name
