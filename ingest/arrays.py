@@ -1,0 +1,75 @@
+"""What a reader yields: named arrays, in memory or read on demand."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..schema.errors import DataError
+from ..schema.labels import Label
+
+
+class NotTrajectoriesError(DataError):
+    """The file is sound but holds something else. In a folder it is passed over."""
+
+
+@dataclass(frozen=True)
+class LazyArray:
+    """An array known by its header. `read` takes an index as NumPy does: a tuple of slices and ints."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[tuple[Any, ...]], NDArray[Any]]
+
+    def rows(self, start: int, stop: int) -> NDArray[Any]:
+        return self.read((slice(start, stop),))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+Array = NDArray[Any] | LazyArray
+
+
+@dataclass
+class Arrays:
+    """The arrays of one run of steps, by name, with "/" between nested names.
+
+    `extent` says what the source knows of boundaries: "flat" rows may hold any number of episodes; an "episode"
+    is stored apart from others, so flags that stay set until its end do not cut it; a "whole" one is never cut.
+    `unreadable` gives the cause for each field that could not be read; that matters only if the field is needed.
+    """
+
+    fields: dict[str, Array]
+    extent: Literal["flat", "episode", "whole"] = "flat"
+    is_table: bool = False
+    unreadable: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, Label] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def whole(array: Array) -> NDArray[Any]:
+    return array.rows(0, len(array)) if isinstance(array, LazyArray) else array
+
+
+def take_rows(array: Array, rows: NDArray[np.int64]) -> NDArray[Any]:
+    """`array[rows]`: a view where the rows are a plain range, and reading little more than is asked for."""
+    breaks = np.flatnonzero(np.diff(rows) != 1) + 1
+    low, high = int(rows.min()), int(rows.max()) + 1
+    if not isinstance(array, LazyArray):
+        return array[rows] if len(breaks) else array[low:high]
+    if not len(breaks):
+        return array.rows(low, high)
+    if high - low <= 2 * len(rows) or (high - low) * array.dtype.itemsize * np.prod(array.shape[1:]) < 64 << 20:
+        return array.rows(low, high)[rows - low]
+    return np.concatenate([array.rows(int(run[0]), int(run[-1]) + 1) for run in np.split(rows, breaks)])
+
+
+def as_text(value: object) -> str:
+    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)

@@ -1,0 +1,83 @@
+"""HDF5 files, read a piece at a time."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...schema.errors import DataError, require
+from ..arrays import Arrays, LazyArray
+from ..options import Limits, ReadOptions
+from .nested import Unreadable, runs
+
+# Small datasets are read at once, up to this much a file: opening one again costs more than reading it.
+_EAGER_DATASET_BYTES = 1 << 16
+_EAGER_FILE_BYTES = 128 << 20
+
+
+def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
+    return runs(open_tree(path, options.limits, stack), options)
+
+
+def open_tree(path: Path, limits: Limits, stack: ExitStack) -> dict[str, Any]:
+    """The file's groups as dicts and its datasets as arrays."""
+    h5py = require("h5py", "hdf5", "Reading HDF5")
+    file = stack.enter_context(h5py.File(path, "r", locking=False))
+    return _Walk(h5py, file, limits).group(file, 0)
+
+
+class _Walk:
+    def __init__(self, h5py: Any, file: Any, limits: Limits) -> None:
+        self._h5py, self._file, self._limits = h5py, file, limits
+        self._bytes = 0
+        self._eager_bytes = 0
+
+    def group(self, group: Any, depth: int) -> dict[str, Any]:
+        self._limits.check_nesting(depth)
+        tree: dict[str, Any] = {}
+        for name in group:
+            if isinstance(group.get(name, getlink=True), self._h5py.ExternalLink):
+                tree[name] = _ELSEWHERE
+            elif isinstance(node := group.get(name), self._h5py.Group):
+                tree[name] = self.group(node, depth + 1)
+            elif isinstance(node, self._h5py.Dataset):
+                tree[name] = self._dataset(node)
+            else:
+                tree[name] = Unreadable("cannot be opened. Write the file again.")
+        return tree
+
+    def _dataset(self, dataset: Any) -> Any:
+        if dataset.is_virtual or dataset.external:
+            return _ELSEWHERE
+        shape, dtype, name = dataset.shape, dataset.dtype, dataset.name
+        if shape is None:
+            return Unreadable("is empty.")
+        size = math.prod(shape) * dtype.itemsize
+        self._bytes += size
+        self._limits.check_bytes(self._bytes)
+        if self._h5py.check_string_dtype(dtype):
+            return np.asarray(dataset.asstr(errors="backslashreplace")[()], dtype=str)
+        if dtype.hasobject:
+            return (
+                list(dataset[()]) if self._h5py.check_vlen_dtype(dtype) and shape else Unreadable("holds references.")
+            )
+        if not shape or (size < _EAGER_DATASET_BYTES and self._eager_bytes < _EAGER_FILE_BYTES):
+            self._eager_bytes += size
+            return np.asarray(dataset[()])
+
+        def read_part(where: tuple[Any, ...]) -> NDArray[Any]:
+            # Opened anew each time: every open dataset keeps a chunk cache of its own.
+            try:
+                return self._file[name][where]
+            except OSError as error:
+                raise DataError(f"{name!r} cannot be read ({error}). Write the file again.") from None
+
+        return LazyArray(shape, dtype, read_part)
+
+
+# An episode's id is a hash of one file, so its data must lie in that file.
+_ELSEWHERE = Unreadable("is stored in another file. Copy the data in, or ingest that file.")

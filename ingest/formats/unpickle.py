@@ -1,0 +1,177 @@
+"""Reading pickles of builtins and NumPy arrays without running anything that they name.
+
+Even NumPy's own constructors trust their arguments enough to crash on forged ones, so each is replaced by an inert
+record, and arrays are built from the checked records afterwards.
+"""
+
+import io
+import math
+import pickle
+import pickletools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...schema.errors import DataError
+from ..options import Limits
+
+
+class Refused:
+    """Stands where the pickle would have made an object of another class."""
+
+    name = ""
+
+    def __init__(self, *_: object, **__: object) -> None:
+        self.cause = f"holds a pickled {self.name}, which is never run. Save only builtins and NumPy arrays."
+
+    def _ignore(self, *_: object) -> None:
+        """Pickle's ways of filling an object."""
+
+    __setstate__ = __setitem__ = append = extend = add = _ignore
+
+    def __call__(self, *_: object) -> "Refused":
+        return self
+
+
+class _Record:
+    """A call of one of NumPy's constructors, and the state set on its result."""
+
+    def __init__(self, kind: str, arguments: tuple[Any, ...]) -> None:
+        self.kind, self.arguments, self.state = kind, arguments, ()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.state = state
+
+
+def _recorder(kind: str) -> Callable[..., _Record]:
+    return lambda *arguments: _Record(kind, arguments)
+
+
+_BUILTINS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("collections", "OrderedDict"): lambda items=(): dict(items),
+    ("collections", "defaultdict"): lambda *_: {},
+    ("collections", "deque"): lambda items=(), _=None: list(items),
+    ("builtins", "set"): lambda items=(): list(items),
+    ("builtins", "frozenset"): lambda items=(): list(items),
+    ("builtins", "bytes"): lambda: b"",
+    ("builtins", "bytearray"): lambda content=b"", *_: content,
+    ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module_name: str, global_name: str, /) -> Any:
+        if re.fullmatch(r"numpy(\._?core(\.multiarray|\.numeric)?)?", module_name) and global_name in (
+            "_reconstruct",
+            "ndarray",
+            "dtype",
+            "scalar",
+            "_frombuffer",
+        ):
+            return _recorder(global_name)
+        if builtin := _BUILTINS.get((module_name.replace("__builtin__", "builtins"), global_name)):
+            # A fresh function, since a pickle can set attributes on whatever it is given.
+            return lambda *arguments: builtin(*arguments)
+        return type("Refused", (Refused,), {"name": f"{module_name}.{global_name}"[:200]})
+
+
+def unpickle(content: bytes, limits: Limits) -> Any:
+    """Builtins and arrays, with a `Refused` in place of anything else."""
+    _check_opcodes(content, limits)
+    return _Builder(limits).build(_Unpickler(io.BytesIO(content), encoding="latin1").load(), 0)
+
+
+def _check_opcodes(content: bytes, limits: Limits) -> None:
+    """The unpickler allocates whatever a length or a memo index asks for, so those are checked first."""
+    wrappings = 0
+    for count, (opcode, argument, position) in enumerate(pickletools.genops(content)):
+        if opcode.name.endswith("PUT") and not 0 <= int(argument or 0) <= count + 1:
+            raise ValueError("a memo index is out of range")
+        if opcode.name == "FRAME" and int(argument or 0) > len(content):
+            raise ValueError("a frame is longer than the file")
+        if opcode.name == "STOP" and content[(position or 0) + 1 :].strip():
+            raise DataError("more data follows the first pickle. Save one list of episodes with a single pickle.dump.")
+        if opcode.name.startswith("TUPLE"):
+            wrappings += 1
+            limits.check_nesting(wrappings // 2)
+        elif opcode.name != "MEMOIZE" and not opcode.name.endswith("PUT"):
+            wrappings = 0
+
+
+class _Builder:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._bytes = 0
+        self._built: dict[int, tuple[Any, int]] = {}
+
+    def build(self, value: Any, depth: int) -> Any:
+        if value is None or isinstance(value, str | bytes | int | float | Refused):
+            self._bytes += 8
+            return value
+        self._limits.check_nesting(depth)
+        # A value that is referred to many times is built once but counted each time, as it will be stored.
+        if id(value) in self._built:
+            self._bytes += self._built[id(value)][1]
+        else:
+            before = self._bytes
+            built = self._build_new(value, depth)
+            self._built[id(value)] = built, self._bytes - before + 8
+        self._limits.check_bytes(self._bytes)
+        return self._built[id(value)][0]
+
+    def _build_new(self, value: Any, depth: int) -> Any:
+        if isinstance(value, dict):
+            return {self._key(key, depth): self.build(inner, depth + 1) for key, inner in value.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            return [self.build(item, depth + 1) for item in value]
+        if isinstance(value, _Record):
+            return self._numpy(value, depth)
+        if isinstance(value, type) and issubclass(value, Refused):
+            return value()
+        return bytes(value) if isinstance(value, bytearray) else _refused(type(value).__name__)
+
+    def _key(self, key: Any, depth: int) -> Any:
+        built = self.build(key, depth + 1)
+        return built if isinstance(built, str | bytes | int) else str(built)
+
+    def _numpy(self, record: _Record, depth: int) -> Any:
+        if record.kind == "scalar":
+            kind, content, shape, fortran = *record.arguments, (), False
+        elif record.kind == "_frombuffer":
+            content, kind, shape, order, *axes = record.arguments
+            if axes and axes[0] is not None:
+                stored = self._array(content, kind, shape, False, depth)
+                return stored if isinstance(stored, Refused) else stored.transpose(axes[0])
+            fortran = order == "F"
+        elif record.kind == "_reconstruct":
+            shape, kind, fortran, content = record.state[-4:]
+            if isinstance(record.arguments[0], type):
+                return record.arguments[0]()
+        else:
+            return _refused(f"numpy.{record.kind}")
+        array = self._array(content, kind, shape, fortran, depth)
+        return array[()] if record.kind == "scalar" and not isinstance(array, Refused) else array
+
+    def _array(self, content: Any, kind: _Record, shape: Any, fortran: bool, depth: int) -> NDArray[Any] | Refused:
+        code = kind.arguments[0]
+        if code in ("O4", "O8"):
+            if len(content) != math.prod(shape):
+                raise ValueError("an array's shape does not match its content")
+            items = np.empty(len(content), object)
+            for index, item in enumerate(content):
+                items[index] = self.build(item, depth + 1)
+            return items.reshape(shape)
+        if not re.fullmatch(r"[biufcSU]\d{1,6}", code):
+            return _refused(f"array of dtype {code!r:.20}")
+        raw = content.encode("latin1") if isinstance(content, str) else content
+        self._bytes += len(raw)
+        dtype = np.dtype(code).newbyteorder(kind.state[1])
+        flat = np.frombuffer(raw, dtype) if dtype.itemsize else np.array([""])
+        return flat.reshape(shape, order="F" if fortran else "C")
+
+
+def _refused(name: str) -> Refused:
+    return type("Refused", (Refused,), {"name": name})()

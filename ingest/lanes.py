@@ -1,0 +1,81 @@
+"""Splitting the [T, N] or [N, T] arrays of a vector environment into one run of steps per environment."""
+
+import math
+from dataclasses import replace
+
+from ..schema.errors import DataError
+from .arrays import Array, Arrays, LazyArray, whole
+from .keys import FLAGS, Roles
+
+_LOAD_BYTES = 64 << 20
+
+
+def lanes(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[Arrays]:
+    """`[arrays]` itself unless its first two axes are time and environment."""
+    obs = [arrays.fields[name] for name in roles.obs.values()]
+    actions = [arrays.fields[name] for name in roles.action.values()]
+    rewards = [arrays.fields[name] for name in roles.reward.values()]
+    flags = [arrays.fields[roles.single[role]] for role in FLAGS if role in roles.single]
+    lead = actions[0].shape[:2]
+    if arrays.is_table or len(lead) < 2 or any(array.shape[:2] != lead for array in actions + rewards):
+        return [arrays]
+    first, second = lead
+    extra_row = {(first, second): None, (first + 1, second): 0, (first, second + 1): 1}
+    if any(array.shape[:2] not in extra_row for array in obs) or any(a.shape == (first,) for a in flags if first > 1):
+        return [arrays]
+    wide_flags = second > 1 and any(array.shape[:2] == lead for array in flags)
+    deep_obs = all(array.ndim > 2 for array in obs)
+    # Without rewards, an image's height may match the number of actions by chance.
+    confirmed = rewards or actions[0].ndim > 2 or (obs[0].ndim == 3 and second > 1)
+    if not (wide_flags or time_axis is not None or (deep_obs and confirmed)):
+        return [arrays]
+    axis = extra_row[obs[0].shape[:2]]
+    if axis is None:
+        axis = time_axis if time_axis is not None else 0 if second == 1 else 1 if first == 1 else None
+    elif time_axis not in (None, axis):
+        raise DataError(f"the observations have one more row on axis {axis}, so time is not on axis {time_axis}.")
+    if axis is None:
+        raise DataError(
+            f"the arrays are batches of shape [{first:,}, {second:,}, ...], and either axis could be time. Pass "
+            "--time-axis 0 (time_axis=0) for [steps, environments], or --time-axis 1 for [episodes, steps]."
+        )
+    width = lead[1 - axis]
+    batched = {name: _held(array) for name, array in arrays.fields.items() if array.shape[:2] in extra_row}
+    # One value per environment: a length or a flag of its episode.
+    per_lane = {
+        name: whole(array)
+        for name, array in arrays.fields.items()
+        if array.shape == (width,) and name in roles.single.values() and name != roles.single.get("step")
+        if not any(name == roles.single.get(role) for role in ("obs_keys", "action_keys", "reward_keys"))
+    }
+    if roles.single.get("lengths") in per_lane and (per_lane[roles.single["lengths"]] != lead[axis]).any():
+        raise DataError(
+            f"{roles.single['lengths']!r} says that episodes are padded to {lead[axis]:,} steps. Store them end to end "
+            f"or in a list; or, to keep the padding as steps: --key ignore={roles.single['lengths']}"
+        )
+    note = f"{width:,} environments, with time on axis {axis}"
+    return [
+        replace(
+            arrays,
+            fields=arrays.fields
+            | {name: _lane(array, axis, lane) for name, array in batched.items()}
+            | {name: values[lane : lane + 1] for name, values in per_lane.items()},
+            extent="flat",
+            notes=[*arrays.notes, note],
+        )
+        for lane in range(width)
+    ]
+
+
+def _held(array: Array) -> Array:
+    """Read once what would otherwise be read once per environment."""
+    return whole(array) if math.prod(array.shape) * array.dtype.itemsize < _LOAD_BYTES else array
+
+
+def _lane(array: Array, time_axis: int, lane: int) -> Array:
+    if not isinstance(array, LazyArray):
+        return array[:, lane] if time_axis == 0 else array[lane]
+    shape = (array.shape[time_axis], *array.shape[2:])
+    if time_axis == 1:
+        return LazyArray(shape, array.dtype, lambda where: array.read((lane, *where)))
+    return LazyArray(shape, array.dtype, lambda where: array.read((where[0], lane, *where[1:])))

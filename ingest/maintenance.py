@@ -1,0 +1,126 @@
+"""Looking after a lake: remove, compact, vacuum and verify."""
+
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from ..schema.errors import DataError, listing
+from ..schema.files import open_checked, read_table
+from ..schema.manifest import RETIRED, Change, Manifest, Segment, load_manifest
+from ..schema.storage import Location, Store, open_store
+from ..schema.transaction import Transaction
+from .block import stored_block
+from .changes import removal, restage, trimmed_selections
+from .registry import Registry, shared
+from .segments import SEGMENT_BYTES, episode_cost, step_cost
+
+_PUBLISHED = ("steps", "episodes", "_meta/stats", "_meta/details", "_meta/selections")
+
+
+def remove(lake: Location, episode_ids: Iterable[str], *, force: bool = False) -> int:
+    """Take episodes out in one commit, and return how many. `force` also takes them out of saved selections."""
+    ids = {episode_ids} if isinstance(episode_ids, str) else set(episode_ids)
+    with Transaction(open_store(lake)) as transaction:
+        registry = Registry(transaction.store)
+        if unknown := ids - shared(registry.ids(transaction.manifest.segments.values()), ids):
+            raise DataError(f"{transaction.store.root} has no episode {listing(sorted(unknown))}. Nothing was removed.")
+
+        def plan(manifest: Manifest) -> Change | None:
+            change = removal(transaction.stage, manifest, registry, ids, force=force)
+            return change if change.drop else None
+
+        transaction.commit(plan)
+    return len(ids)
+
+
+def compact(lake: Location) -> tuple[int, int]:
+    """Merge small step files, keeping ids, labels and selections. Returns the count of them before and after."""
+    with Transaction(open_store(lake)) as transaction:
+        before = len(transaction.manifest.segments)
+        for group in _small_groups(transaction.manifest):
+            _merge(transaction, group)
+        return before, len(transaction.refresh().segments)
+
+
+def _small_groups(manifest: Manifest) -> list[list[Segment]]:
+    groups: dict[tuple[str, tuple[str, ...]], list[Segment]] = {}
+    for segment in manifest.segments.values():
+        layout = manifest.layouts[segment.layout]
+        if segment.step_count * step_cost(layout) + segment.episode_count * episode_cost(layout) < SEGMENT_BYTES // 2:
+            groups.setdefault((segment.layout, segment.partition), []).append(segment)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _merge(transaction: Transaction, group: list[Segment]) -> None:
+    # Remembered, so that a busy recorder's commits do not make the work start over.
+    merged: dict[tuple[str, ...], tuple[Segment, ...]] = {}
+
+    def plan(manifest: Manifest) -> Change | None:
+        live = [segment for segment in group if segment.key in manifest.segments]
+        keys = tuple(segment.key for segment in live)
+        if len(live) < 2:
+            return None
+        if keys not in merged:
+            blocks = (stored_block(transaction.store, s, manifest.layouts[s.layout]) for s in live)
+            merged[keys] = tuple(restage(transaction.stage, manifest, blocks).segments)
+        return Change(merged[keys], keys)
+
+    transaction.commit(plan)
+
+
+def vacuum(lake: Location) -> int:
+    """Delete retired files and return the bytes freed. A `Lake` opened before they were retired must be reopened."""
+    with Transaction(open_store(lake)) as transaction:
+        store = transaction.store
+        # Listed first: whatever is published by now belongs to a commit that the refresh will see.
+        published = [entry for folder in _PUBLISHED for entry in store.entries(folder)]
+        live = {file.path for file in transaction.refresh().files()}
+        retired = store.entries(RETIRED)
+        names = {entry.key.rpartition("/")[2] for entry in retired}
+        # Object storage moves by copying, so a slow writer can put a retired file back.
+        returned = [e for e in published if e.key not in live and e.key.rpartition("/")[2] in names]
+        for entry in returned + retired:
+            store.delete(entry.key)
+        return sum(entry.size for entry in retired)
+
+
+def verify(lake: Location, *, drop_damaged: bool = False) -> list[tuple[str, str]]:
+    """Check every file against its recorded hash, and return (path, cause) for each that fails.
+
+    `drop_damaged` then takes the episodes of those files out of the lake and its selections.
+    """
+    store = open_store(lake)
+    manifest = load_manifest(store)
+    faults: dict[str, str] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in manifest.files():
+            try:
+                with open_checked(store, file, Path(scratch, "file")):
+                    continue
+            except DataError:
+                found = store.exists(file.path) or store.exists(file.staged)
+                faults[file.path] = "does not match its recorded hash" if found else "is missing"
+    if faults:
+        # A file that was retired and vacuumed meanwhile is no fault.
+        live = {file.path for file in load_manifest(store).files()}
+        faults = {path: cause for path, cause in faults.items() if path in live}
+    if faults and drop_damaged:
+        _drop_damaged(store, set(faults))
+    return [(store.address(path), cause) for path, cause in faults.items()]
+
+
+def _drop_damaged(store: Store, paths: set[str]) -> None:
+    with Transaction(store) as transaction:
+        registry = Registry(store)
+
+        def plan(manifest: Manifest) -> Change:
+            lost = [key for key, s in manifest.segments.items() if any(file.path in paths for file in s.files)]
+            kept = registry.ids(segment for key, segment in manifest.segments.items() if key not in lost)
+            sound = {name: file for name, file in manifest.selections.items() if file.path not in paths}
+            selected = {i for file in sound.values() for i in read_table(store, file)["episode_id"].to_pylist()}
+            gone = selected - shared(kept, selected)
+            trimmed = trimmed_selections(transaction.stage, replace(manifest, selections=sound), gone, force=True)
+            return Change(drop=tuple(lost), selections=dict.fromkeys(manifest.selections.keys() - sound) | trimmed)
+
+        transaction.commit(plan)

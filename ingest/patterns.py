@@ -1,0 +1,47 @@
+"""Patterns on paths: globs that choose files, and patterns that give labels."""
+
+import re
+
+from ..schema.errors import DataError
+from ..schema.labels import check_label_names
+from ..schema.layout import check_distinct
+
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+def glob_regex(pattern: str) -> re.Pattern[str]:
+    """Matches the files that a glob matches, and all files below the folders that it matches."""
+    pieces = re.split(r"(\*\*/|\*\*|\*|\?|\[[!\w\-]+\])", pattern)
+    translated = (
+        _WILDCARDS.get(piece, piece.replace("[!", "[^")) if index % 2 else re.escape(piece)
+        for index, piece in enumerate(pieces)
+    )
+    return re.compile("".join(translated) + "(?:/.*)?", re.S)
+
+
+class LabelPattern:
+    """`{name}` takes a label from within one folder or file name; `*`, `?` and `**` match as in a glob."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        pieces = re.split(r"(\{[^{}]*\}|\*\*/|\*\*|\*|\?)", text)
+        self.names = [piece[1:-1] for piece in pieces[1::2] if piece not in _WILDCARDS]
+        if not self.names or any("{" in piece or "}" in piece for piece in pieces[::2]):
+            raise DataError(f"The labels pattern {text!r} needs names in braces, as in '{{climate}}/{{policy}}/*'.")
+        check_label_names(self.names)
+        check_distinct(self.names)
+        parts = (_WILDCARDS.get(p, "([^/]+?)") if index % 2 else re.escape(p) for index, p in enumerate(pieces))
+        self._regex = re.compile("".join(parts), re.S)
+
+    def match(self, name: str) -> dict[str, str]:
+        found = self._regex.fullmatch(name)
+        if found is None:
+            raise DataError(
+                f"{name!r} does not match the labels pattern {self.text!r}. The pattern covers the whole path below "
+                "the source folder; * stays within one name, and ** crosses folders."
+            )
+        return dict(zip(self.names, found.groups(), strict=True))
+
+    def tail(self, path: str) -> str:
+        """The end of a path, as many names long as the pattern."""
+        return "/".join(path.split("/")[-self.text.count("/") - 1 :])

@@ -1,0 +1,72 @@
+"""What an ingest did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from .tasks import Outcome
+
+_SHOWN = 5
+
+
+@dataclass
+class IngestReport:
+    """Counts of episodes, and lists of files. In a dry run, `added` and `steps` say what would be added."""
+
+    lake: str
+    dry_run: bool = False
+    added: int = 0
+    steps: int = 0
+    files: int = 0
+    replaced: int = 0
+    known: int = 0
+    """Files whose content the lake has already."""
+    moved: list[str] = field(default_factory=list)
+    """Those known files that lie elsewhere than when they were ingested."""
+    rejected: list[tuple[str, str]] = field(default_factory=list)
+    passed_over: list[tuple[str, str]] = field(default_factory=list)
+    notes: Counter[str] = field(default_factory=Counter)
+    """What was assumed or left out, with the number of files."""
+    readings: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    """How each kind of file was read, with the files of that kind."""
+
+    def _count_read(self, outcome: Outcome) -> None:
+        self.files += 1
+        self.notes.update(sorted(outcome.reading.notes))
+        lines = [f"{role:<10} {text}" for role, text in ({"format": outcome.format} | outcome.reading.roles).items()]
+        self.readings.setdefault("\n".join(lines), []).append(outcome.path)
+
+    def __str__(self) -> str:
+        lines = []
+        if self.dry_run:
+            for reading, paths in self.readings.items():
+                lines.append(f"{counted(len(paths), 'file')} like {paths[0]}")
+                lines += [f"  {line}" for line in reading.splitlines()]
+        verb = "Would add" if self.dry_run else "Added"
+        lines.append(
+            f"{verb} {counted(self.added, 'episode')} ({counted(self.steps, 'step')}) from "
+            f"{counted(self.files, 'file')} to {self.lake}"
+        )
+        if self.replaced:
+            lines.append(f"Replaced {counted(self.replaced, 'episode')} of files that had changed")
+        if self.known:
+            lines.append(f"Already in the lake: {counted(self.known, 'file')}")
+            lines += _some([f"{path}: ingested before from another place" for path in self.moved])
+        if self.passed_over:
+            lines.append(f"Passed over, as not trajectories: {counted(len(self.passed_over), 'file')}")
+            if self.dry_run:
+                lines += _some([f"{path}: {cause}" for path, cause in self.passed_over], 4 * _SHOWN)
+        if self.notes:
+            lines.append("Notes:")
+            lines += _some([f"{note} ({counted(count, 'file')})" for note, count in self.notes.items()], 4 * _SHOWN)
+        if self.rejected:
+            lines.append(f"Rejected: {counted(len(self.rejected), 'file')}")
+        return "\n".join(lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _some(lines: list[str], most: int = _SHOWN) -> list[str]:
+    rest = [f"and {len(lines) - most:,} more"] if len(lines) > most else []
+    return [f"  {line}" for line in lines[:most] + rest]

@@ -1,0 +1,239 @@
+"""Writing blocks into staged segments, in bounded memory."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..schema.arrow import arrow_type, parquet_options, to_arrow
+from ..schema.errors import DataError
+from ..schema.labels import label_kind, merge_label_kinds
+from ..schema.layout import Columns, Layout
+from ..schema.manifest import Segment
+from ..schema.staging import Stage
+from .block import Block, Indices
+from .moments import Moments
+
+SEGMENT_BYTES = 128 << 20  # Decoded. Few enough files for terabytes, small enough to fetch or rewrite one.
+_ROW_GROUP_BYTES = 8 << 20
+_PENDING_BYTES = 32 << 20
+_OPEN_FILES = 32
+_LONGEST_FOLDER_NAME = 255
+
+
+def step_cost(layout: Layout) -> int:
+    """Decoded bytes of one step, with its id and number."""
+    return layout.step_bytes + 40
+
+
+def episode_cost(layout: Layout) -> int:
+    """Decoded bytes that an episode takes beside its steps: its row, statistics and final observation."""
+    return 200 + 40 * len(layout.features) + layout.step_bytes
+
+
+@dataclass
+class Staged:
+    """Segments that wait for a commit, with the layouts and the kinds of label that they use."""
+
+    segments: list[Segment] = field(default_factory=list)
+    layouts: dict[str, Layout] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+
+    def extend(self, other: "Staged") -> None:
+        self.labels = merge_label_kinds(self.labels, other.labels)
+        self.segments += other.segments
+        self.layouts |= other.layouts
+
+
+def label_kinds(labels: Mapping[str, Iterable[Any]]) -> dict[str, str]:
+    firsts = {name: next((value for value in values if value is not None), None) for name, values in labels.items()}
+    return {name: label_kind(value) for name, value in firsts.items() if value is not None}
+
+
+def partition_folder(name: str, value: object) -> str:
+    if value is None or value == "":
+        raise DataError(f"the lake is partitioned by {name!r}, but there is no such label. Give it with --labels.")
+    folder = f"{quote(name, safe='')}={quote(str(value), safe='')}"
+    if len(folder) > _LONGEST_FOLDER_NAME:
+        raise DataError(f"the value of {name!r} is too long for a folder name. Partition by a shorter label.")
+    return folder
+
+
+def partitions(block: Block, partition_by: tuple[str, ...]) -> dict[tuple[str, ...], Indices]:
+    """The block's episodes by the values of the partition labels."""
+    if not partition_by:
+        return {(): np.arange(len(block))}
+    groups: dict[tuple[object, ...], list[int]] = {}
+    for index, values in enumerate(zip(*(block.labels.get(n, [None] * len(block)) for n in partition_by), strict=True)):
+        groups.setdefault(values, []).append(index)
+    for values in groups:
+        for name, value in zip(partition_by, values, strict=True):
+            partition_folder(name, value)
+    return {tuple(map(str, values)): np.array(members) for values, members in groups.items()}
+
+
+class SegmentPool:
+    """Routes episodes to one growing segment per layout and partition."""
+
+    def __init__(self, stage: Stage, partition_by: tuple[str, ...]) -> None:
+        self._stage, self._partition_by = stage, partition_by
+        self._growing: dict[tuple[str, tuple[str, ...]], _SegmentWriter] = {}
+        self._staged = Staged()
+
+    def append(self, block: Block) -> None:
+        for partition, members in partitions(block, self._partition_by).items():
+            key = block.layout.id, partition
+            for piece in _pieces(block.take(members)):
+                if key not in self._growing:
+                    folders = map(partition_folder, self._partition_by, partition)
+                    folder = "/".join(["steps", f"layout={block.layout.id}", *folders])
+                    self._growing[key] = _SegmentWriter(self._stage, block.layout, partition, folder)
+                self._growing[key].append(piece)
+                if self._growing[key].size >= SEGMENT_BYTES:
+                    self._seal(key)
+            self._relieve()
+
+    def finish(self) -> Staged:
+        """Everything appended since the last call."""
+        for key in list(self._growing):
+            self._seal(key)
+        staged, self._staged = self._staged, Staged()
+        return staged
+
+    def close(self) -> None:
+        """Give up what is unfinished. Its files are deleted with the rest of the writer's staging."""
+        while self._growing:
+            self._growing.popitem()[1].abandon()
+        self._staged = Staged()
+
+    def _seal(self, key: tuple[str, tuple[str, ...]]) -> None:
+        self._staged.extend(self._growing[key].close())
+        del self._growing[key]
+
+    def _relieve(self) -> None:
+        writers = self._growing
+        while sum(writer.pending_bytes for writer in writers.values()) > _PENDING_BYTES:
+            max(writers.values(), key=lambda writer: writer.pending_bytes).flush()
+        for key in [key for key, writer in writers.items() if writer.is_open][:-_OPEN_FILES]:
+            self._seal(key)
+
+
+def _pieces(block: Block) -> Iterator[Block]:
+    """Runs of whole episodes, each a small part of a segment."""
+    sizes = block.lengths * step_cost(block.layout) + episode_cost(block.layout)
+    bucket = (np.cumsum(sizes) - sizes) // max(SEGMENT_BYTES // 8, 1)
+    for members in np.split(np.arange(len(block)), np.flatnonzero(np.diff(bucket)) + 1):
+        yield block.take(members)
+
+
+class _SegmentWriter:
+    def __init__(self, stage: Stage, layout: Layout, partition: tuple[str, ...], folder: str) -> None:
+        self._stage, self._layout, self._partition, self._folder = stage, layout, partition, folder
+        self._key = stage.new_key()
+        self._file: pq.ParquetWriter | None = None
+        self._moments = Moments(layout)
+        self._ids: list[str] = []
+        self._described: list[tuple[Columns, Columns, Columns]] = []
+        self._pending: list[tuple[Columns, Indices, Indices]] = []
+        self.pending_bytes = 0
+        self.size = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
+
+    def append(self, block: Block) -> None:
+        first, ends, cost = len(self._ids), np.cumsum(block.lengths), step_cost(self._layout)
+        final = block.read_final(np.arange(len(block))) if block.about["has_final"].any() else {}
+        # Copied so that a view does not keep a whole source file in memory.
+        self._described.append((block.about, block.labels, {name: rows.copy() for name, rows in final.items()}))
+        self._ids += block.about["episode_id"].tolist()
+        self.size += int(ends[-1]) * cost + len(block) * episode_cost(self._layout)
+        stride = max(1, _ROW_GROUP_BYTES // cost)
+        for begin in range(0, ends[-1], stride):
+            steps = np.arange(begin, min(begin + stride, ends[-1]))
+            owners = np.searchsorted(ends, steps, side="right")
+            self._pending.append((block.read(steps), first + owners, steps - (ends - block.lengths)[owners]))
+            self.pending_bytes += len(steps) * cost
+            if self.pending_bytes >= _ROW_GROUP_BYTES * 3 // 4:
+                self.flush()
+
+    def flush(self) -> None:
+        """Write what is pending as one row group."""
+        if not self._pending:
+            return
+        parts, owner_parts, step_parts = zip(*self._pending, strict=True)
+        self._pending, self.pending_bytes = [], 0
+        owners = np.concatenate(owner_parts)
+        columns = {field.name: np.concatenate([part[field.name] for part in parts]) for field in self._layout.fields}
+        self._moments.add(columns, owners)
+        ids = pa.array(self._ids[owners[0] : owners[-1] + 1], pa.string()).take(to_arrow(owners - owners[0]))
+        fields = [(field.name, arrow_type(field)) for field in self._layout.fields]
+        schema = pa.schema([("episode_id", pa.string()), ("step", pa.int64()), *fields])
+        if self._file is None:
+            options = parquet_options(schema) | {"column_encoding": {"step": "DELTA_BINARY_PACKED"}}
+            self._file = pq.ParquetWriter(self._stage.store.draft(self._key), schema, **options)
+        arrays = [ids, to_arrow(np.concatenate(step_parts)), *map(to_arrow, columns.values())]
+        self._file.write_table(pa.Table.from_arrays(arrays, schema=schema))
+
+    def abandon(self) -> None:
+        if self._file is not None:
+            with contextlib.suppress(OSError, pa.ArrowException):
+                self._file.close()
+
+    def close(self) -> Staged:
+        self.flush()
+        assert self._file is not None
+        self._file.close()
+        stats, sums = self._moments.finish()
+        about = {name: np.concatenate([part[0][name] for part in self._described]) for name in self._described[0][0]}
+        labels = self._labels()
+        returns = {f"return_{field.key}": to_arrow(sums[field.name]) for field in self._layout.scalars("reward")}
+        episodes = {
+            "episode_id": to_arrow(about["episode_id"]),
+            "layout": pa.repeat(self._layout.id, len(self._ids)),
+            "source": to_arrow(about["source"]),
+            "length": to_arrow(about["length"].astype(np.int64)),
+            **(returns or {"return_total": pa.nulls(len(self._ids), pa.float64())}),
+            "terminated": to_arrow(about["terminated"]),
+            "truncated": to_arrow(about["truncated"]),
+            **{name: pa.array(values) for name, values in labels.items()},
+        }
+        details = {name: to_arrow(about[name]) for name in ("episode_id", "place", "has_final")}
+        if about["has_final"].any():
+            details |= {name: to_arrow(rows) for name, rows in self._finals().items()}
+        segment = Segment(
+            self._layout.id,
+            self._partition,
+            len(self._ids),
+            int(about["length"].sum()),
+            steps=self._stage.seal(self._key, self._folder),
+            episodes=self._stage.write(pa.table(episodes), "episodes"),
+            stats=self._stage.write(stats, "_meta/stats"),
+            details=self._stage.write(pa.table(details), "_meta/details"),
+        )
+        return Staged([segment], {self._layout.id: self._layout}, label_kinds(labels))
+
+    def _labels(self) -> dict[str, list]:
+        merged: dict[str, list] = {name: [] for _, labels, _ in self._described for name in labels}
+        for about, labels, _ in self._described:
+            for name, values in merged.items():
+                values += labels[name].tolist() if name in labels else [None] * len(about["length"])
+        return {name: values for name, values in merged.items() if any(value is not None for value in values)}
+
+    def _finals(self) -> Columns:
+        """Episodes with no final observation get zeros, which `has_final` marks as absent."""
+        return {
+            f.name: np.concatenate(
+                [
+                    final[f.name] if final else np.zeros((len(about["length"]), *f.shape), f.dtype)
+                    for about, _, final in self._described
+                ]
+            )
+            for f in self._layout.observed
+        }
