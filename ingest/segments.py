@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..schema.arrow import arrow_type, parquet_options, to_arrow
+from ..schema.arrow import arrow_field, parquet_options, to_arrow
 from ..schema.errors import DataError
 from ..schema.labels import label_kind, merge_label_kinds
 from ..schema.layout import Columns, Layout
@@ -160,7 +160,7 @@ class _SegmentWriter:
             owners = np.searchsorted(ends, steps, side="right")
             self._pending.append((block.read(steps), first + owners, steps - (ends - block.lengths)[owners]))
             self.pending_bytes += len(steps) * cost
-            if self.pending_bytes >= _ROW_GROUP_BYTES * 3 // 4:
+            if self.pending_bytes >= _ROW_GROUP_BYTES * 7 // 8:
                 self.flush()
 
     def flush(self) -> None:
@@ -173,7 +173,7 @@ class _SegmentWriter:
         columns = {field.name: np.concatenate([part[field.name] for part in parts]) for field in self._layout.fields}
         self._moments.add(columns, owners)
         ids = pa.array(self._ids[owners[0] : owners[-1] + 1], pa.string()).take(to_arrow(owners - owners[0]))
-        fields = [(field.name, arrow_type(field)) for field in self._layout.fields]
+        fields = map(arrow_field, self._layout.fields)
         schema = pa.schema([("episode_id", pa.string()), ("step", pa.int64()), *fields])
         if self._file is None:
             options = parquet_options(schema) | {"column_encoding": {"step": "DELTA_BINARY_PACKED"}}

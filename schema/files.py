@@ -76,7 +76,7 @@ def read_finals(store: Store, segment: Segment, layout: Layout) -> tuple[NDArray
     """Which episodes have a final observation, and those observations, a row per episode."""
     details = read_table(store, segment.details)
     has_final = from_arrow(details["has_final"])
-    return has_final, {f.name: from_arrow(details[f.name]) for f in layout.observed} if has_final.any() else {}
+    return has_final, {f.name: from_arrow(details[f.name], f.shape) for f in layout.observed} if has_final.any() else {}
 
 
 class StepReader:
@@ -99,18 +99,32 @@ class StepReader:
             except (pa.ArrowException, OSError, KeyError):
                 raise damaged(self._store, self._file) from None
 
+    def _by_group(self, rows: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
+        cuts = np.searchsorted(rows, self._bounds)
+        for group in np.flatnonzero(np.diff(cuts)).tolist():
+            yield group, rows[cuts[group] : cuts[group + 1]] - self._bounds[group]
+
+    def groups(self, rows: NDArray[np.int64], names: list[str]) -> Iterator[tuple[pa.Table, NDArray[np.int64]]]:
+        """Each row group that holds some of `rows`, which ascend, and where in it they lie."""
+        with self._opened() as parquet:
+            for group, inside in self._by_group(rows):
+                yield read_columns(parquet, group, names, threads=True), inside
+
     def __call__(self, rows: NDArray[np.int64]) -> Columns:
         """Fresh arrays holding `rows`, which ascend."""
-        parts = []
-        for group in np.unique(np.searchsorted(self._bounds, rows, side="right") - 1).tolist():
+        parts, fields = [], self._layout.fields
+        for group, inside in self._by_group(rows):
             if self._group[0] != group:
                 with self._opened() as parquet:
-                    names = [field.name for field in self._layout.fields]
-                    table = parquet.read_row_group(group, use_threads=False)
-                    self._group = group, {name: from_arrow(table[name]) for name in names}
-            first, last = np.searchsorted(rows, self._bounds[group : group + 2])
-            inside = rows[first:last] - self._bounds[group]
+                    table = read_columns(parquet, group, [field.name for field in fields])
+                self._group = group, {field.name: from_arrow(table[field.name], field.shape) for field in fields}
             parts.append({name: array[inside] for name, array in self._group[1].items()})
         if len(parts) == 1:
             return parts[0]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def read_columns(parquet: pq.ParquetFile, group: int, names: Sequence[str], *, threads: bool = False) -> pa.Table:
+    """By position, since pyarrow takes a dot in a name for nesting. Every column of a lake is one leaf."""
+    positions = {name: index for index, name in enumerate(parquet.schema_arrow.names)}
+    return parquet.reader.read_row_group(group, column_indices=[positions[name] for name in names], use_threads=threads)

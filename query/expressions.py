@@ -1,0 +1,56 @@
+"""Taking columns and expressions from users, and explaining what is wrong with them."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import polars as pl
+
+from ..schema.errors import DataError, unknown_name
+
+Column = str | pl.Expr
+Columns = Column | Sequence[Column]
+
+
+def col(name: str) -> pl.Expr:
+    """`pl.col`, except that a name like ^x$ stays a name."""
+    return pl.col(f"^{pl.escape_regex(name)}$" if name.startswith("^") or name == "*" else name)
+
+
+def as_list(columns: Columns | None) -> list[Column]:
+    return [] if columns is None else [columns] if isinstance(columns, str | pl.Expr) else list(columns)
+
+
+def evaluate(table: pl.DataFrame, column: Column) -> pl.Series:
+    """A value for each row."""
+    if isinstance(column, str):
+        if column not in table.columns:
+            raise DataError(unknown_name("column", column, visible(table.columns)))
+        return table[column]
+    with explained(table.columns):
+        return table.with_columns(column.alias("__value"))["__value"]
+
+
+def visible(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith("__")]
+
+
+@contextlib.contextmanager
+def explained(columns: Iterable[str]) -> Iterator[None]:
+    """Turn polars' errors into short ones that suggest the nearest column."""
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        text = str(error).strip()
+        if isinstance(error, pl.exceptions.ColumnNotFoundError) or "no column" in text:
+            missing = re.search(r'"(.+?)"|\'(.+?)\'', text)
+            name = (missing[1] or missing[2]) if missing else text.splitlines()[0]
+            raise DataError(unknown_name("column", name, dict.fromkeys(visible(columns)))) from None
+        raise DataError(" ".join(text.partition("\n\n")[0].split())) from None
+
+
+def parse_sql(text: str) -> pl.Expr:
+    """A SQL expression, all of it: polars alone would drop whatever follows a complete one."""
+    with explained(()):
+        pl.sql_expr(f"({text}\n)")
+        return pl.sql_expr(text)
