@@ -3,6 +3,8 @@
 import contextlib
 import errno
 import os
+import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -106,3 +108,17 @@ def _link_exclusively(source: Path, target: Path) -> None:
             if target.exists():
                 raise FileExistsError(target) from None
             os.rename(source, target)
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only once it is complete."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{secrets.token_hex(4)}-{target.name}")
+    try:
+        yield draft
+        _flush(str(draft))
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

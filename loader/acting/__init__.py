@@ -1,0 +1,1 @@
+"""The live history of an acting policy."""

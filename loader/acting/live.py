@@ -1,0 +1,190 @@
+"""`LiveWindow`: the window that ends now, built by the same code as in training."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ...schema.columns import leaves, to_numpy
+from ...schema.errors import listing, whole_number
+from ...schema.layout import check_distinct
+from ..cache.rows import ALL
+from ..hvac.context import FORECAST_STEPS, masked_mean
+from ..tokens.encoder import Encoder, RawWindows
+from ..tokens.plan import make_plan
+from ..tokens.tokenizer import Tokenizer
+
+ByObjective = float | Mapping[str, float]
+
+_INPUTS = ("feature_ids", "feature_values", "zone_ids", "attention_mask", "time_mask", "context", "ash55_any")
+
+
+class LiveWindow:
+    """Call `observe` and `confirm` in turn. A refused call changes nothing.
+
+    Until `length` steps have passed, the window is padded on the right; `position` is the row of the present step.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        obs_keys: Sequence[str],
+        action_keys: Sequence[str],
+        length: int = 48,
+        target_return: ByObjective | None = None,
+        *,
+        preference: float = 0.5,
+        device: torch.device | str | None = None,
+        layout: str | None = None,
+    ) -> None:
+        self.obs_keys, self.action_keys = [str(key) for key in obs_keys], [str(key) for key in action_keys]
+        check_distinct(self.obs_keys)
+        check_distinct(self.action_keys)
+        self.length = whole_number("length", length)
+        self._settings, self._objectives, self._device = tokenizer._settings, tokenizer.objectives, device
+        layout_id = tokenizer._layout_id(self.obs_keys, self.action_keys, layout)
+        plan = make_plan(self._settings, tokenizer._vocabulary, layout_id, self.obs_keys, self.action_keys)
+        plan.warn(self._settings.max_tokens)
+        self.action_slots = slice(plan.obs_tokens, plan.obs_tokens + plan.action_tokens)
+        """Where the action tokens lie within a step."""
+        self._uses_forecast = self._settings.forecast and plan.sensors.outdoor is not None
+        self._encoder = Encoder(self._settings, [plan], self.length, np.int64, compact=False)
+        self._scales = np.array(list(tokenizer.return_scales.values()), np.float32)
+        self._preference = float(preference)
+        if target_return is None and self._objectives:
+            raise ValueError("LiveWindow needs target_return. tokenizer.target_return() suggests one from the data.")
+        self._first_target = self._by_objective("target_return", {} if target_return is None else target_return)
+        self.reset()
+
+    def reset(self, target_return: ByObjective | None = None) -> None:
+        """Begin a new episode, by default with the same target as the last."""
+        if target_return is not None:
+            self._first_target = self._by_objective("target_return", target_return)
+        self._target = self._first_target.copy()
+        self._obs = np.zeros((self.length + self._settings.horizon, len(self.obs_keys)), np.float32)
+        self._actions = np.zeros((1 + self.length, len(self.action_keys)), np.float32)
+        self._rtg = np.zeros((self.length, len(self._objectives)), np.float32)
+        self._seen = 0
+        self._awaits_confirm = False
+
+    @property
+    def position(self) -> int:
+        return min(self._seen, self.length) - 1
+
+    @property
+    def return_to_go(self) -> dict[str, float]:
+        """What remains of the target, in the rewards' own units."""
+        return dict(zip(self._objectives, self._target.tolist(), strict=True))
+
+    def observe(
+        self, obs: Any, *, target_return: ByObjective | None = None, forecast: Any = None
+    ) -> dict[str, torch.Tensor]:
+        """The model's inputs, as a batch of one. `obs` is an array in the order of `obs_keys`, or a dict by name.
+
+        `target_return` replaces what remains of the target. `forecast` gives the coming outdoor temperatures, or their
+        mean, to a tokenizer that uses them.
+        """
+        if self._awaits_confirm:
+            raise ValueError(
+                "observe was called twice in a row. Call confirm with the executed action first, or reset."
+            )
+        row = _vector("obs", obs, self.obs_keys, optional=self._settings.drop_obs)
+        target = self._target if target_return is None else self._by_objective("target_return", target_return)
+        coming = self._forecast(forecast)
+        if self._seen >= self.length:
+            for history in (self._obs[: self.length], self._actions, self._rtg):
+                history[:-1] = history[1:]
+        self._seen += 1
+        self._target, self._awaits_confirm = target, True
+        self._obs[self.position], self._rtg[self.position] = row, target
+        steps = np.array([self.position + 1])
+        raw = RawWindows(
+            layout=0,
+            where=ALL,
+            obs=self._obs[None].copy(),
+            actions=self._actions[None].copy(),
+            steps=steps,
+            observed=steps,
+            at_start=np.array([self._seen <= self.length]),
+            may_have_gaps=not np.isfinite(self._obs).all(),
+            forecast=coming,
+        )
+        batch = self._encoder.encode([raw], 1)
+        inputs = {name: batch[name] for name in _INPUTS}
+        inputs["rtg"] = self._rtg[None] / self._scales
+        inputs |= {f"rtg_{name}": inputs["rtg"][:, :, index].copy() for index, name in enumerate(self._objectives)}
+        inputs["pref_lambda"] = np.array([self._preference], np.float32)
+        return {name: torch.as_tensor(array, device=self._device) for name, array in inputs.items()}
+
+    def confirm(self, action: Any, rewards: ByObjective | None = None) -> None:
+        """Record the action that was really executed, in physical units, and the rewards that followed."""
+        if not self._awaits_confirm:
+            raise ValueError("confirm was called with no observation waiting. Call observe first.")
+        row = _vector("action", action, self.action_keys)
+        if not np.isfinite(row).all():
+            raise ValueError(f"The action must be finite, not {row.tolist()}.")
+        earned = self._by_objective("rewards", {} if rewards is None else rewards)
+        self._actions[1 + self.position] = row
+        # A discounted or truncated sum cannot be run down from past rewards, so such a target is held.
+        if self._settings.gamma == 1 and self._settings.rtg_horizon is None:
+            self._target = self._target - earned
+        self._awaits_confirm = False
+
+    def _by_objective(self, what: str, values: Any) -> NDArray[np.float64]:
+        if isinstance(values, Mapping):
+            if values.keys() - {"total"} != set(self._objectives) - {"total"} or not values.keys() >= set(
+                self._objectives
+            ):
+                raise ValueError(f"{what} must have the objectives {listing(self._objectives)}, not {listing(values)}.")
+            values = [float(values[name]) for name in self._objectives]
+        numbers = to_numpy(values).astype(np.float64).reshape(-1)
+        if len(numbers) != len(self._objectives) or not np.isfinite(numbers).all():
+            raise ValueError(f"{what} must give a finite number for each of: {listing(self._objectives)}.")
+        return numbers
+
+    def _forecast(self, forecast: Any) -> NDArray[np.float32] | None:
+        if forecast is None:
+            message = (
+                f"This tokenizer was trained with the mean outdoor temperature of the next {FORECAST_STEPS} steps. Pass "
+                "observe(obs, forecast=...); an empty list stands for no forecast."
+            )
+            if self._uses_forecast and not self._settings.is_compat:
+                raise ValueError(message)
+            if self._uses_forecast:
+                warnings.warn(f"{message} Using the window's own mean.", stacklevel=3)
+            return None
+        if not self._settings.forecast:
+            raise ValueError("This tokenizer uses no forecast. Leave it out, or fit with forecast=True.")
+        coming = np.full((1, FORECAST_STEPS), np.nan, np.float32)
+        given = to_numpy(forecast).reshape(-1)[:FORECAST_STEPS]
+        coming[0, : len(given)] = given
+        return masked_mean(coming, np.isfinite(coming), np.nan)
+
+
+def _vector(what: str, value: Any, keys: list[str], optional: Sequence[str] = ()) -> NDArray[np.float32]:
+    """Dicts flatten to keys as they do at ingest. Names that are not among `keys` are passed over."""
+    if isinstance(value, Mapping):
+        named = value if all(key in value for key in keys) else _flattened(value)
+        if missing := [key for key in keys if key not in named and key not in optional]:
+            raise ValueError(f"The {what} lacks {listing(missing)}. Give every key; a sensor that is out is NaN.")
+        value = [
+            float(named[key]) if np.isscalar(named.get(key)) else to_numpy(named.get(key, 0)).item() for key in keys
+        ]
+    row = to_numpy(value).astype(np.float32)
+    if row.size != len(keys) or row.size not in (1, *row.shape[-1:]):
+        raise ValueError(f"The {what} has shape {row.shape}, but there are {len(keys)} {what} keys.")
+    return row.reshape(-1)
+
+
+def _flattened(nested: Mapping[str, Any]) -> dict[str, Any]:
+    named = {}
+    for path, leaf in leaves(nested):
+        stem, values = "_".join(path), to_numpy(leaf)
+        if values.size == 1:
+            named[stem] = values
+        elif values.ndim == 1:
+            named |= {f"{stem}_{index}": item for index, item in enumerate(values)}
+    return named

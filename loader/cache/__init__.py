@@ -1,0 +1,1 @@
+"""The mapped cache: uncompressed row-major Arrow files derived from a lake."""

@@ -1,0 +1,151 @@
+"""The cache on disk: building each file once, noticing damage, and clearing it."""
+
+import contextlib
+import errno
+import json
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from .build import CacheFile
+
+FOLDER_VARIABLE = "TRAJLAKE_CACHE"
+_OURS = re.compile(r"[0-9a-f]{32}\.(arrow|json|partial|download|stamp)")
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "trajlake")
+    return Path(os.environ.get(FOLDER_VARIABLE) or default).expanduser().absolute()
+
+
+def path_of(folder: Path, file: CacheFile) -> Path:
+    return folder / f"{file.name}.arrow"
+
+
+def is_sound(folder: Path, file: CacheFile) -> bool:
+    """An untouched file is trusted. Any write moves its change time, and it is then checked against its checksum."""
+    path = path_of(folder, file)
+    try:
+        stamp, version = json.loads(path.with_suffix(".json").read_bytes()), _version(path)
+        if stamp["version"] == version:
+            return True
+        if stamp["version"][0] != version[0] or stamp["crc32"] != _checksum(path):
+            return False
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+    # Copied or touched, but whole.
+    with contextlib.suppress(OSError):
+        _stamp(path, stamp["crc32"])
+    return True
+
+
+def ensure(folder: Path, file: CacheFile) -> Path:
+    """The file's path, once it is built. Other processes that want it wait rather than build it too."""
+    path = path_of(folder, file)
+    if is_sound(folder, file):
+        return path
+    with _writable(folder), _lock(folder, file.name):
+        if not is_sound(folder, file):
+            _check_space(folder, file.size)
+            partial = path.with_suffix(".partial")
+            try:
+                file.write(partial, path.with_suffix(".download"))
+                with partial.open("rb") as written:
+                    os.fsync(written.fileno())
+                checksum = _checksum(partial)
+                # Never written in place: a running loader may have the old file mapped.
+                partial.replace(path)
+                _stamp(path, checksum)
+            finally:
+                partial.unlink(missing_ok=True)
+    return path
+
+
+def ensure_all(folder: Path, files: Sequence[CacheFile]) -> None:
+    missing = [file for file in files if not is_sound(folder, file)]
+    if not missing:
+        return
+    with _writable(folder):
+        _remove(folder, [path for path in cached_paths(folder) if path.suffix not in (".arrow", ".json")])
+        _check_space(folder, sum(file.size for file in missing))
+    # Each process starts elsewhere, so that the ranks on one machine share the work.
+    first = os.getpid() % len(missing)
+    total = sum(file.size for file in missing)
+    with tqdm(total=total, unit="B", unit_scale=True, desc="Building the cache", disable=None, leave=False) as bar:
+        for file in missing[first:] + missing[:first]:
+            ensure(folder, file)
+            bar.update(file.size)
+
+
+def cached_paths(folder: Path) -> list[Path]:
+    """Only files that the cache made: the folder may hold others."""
+    return [path for path in folder.iterdir() if _OURS.fullmatch(path.name)] if folder.is_dir() else []
+
+
+def clear(folder: Path, names: set[str] | None = None) -> int:
+    """Delete cache files and return the bytes freed. Running loaders keep their maps, and rebuild what else they need."""
+    return _remove(folder, [path for path in cached_paths(folder) if names is None or path.stem in names])
+
+
+def _remove(folder: Path, paths: list[Path]) -> int:
+    freed = 0
+    for path in paths:
+        with contextlib.suppress(Timeout, FileNotFoundError), _lock(folder, path.stem).acquire(blocking=False):
+            size = path.stat().st_size
+            path.unlink()
+            freed += size
+    return freed
+
+
+def _lock(folder: Path, name: str) -> FileLock:
+    # Lock files cannot safely be deleted, so a fixed number of them is shared.
+    return FileLock(folder / "locks" / name[:3])
+
+
+@contextlib.contextmanager
+def _writable(folder: Path) -> Iterator[None]:
+    try:
+        (folder / "locks").mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR):
+            raise
+        if FOLDER_VARIABLE in str(error):
+            raise
+        cause = os.strerror(error.errno)
+        raise OSError(error.errno, f"Cannot write the cache in {folder}: {cause}. {_WAY_OUT}") from None
+
+
+_WAY_OUT = f"Set {FOLDER_VARIABLE} to a folder with room, or free some: trajlake cache --clear"
+
+
+def _check_space(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        sizes = f"{needed / 1e6:,.1f} MB of space, and {free / 1e6:,.1f} MB is free"
+        raise OSError(errno.ENOSPC, f"The cache in {folder} needs {sizes}. {_WAY_OUT}")
+
+
+def _version(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
+
+
+def _stamp(path: Path, checksum: int) -> None:
+    draft = path.with_suffix(".stamp")
+    draft.write_text(json.dumps({"version": _version(path), "crc32": checksum}))
+    draft.replace(path.with_suffix(".json"))

@@ -1,0 +1,151 @@
+"""A selection's episodes as plain arrays, and their rows from the cache.
+
+Nothing here holds or calls polars once it is made, since polars hangs in a forked worker.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...query import Lake
+from ...schema.errors import DataError
+from .build import BASE, CacheFile, Variant
+from .folder import cache_folder, ensure_all
+from .maps import Indices, Maps
+
+Where = slice | Indices
+"""Some of the windows of a batch."""
+
+ALL = slice(None)
+
+
+def require_episodes(lake: Lake, purpose: str) -> None:
+    if not isinstance(lake, Lake):
+        raise TypeError(f"{purpose} takes a trajlake.query.Lake, not a {type(lake).__name__}. Open one: Lake(path)")
+    if not len(lake):
+        raise DataError(f"{lake.path}: the selection is empty, and {purpose} needs at least one episode.")
+
+
+def cache_files(lake: Lake, variant: Variant) -> list[CacheFile]:
+    return [CacheFile(lake._snapshot.store, part.segment, part.layout, variant) for part in lake._parts]
+
+
+class CachedRows:
+    """Episodes are numbered as in `lake.episodes()`. With `lazy_files`, only so many files are kept mapped, and each is
+    built when it is first needed."""
+
+    def __init__(self, lake: Lake, variants: Sequence[Variant] = (), lazy_files: int | None = None) -> None:
+        episodes = lake.episodes()
+        self.layouts = list(lake.layouts.values())
+        self.lengths: Indices = episodes["length"].to_numpy(writable=True)
+        self.file_of, self.layout_of, self._first_row = np.empty((3, len(episodes)), np.int64)
+        numbers = {layout.id: number for number, layout in enumerate(self.layouts)}
+        for file, part in enumerate(lake._parts):
+            self.file_of[part.chosen] = file
+            self.layout_of[part.chosen] = numbers[part.layout.id]
+            self._first_row[part.chosen] = part.offsets + part.rows
+        folder = cache_folder()
+        self.maps = {v: Maps(folder, cache_files(lake, v), lazy_files) for v in dict.fromkeys((BASE, *variants))}
+        self._base = self.maps[BASE]
+        self._columns = {
+            (number, name, variant): (maps, np.dtype(field.dtype), math.prod(field.shape))
+            for variant, maps in self.maps.items()
+            for number, layout in enumerate(self.layouts)
+            for name, field in variant.columns(layout).items()
+        }
+        if lazy_files is None:
+            ensure_all(folder, [file for maps in self.maps.values() for file in maps.files if file.size])
+            for maps in self.maps.values():
+                maps.map_all()
+
+    def cursors(self, episodes: Indices, starts: Indices) -> "list[tuple[Where, Cursor]]":
+        """A cursor for each layout in the batch, and which of the batch's windows it stands for."""
+        if len(self.layouts) == 1:
+            return [(ALL, Cursor(self, 0, episodes, starts))]
+        layouts = self.layout_of[episodes]
+        present = np.flatnonzero(np.bincount(layouts)).tolist()
+        groups = {layout: ALL if len(present) == 1 else np.flatnonzero(layouts == layout) for layout in present}
+        return [(where, Cursor(self, layout, episodes[where], starts[where])) for layout, where in groups.items()]
+
+    def window_returns(self, episodes: Indices, starts: Indices, length: int) -> NDArray[np.float64]:
+        """Reward summed over windows that begin at `starts` [episodes, K], and stop at their episode's end."""
+        files, first = self.file_of[episodes], self._first_row[episodes, None]
+        maps, dtype = self._base.holding(files), np.dtype(np.float64)
+        ends = np.minimum(starts + length, self.lengths[episodes, None])
+        before, after = (maps.gather("ahead", dtype, files[:, None], first + rows, 1) for rows in (starts, ends))
+        return (before - after)[..., 0]
+
+
+class Cursor:
+    """Positions in episodes of one layout, from which rows are gathered. Rows outside an episode come as zeros."""
+
+    def __init__(self, rows: CachedRows, layout: int, episodes: Indices, starts: Indices) -> None:
+        self.layout, self.starts = layout, starts
+        self._rows = rows
+        self._files = rows.file_of[episodes]
+        self._at = rows._first_row[episodes] + starts
+        self.ahead: Indices = rows.lengths[episodes] - starts
+        """Steps from each position to its episode's end."""
+        self._least_ahead = int(self.ahead.min())
+
+    @property
+    def may_have_gaps(self) -> bool:
+        return self._rows._base.holding(self._files).has_gaps
+
+    def has(self, name: str, variant: Variant) -> bool:
+        return (self.layout, name, variant) in self._rows._columns
+
+    def run(
+        self, name: str, count: int, variant: Variant, *, first: int = 0, final: bool = False, only: int | None = None
+    ) -> NDArray[Any]:
+        """[B, count, width]: consecutive rows from offset `first` on.
+
+        `final` lets the row after an episode's last step through. `only` narrows the rows to one feature.
+        """
+        if not self.has(name, variant):
+            return np.zeros((len(self._at), count, 0), np.float32)
+        maps, dtype, width = self._rows._columns[self.layout, name, variant]
+        at, files, outside = self._at, self._files, None
+        if first < 0 or self._least_ahead + final < first + count:
+            crosses = (self.ahead + final < first + count) | (self.starts < -first)
+            if crosses.all():
+                return self.at(name, first + np.arange(count), variant, final=final, only=only)
+            # These borrow the place of a run that is safe to read, and are then filled in row by row.
+            outside, safe = np.flatnonzero(crosses), crosses.argmin()
+            at, files = np.where(crosses, at[safe], at), np.where(crosses, files[safe], files)
+        offsets = (at + first) * width if first else at * width
+        if only is None:
+            rows = maps.holding(files).gather(name, dtype, files, offsets, count * width).reshape(-1, count, width)
+        else:
+            rows = maps.holding(files).gather(name, dtype, files, offsets + only, count, width)[..., None]
+        if outside is not None and len(outside):
+            rows[outside] = self.at(name, first + np.arange(count), variant, final=final, only=only, where=outside)
+        return rows
+
+    def at(
+        self,
+        name: str,
+        offsets: Indices,
+        variant: Variant,
+        *,
+        final: bool = False,
+        only: int | None = None,
+        where: Where = ALL,
+    ) -> NDArray[Any]:
+        """[B, K, width]: the rows at `offsets`, which are [K] or [B, K]."""
+        files = self._files[where]
+        if not self.has(name, variant):
+            return np.zeros((len(files), offsets.shape[-1], 0), np.float32)
+        maps, dtype, width = self._rows._columns[self.layout, name, variant]
+        inside = self.inside(offsets, final=final, where=where)
+        positions = (self._at[where, None] + offsets * inside) * width + (only or 0)
+        rows = maps.holding(files).gather(name, dtype, files[:, None], positions, width if only is None else 1)
+        if not inside.all():
+            rows[~inside] = 0
+        return rows
+
+    def inside(self, offsets: Indices, *, final: bool = False, where: Where = ALL) -> NDArray[np.bool_]:
+        return (offsets >= -self.starts[where, None]) & (offsets < self.ahead[where, None] + final)

@@ -1,0 +1,1 @@
+"""Transitions and fragments for off-policy and on-policy learning."""

@@ -1,0 +1,36 @@
+"""Return-to-go."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def returns_to_go(
+    rewards: NDArray[np.generic], lengths: NDArray[np.int64], gamma: float = 1.0, horizon: int | None = None
+) -> NDArray[np.float64]:
+    """Each step's discounted sum of the rewards from it on. `rewards` is [steps], episodes laid end to end.
+
+    Spans are doubled rather than summed along, so the result for an episode does not depend on its neighbours.
+    """
+    ahead = np.repeat(np.cumsum(lengths), lengths) - np.arange(len(rewards))
+    longest = int(lengths.max(initial=0))
+    span_sum, span = rewards.astype(np.float64), 1
+    if horizon is None or horizon >= longest:
+        while span < longest:
+            span_sum += _later(span_sum, span, ahead, gamma)
+            span *= 2
+        return span_sum
+    total, covered = np.zeros(len(rewards)), 0
+    while covered < horizon:
+        if horizon & span:
+            total += _later(span_sum, covered, ahead, gamma)
+            covered += span
+        span_sum += _later(span_sum, span, ahead, gamma)
+        span *= 2
+    return total
+
+
+def _later(values: NDArray[np.float64], steps: int, ahead: NDArray[np.int64], gamma: float) -> NDArray[np.float64]:
+    """The value `steps` later in the same episode, discounted; zero past its end."""
+    shifted, count = np.zeros(len(values)), max(len(values) - steps, 0)
+    np.multiply(values[steps:], gamma**steps, out=shifted[:count], where=ahead[:count] > steps)
+    return shifted

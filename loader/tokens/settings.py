@@ -1,0 +1,35 @@
+"""What a tokenizer holds beside its vocabulary."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    is_compat: bool
+    max_tokens: int
+    max_obs: int
+    bins: int
+    gamma: float
+    horizon: int
+    rtg_horizon: int | None
+    drop_obs: tuple[str, ...]
+    forecast: bool
+    normalize: bool
+
+
+@dataclass(frozen=True)
+class KnownLayout:
+    """A layout of the fit, with the percentiles 0 to 100 of its returns by objective."""
+
+    id: str
+    obs_keys: list[str]
+    action_keys: list[str]
+    returns: dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Returns:
+    """By objective, in the order of `rtg`: what it is divided by, and its percentiles 0 to 100."""
+
+    scales: dict[str, float]
+    percentiles: dict[str, list[float]]

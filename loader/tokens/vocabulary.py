@@ -1,0 +1,176 @@
+"""Which token, statistics and action range each feature gets, also in a layout that the fit never saw."""
+
+import itertools
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ...schema.errors import DataError, listing
+from ...schema.layout import is_default_key, qualified
+from ..hvac import legacy
+from ..hvac.names import Meaning, read_names, zone_number
+
+PAD_ID = 0
+FIRST_ID = 2  # 1 is left for a model's own use, as the old loader's "unknown".
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A row of the vocabulary. A default key carries its layout: "0@<layout id>". `low` and `high` bound an action."""
+
+    role: str
+    key: str
+    quantity: str
+    zone: str
+    feature_id: int
+    zone_id: int
+    mean: float = 0.0
+    std: float = 1.0
+    low: float | None = None
+    high: float | None = None
+    discrete: bool = False
+
+
+def own_keys(keys: Iterable[str], layout_id: str) -> list[str]:
+    return [qualified(key, layout_id) if is_default_key(key) else key for key in keys]
+
+
+def meanings(keys: Sequence[str]) -> list[Meaning]:
+    """A default key is its own quantity."""
+    read = read_names(keys)
+    return [Meaning(key, "") if is_default_key(key.partition("@")[0]) else m for key, m in zip(keys, read, strict=True)]
+
+
+def number_zones(groups: Sequence[set[str]], wishes: Mapping[str, int], limit: int) -> dict[str, int]:
+    """Ids that differ within each group. A zone gets its wish, or the number in its name, or the lowest id left."""
+    ids = {"": 0}
+    zones = sorted(set().union(*groups) - {""})
+
+    def taken(zone: str) -> set[int]:
+        return {0} | {ids[other] for group in groups if zone in group for other in group if other in ids}
+
+    for wish_of in (wishes.get, zone_number):
+        for zone in zones:
+            if zone not in ids and (wish := wish_of(zone)) is not None and wish < limit and wish not in taken(zone):
+                ids[zone] = wish
+    for zone in zones:
+        if zone not in ids:
+            used = taken(zone)
+            ids[zone] = next(number for number in itertools.count(1) if number not in used)
+    return ids
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`quantities` holds statistics pooled over zones; `any_action` is the range for an action of no known quantity."""
+
+    features: dict[tuple[str, str], Feature]
+    quantities: dict[tuple[str, str], Feature]
+    any_action: tuple[float, float]
+    size: int
+    num_zones: int
+    is_compat: bool
+
+    def statistics(self, role: str, keys: Sequence[str]) -> tuple[list[Feature], list[str]]:
+        """Each key's own row, or else its quantity's; and the keys that have neither."""
+        found, unknown = [], []
+        for key, meaning in zip(keys, meanings(keys), strict=True):
+            feature = self.features.get((role, key))
+            if feature is None:
+                pooled = self.quantities.get((role, meaning.quantity))
+                if pooled is None:
+                    unknown.append(key)
+                    low, high = self.any_action if role == "action" else (None, None)
+                    pooled = Feature(role, key, meaning.quantity, "", PAD_ID, 0, low=low, high=high)
+                feature = replace(pooled, key=key, zone=meaning.zone)
+            found.append(feature)
+        return found, unknown
+
+    def resolve(self, obs_keys: Sequence[str], action_keys: Sequence[str]) -> tuple[list[Feature], list[str]]:
+        """The features of a layout, observations first, and the keys of unknown quantities."""
+        (obs, unknown_obs), (actions, unknown) = (
+            self.statistics("obs", obs_keys),
+            self.statistics("action", action_keys),
+        )
+        features = obs + actions
+        return self._legacy_ids(features) if self.is_compat else self._distinct_ids(features), unknown_obs + unknown
+
+    def _is_known(self, feature: Feature) -> bool:
+        return (feature.role, feature.key) in self.features
+
+    def _legacy_ids(self, features: list[Feature]) -> list[Feature]:
+        ids = (legacy.token_ids(feature.role, plain_key(feature.key)) for feature in features)
+        return [
+            feature if self._is_known(feature) else replace(feature, feature_id=feature_id, zone_id=zone_id)
+            for feature, (feature_id, zone_id) in zip(features, ids, strict=True)
+        ]
+
+    def _distinct_ids(self, features: list[Feature]) -> list[Feature]:
+        usual = {feature.zone: feature.zone_id for feature in self.features.values()}
+        zones = number_zones([{feature.zone for feature in features}], usual, self.num_zones)
+        in_use = {feature.feature_id for feature in (*self.features.values(), *self.quantities.values())}
+        spare = [number for number in range(FIRST_ID, self.size) if number not in in_use]
+        lent: dict[tuple[str, str], int] = {}
+        placed: dict[tuple[int, int], int] = {}
+        result = list(features)
+        # Known features choose first, and the order of the columns plays no part.
+        for index in sorted(
+            range(len(result)), key=lambda i: (not self._is_known(result[i]), result[i].role, result[i].key)
+        ):
+            feature = result[index]
+            keeps_zone = self._is_known(feature) and (
+                not feature.zone or zones[feature.zone] in (0, usual[feature.zone])
+            )
+            zone_id = (
+                feature.zone_id
+                if keeps_zone or (self._is_known(feature) and not feature.zone_id)
+                else zones[feature.zone]
+            )
+            feature_id = feature.feature_id or lent.get((feature.role, feature.quantity), PAD_ID)
+            if feature_id == PAD_ID or (feature_id, zone_id) in placed:
+                if not spare:
+                    raise DataError(f"No token id is left for {feature.key!r}. Fit again with a larger vocab_size.")
+                feature_id = spare.pop(zlib.crc32(feature.quantity.encode()) % len(spare))
+                lent.setdefault((feature.role, feature.quantity), feature_id)
+            if zone_id >= self.num_zones:
+                raise DataError(
+                    f"This layout has {len(zones) - 1} zones, and the tokenizer has room for {self.num_zones - 1}. "
+                    "Fit again with a larger num_zones."
+                )
+            placed[feature_id, zone_id] = index
+            result[index] = replace(feature, feature_id=feature_id, zone_id=zone_id)
+        return result
+
+    def edited(self, features: Sequence[Feature], layouts: Iterable[tuple[list[str], list[str]]]) -> "Vocabulary":
+        """With other rows, which must still give each feature of these layouts a token of its own."""
+        table = {(feature.role, feature.key): feature for feature in features}
+        if len(table) != len(features) or table.keys() != self.features.keys():
+            raise DataError("An edited vocabulary needs exactly the same roles and keys, once each.")
+        for feature in features:
+            if not (
+                PAD_ID < feature.feature_id < self.size and 0 <= feature.zone_id < self.num_zones and feature.std > 0
+            ):
+                raise DataError(
+                    f"{feature.key!r} needs a feature_id from 1 to {self.size - 1}, a zone_id below {self.num_zones} "
+                    "and a positive std."
+                )
+        for obs_keys, action_keys in () if self.is_compat else layouts:
+            members = [table["obs", key] for key in obs_keys] + [table["action", key] for key in action_keys]
+            if shared := collisions(members):
+                raise DataError(f"{listing(shared[0])} would share a token. Give one another feature_id or zone_id.")
+        # Features that the fit never saw follow their quantity's id.
+        ids = {(feature.role, feature.quantity): feature.feature_id for feature in features}
+        quantities = {name: replace(q, feature_id=ids.get(name, q.feature_id)) for name, q in self.quantities.items()}
+        return replace(self, features=table, quantities=quantities)
+
+
+def plain_key(key: str) -> str:
+    return key.partition("@")[0] if is_default_key(key.partition("@")[0]) else key
+
+
+def collisions(features: Iterable[Feature]) -> list[list[str]]:
+    """The keys that share a token, group by group."""
+    by_token: dict[tuple[int, int], list[str]] = {}
+    for feature in features:
+        by_token.setdefault((feature.feature_id, feature.zone_id), []).append(feature.key)
+    return [keys for keys in by_token.values() if len(keys) > 1]

@@ -1,0 +1,80 @@
+"""Whole batches from the indices of their windows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..cache.rows import CachedRows
+from ..tokens.encoder import NO_TARGET, Batch
+from .buffers import BufferPool
+from .builders import RawBuilder, TokenBuilder
+from .randomness import beta, keys_for, normal
+from .takes import Taker
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Some windows of an epoch. Episode -1 is a filler; `indices` key the noise."""
+
+    epoch: int
+    indices: Indices
+    episodes: Indices
+    starts: Indices
+    preferences: NDArray[np.float32] | None
+
+    def part(self, where: slice) -> "Windows":
+        preferences = None if self.preferences is None else self.preferences[where]
+        return Windows(self.epoch, self.indices[where], self.episodes[where], self.starts[where], preferences)
+
+
+@dataclass(frozen=True)
+class BatchMaker:
+    rows: CachedRows
+    builder: RawBuilder | TokenBuilder
+    taker: Taker
+    pool: BufferPool
+    length: int
+    seed: int
+    rtg_noise: float
+    preference: float | list[float]
+
+    def windows(self, epoch: int, indices: Indices, episodes: Indices, starts: Indices) -> Windows:
+        if isinstance(self.builder, RawBuilder):
+            preferences = None
+        elif isinstance(self.preference, list):
+            preferences = beta(keys_for("preference", self.seed, epoch, indices), *self.preference).astype(np.float32)
+        else:
+            preferences = np.full(len(indices), self.preference, np.float32)
+        return Windows(epoch, indices, episodes, starts, preferences)
+
+    def arrays(self, windows: Windows) -> Batch:
+        # A sweep's fillers come last. They are built as some real window, then wiped.
+        has_fillers = windows.episodes[-1] < 0
+        episodes = np.maximum(windows.episodes, 0) if has_fillers else windows.episodes
+        cursors = self.rows.cursors(episodes, windows.starts)
+        steps = np.minimum(self.rows.lengths[episodes] - windows.starts, self.length)
+        batch = self.builder.build(cursors, self.rows.layout_of[episodes], steps, self.pool.empty)
+        if self.rtg_noise and batch["rtg"].size:
+            noise = normal(keys_for("noise", self.seed, windows.epoch, windows.indices), batch["rtg"][0].size)
+            batch["rtg"] += self.rtg_noise * noise.reshape(batch["rtg"].shape) * batch["time_mask"][:, :, None]
+        if windows.preferences is not None:
+            batch["pref_lambda"] = windows.preferences.copy()
+        batch["episode"], batch["start"] = windows.episodes.copy(), windows.starts.copy()
+        self.taker.add_to(batch, cursors, len(steps))
+        if has_fillers:
+            for name, array in batch.items():
+                array[windows.episodes < 0] = {"episode": -1, "target_action_tokens": NO_TARGET}.get(name, 0)
+        return batch
+
+
+def as_tensors(batch: Batch) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array) for name, array in batch.items()}
+
+
+def one_window(batch: Batch, index: int) -> dict[str, torch.Tensor]:
+    """Copied, so that keeping one window does not keep those that were built with it."""
+    return {name: torch.from_numpy(array[index, ...].copy()) for name, array in batch.items()}

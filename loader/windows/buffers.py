@@ -1,0 +1,44 @@
+"""Recycled memory for batches. Fresh pages cost more than filling them does."""
+
+import math
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+_SMALLEST = 1 << 17  # malloc recycles smaller ones itself.
+_KEPT = 32
+
+
+class BufferPool:
+    """Each array is lent on its own, so that keeping one small key of a batch does not hold the rest."""
+
+    def __init__(self, *, pinned: bool = False) -> None:
+        self._pinned = pinned
+        self._free: dict[int, deque[NDArray[np.uint8]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BufferPool, ()
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size < _SMALLEST:
+            return np.empty(shape, dtype)
+        free = self._free.setdefault(size, deque(maxlen=_KEPT))
+        try:
+            memory = free.pop()
+        except IndexError:
+            memory = self._allocate(size)
+        # Through a memoryview, so that NumPy makes `lease`, not `memory`, the base of every view. Each view, and each
+        # tensor made from one, then keeps `lease` alive; the memory comes back only when the last is gone.
+        lease = np.frombuffer(memory.data, dtype)
+        weakref.finalize(lease, free.append, memory).atexit = False
+        return lease.reshape(shape)
+
+    def _allocate(self, size: int) -> NDArray[np.uint8]:
+        if self._pinned:
+            return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
+        return np.empty(size, np.uint8)

@@ -1,0 +1,110 @@
+"""From episodes and starts to the arrays of a batch, raw or tokenized."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...query import Lake
+from ...schema.errors import listing
+from ...schema.layout import Layout
+from ..cache.build import BASE, Variant
+from ..cache.rows import Cursor, Where
+from ..hvac.context import FORECAST_STEPS, masked_mean
+from ..tokens.encoder import Allocate, Batch, Encoder, RawWindows
+from ..tokens.fitting import reward_key
+from ..tokens.tokenizer import Tokenizer
+from ..union import Column, Cursors, Union, vector_column
+
+Indices = NDArray[np.int64]
+
+
+class RawBuilder:
+    variant = BASE
+
+    def __init__(self, union: Union, length: int) -> None:
+        self._union, self._length = union, length
+        self._columns = {"obs": union.obs, "action": union.action, "reward": union.reward, "rtg": union.rtg}
+        self._columns |= union.tensors
+
+    def build(self, cursors: Cursors, layouts: Indices, steps: Indices, allocate: Allocate) -> Batch:
+        size, length = len(steps), self._length
+        batch = {
+            name: column.read(cursors, size, length, lambda cursor, source: cursor.run(source, length, BASE))
+            for name, column in self._columns.items()
+        }
+        batch |= self._union.masks(layouts)
+        if steps.min() == length:
+            batch["time_mask"] = np.ones((size, length), np.float32)
+        else:
+            batch["time_mask"] = (np.arange(length) < steps[:, None]).astype(np.float32)
+        return batch
+
+
+class TokenBuilder:
+    def __init__(self, tokenizer: Tokenizer, lake: Lake, length: int, *, compact: bool, noisy: bool) -> None:
+        self._settings = settings = tokenizer._settings
+        self._length, self._objectives = length, tokenizer.objectives
+        self._plans = tokenizer._checked_plans(lake)
+        widest = max(tokenizer.vocab_size, tokenizer.num_zones, settings.bins, settings.max_tokens)
+        self._encoder = Encoder(
+            settings, self._plans, length, np.int16 if widest < 1 << 15 else np.int32, compact=compact
+        )
+        self.variant = Variant(settings.gamma, settings.rtg_horizon)
+        layouts = list(lake.layouts.values())
+        self._reward, self._rtg = (self._objective_column(layouts, kind) for kind in ("reward", "rtg"))
+        self._scales = np.tile(np.array(list(tokenizer.return_scales.values()), np.float32), (length, 1))
+        # Without noise these repeat `rtg`, so a compact batch leaves them to `expand`.
+        self._splits_rtg = noisy or not compact
+        rewarded = self._reward.present()
+        self._reward_mask = None if rewarded.all() or settings.is_compat else rewarded
+        if self._reward_mask is not None:
+            lacking = [name for name, column in zip(self._objectives, rewarded.T, strict=True) if not column.all()]
+            warnings.warn(
+                f"Some episodes have no {listing(lacking)} reward. They get zeros, and `reward_mask` marks them.",
+                stacklevel=3,
+            )
+
+    def _objective_column(self, layouts: Sequence[Layout], kind: str) -> Column:
+        places = []
+        for layout in layouts:
+            keys = {name: reward_key(layout, name, self._settings.is_compat) for name in self._objectives}
+            own = {key: (kind, index, len(layout.objectives)) for index, key in enumerate(layout.objectives)}
+            places.append({name: own.get(key, (f"total_{kind}", 0, 1)) for name, key in keys.items() if key})
+        return vector_column(self._objectives, places)
+
+    def build(self, cursors: Cursors, layouts: Indices, steps: Indices, allocate: Allocate) -> Batch:
+        size, length = len(steps), self._length
+        batch = self._encoder.encode([self._raw(where, cursor, steps) for where, cursor in cursors], size, allocate)
+        rewards = self._reward.read(cursors, size, length, lambda cursor, name: cursor.run(name, length, BASE))
+        rtg = self._rtg.read(cursors, size, length, lambda cursor, name: cursor.run(name, length, self.variant))
+        rtg /= self._scales
+        batch["rtg"] = rtg
+        for index, objective in enumerate(self._objectives):
+            batch[f"rewards_{objective}"] = rewards[:, :, index].copy()
+            if self._splits_rtg:
+                batch[f"rtg_{objective}"] = rtg[:, :, index].copy()
+        if self._reward_mask is not None:
+            batch["reward_mask"] = self._reward_mask[layouts]
+        return batch
+
+    def _raw(self, where: Where, cursor: Cursor, steps: Indices) -> RawWindows:
+        settings, length = self._settings, self._length
+        final, outdoor = not settings.is_compat, self._plans[cursor.layout].sensors.outdoor
+        forecast = None
+        if settings.forecast and outdoor is not None:
+            coming = cursor.run("obs", FORECAST_STEPS, BASE, first=length, only=outdoor)[:, :, 0]
+            known = (np.arange(length, length + FORECAST_STEPS) < cursor.ahead[:, None]) & np.isfinite(coming)
+            forecast = masked_mean(coming, known, np.nan)
+        return RawWindows(
+            cursor.layout,
+            where,
+            obs=cursor.run("obs", length + settings.horizon, BASE, final=final),
+            actions=cursor.run("action", length + 1, BASE, first=-1),
+            steps=steps[where],
+            observed=cursor.ahead + final,
+            at_start=cursor.starts == 0,
+            may_have_gaps=cursor.may_have_gaps,
+            forecast=forecast,
+        )

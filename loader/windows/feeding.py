@@ -1,0 +1,94 @@
+"""Keeping a consumer fed: building ahead on threads, reading files ahead, and copying to a device."""
+
+import contextlib
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from ..cache.folder import ensure
+from ..cache.rows import CachedRows
+from .sampling import Blocks
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Tensors = dict[str, torch.Tensor]
+
+
+def built_ahead(build: Callable[[T], R], items: Iterable[T], depth: int, threads: int) -> Generator[R]:
+    """`map(build, items)`, up to `depth` results ahead. An error comes in its turn; closing ends the threads."""
+    if not depth:
+        yield from map(build, items)
+        return
+    pool, waiting = ThreadPoolExecutor(threads, thread_name_prefix="trajlake"), iter(items)
+    try:
+        pending = deque(pool.submit(build, item) for item in itertools.islice(waiting, depth))
+        while pending:
+            pending[0].result()
+            pending.extend(pool.submit(build, item) for item in itertools.islice(waiting, 1))
+            yield pending.popleft().result()
+    finally:
+        # The garbage collector may close an abandoned stream on one of its own threads, which cannot wait for itself.
+        pool.shutdown(wait=not threading.current_thread().name.startswith("trajlake"), cancel_futures=True)
+
+
+class Transfer:
+    """Copies batches to a device: for CUDA from pinned memory, on a stream of its own."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+
+    def send(self, batch: Tensors) -> Tensors:
+        """Returns only when the copy is done, so the host's buffers cannot be reused before."""
+        if self._stream is None:
+            return {name: tensor.to(self._device) for name, tensor in batch.items()}
+        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
+            pinned = {name: tensor.pin_memory() for name, tensor in batch.items()}
+            sent = {name: tensor.to(self._stream.device, non_blocking=True) for name, tensor in pinned.items()}
+            self._stream.synchronize()
+        return sent
+
+    def hand_over(self, batch: Tensors) -> None:
+        """Keeps the device's allocator from reusing a batch while the consumer's stream still reads it."""
+        if self._stream is not None:
+            for tensor in batch.values():
+                tensor.record_stream(torch.cuda.current_stream(tensor.device))
+
+
+class ReadAhead:
+    """Builds and reads the next block's files on a thread, while the present block is in use."""
+
+    def __init__(self, rows: CachedRows, blocks: Blocks, epoch: int) -> None:
+        self._rows, self._blocks, self._epoch = rows, blocks, epoch
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="trajlake-read")
+        self._stopping = threading.Event()
+        self._present = self._asked = -1
+
+    def reach(self, block: int) -> None:
+        self._present = block
+        for number in range(max(block, self._asked + 1), block + 2):
+            self._asked = number
+            self._pool.submit(self._read, number)
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._pool.shutdown(wait=not threading.current_thread().name.startswith("trajlake"), cancel_futures=True)
+
+    def _read(self, block: int) -> None:
+        """One pass from start to end brings a file into the page cache far faster than scattered faults do."""
+        scratch = bytearray(4 << 20)
+        for index, maps in itertools.product(self._blocks.files(self._epoch, block), self._rows.maps.values()):
+            if self._stopping.is_set() or block < self._present:
+                return
+            # A failure here will come again, to the consumer, when the file is needed.
+            with contextlib.suppress(OSError, ValueError):
+                if maps.files[index].size:
+                    with ensure(maps.folder, maps.files[index]).open("rb", buffering=0) as file:
+                        while file.readinto(scratch) and not self._stopping.is_set():
+                            pass

@@ -1,0 +1,64 @@
+"""Random numbers as a pure function of a key and a counter.
+
+Saved loader states rely on these exact values, and NumPy's generators may change between versions.
+"""
+
+import hashlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+Keys = NDArray[np.uint64]
+Floats = NDArray[np.float64]
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _mix(values: Keys) -> Keys:
+    """SplitMix64's finalizer."""
+    values = values ^ (values >> np.uint64(30))
+    values *= np.uint64(0xBF58476D1CE4E5B9)
+    values ^= values >> np.uint64(27)
+    values *= np.uint64(0x94D049BB133111EB)
+    values ^= values >> np.uint64(31)
+    return values
+
+
+def keys_for(purpose: str, seed: int, epoch: int, indices: NDArray[np.int64]) -> Keys:
+    """A key per index. Seed and index are hashed apart, so that neighbouring seeds share nothing."""
+    stream = int.from_bytes(hashlib.sha256(f"{purpose} {seed} {epoch}".encode()).digest()[:8], "little")
+    return _mix(_mix(indices.astype(np.uint64) + _GOLDEN) ^ np.uint64(stream))
+
+
+def uniform(keys: Keys, count: int, first: int = 0) -> Floats:
+    """[keys, count] in (0, 1): each key's numbers from `first` on."""
+    bits = _mix(keys[:, None] + np.arange(first + 1, first + count + 1, dtype=np.uint64) * _GOLDEN)
+    bits >>= np.uint64(12)
+    return (bits.view(np.int64) + 0.5) * 2.0**-52
+
+
+def normal(keys: Keys, count: int) -> NDArray[np.float32]:
+    """[keys, count], by the Box-Muller transform."""
+    pairs = (count + 1) // 2
+    draws = uniform(keys, 2 * pairs).astype(np.float32)
+    radius, angle = np.sqrt(-2 * np.log(draws[:, :pairs])), np.float32(2 * np.pi) * draws[:, pairs:]
+    return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)], axis=1)[:, :count]
+
+
+def beta(keys: Keys, a: float, b: float) -> Floats:
+    return 0.5 + 0.5 * np.tanh((_log_gamma(keys, a) - _log_gamma(_mix(keys), b)) / 2)
+
+
+def _log_gamma(keys: Keys, shape: float) -> Floats:
+    """Logs of Gamma variates, by Marsaglia and Tsang's rejection method. Logs, since small shapes underflow."""
+    d = (shape if shape >= 1 else shape + 1) - 1 / 3
+    result, waiting, attempt = np.empty(len(keys)), np.arange(len(keys)), 0
+    while len(waiting):
+        first, second, test = uniform(keys[waiting], 3, 1 + 3 * attempt).T
+        x = np.sqrt(-2 * np.log(first)) * np.cos(2 * np.pi * second)
+        root = np.maximum(1 + x / np.sqrt(9 * d), 1e-100)
+        log_v = 3 * np.log(root)
+        accepted = np.log(test) < x * x / 2 + d - d * root * root * root + d * log_v
+        result[waiting[accepted]] = np.log(d) + log_v[accepted]
+        waiting, attempt = waiting[~accepted], attempt + 1
+    return result if shape >= 1 else result + np.log(uniform(keys, 1)[:, 0]) / shape
