@@ -12,7 +12,7 @@ from ...schema.columns import leaves, to_numpy
 from ...schema.errors import listing, whole_number
 from ...schema.layout import check_distinct
 from ..cache.rows import ALL
-from ..hvac.context import FORECAST_STEPS, masked_mean
+from ..hvac.context import FORECAST_STEPS, known_mean
 from ..tokens.encoder import Encoder, RawWindows
 from ..tokens.plan import make_plan
 from ..tokens.tokenizer import Tokenizer
@@ -145,7 +145,7 @@ class LiveWindow:
             raise ValueError(f"{what} must give a finite number for each of: {listing(self._objectives)}.")
         return numbers
 
-    def _forecast(self, forecast: Any) -> NDArray[np.float32] | None:
+    def _forecast(self, forecast: Any) -> NDArray[np.float64] | None:
         if forecast is None:
             message = (
                 f"This tokenizer was trained with the mean outdoor temperature of the next {FORECAST_STEPS} steps. Pass "
@@ -161,7 +161,7 @@ class LiveWindow:
         coming = np.full((1, FORECAST_STEPS), np.nan, np.float32)
         given = to_numpy(forecast).reshape(-1)[:FORECAST_STEPS]
         coming[0, : len(given)] = given
-        return masked_mean(coming, np.isfinite(coming), np.nan)
+        return known_mean(coming, np.isfinite(coming))
 
 
 def _vector(what: str, value: Any, keys: list[str], optional: Sequence[str] = ()) -> NDArray[np.float32]:

@@ -70,21 +70,28 @@ class MapSet:
         self._firsts: dict[str, Indices] = {}
         self._views: dict[tuple[Any, ...], NDArray[Any] | None] = {}
 
-    def gather(
-        self, name: str, dtype: np.dtype[Any], files: Indices, offsets: Indices, count: int, step: int = 1
-    ) -> NDArray[Any]:
-        """`count` values, `step` apart, from each offset into the column `name` of each file."""
+    def _offsets(self, name: str) -> Indices:
+        """By file, the bytes from the lowest address to the column."""
         if name not in self._firsts:
             firsts = np.zeros(len(self.is_mapped), np.int64)
             for file, item in self.maps.items():
                 firsts[file] = item.columns.get(name, self._low) - self._low
             self._firsts[name] = firsts
+        return self._firsts[name]
+
+    def addresses(self, name: str, files: Indices) -> Indices:
+        return self._offsets(name)[files] + self._low
+
+    def gather(
+        self, name: str, dtype: np.dtype[Any], files: Indices, offsets: Indices, count: int, step: int = 1
+    ) -> NDArray[Any]:
+        """`count` values, `step` apart, from each offset into the column `name` of each file."""
         key = dtype, count, step
         if key not in self._views:
             positions = self._span // dtype.itemsize - (count - 1) * step
             fits = positions * count * dtype.itemsize < 1 << 62
             self._views[key] = _view(self._low, dtype, positions, count, step) if fits else None
-        positions, view = self._firsts[name][files] // dtype.itemsize + offsets, self._views[key]
+        positions, view = self._offsets(name)[files] // dtype.itemsize + offsets, self._views[key]
         if view is not None:
             return view[positions].view(dtype).reshape(*positions.shape, count)
         # Too large for NumPy to describe; rows this long hide the cost of a loop.

@@ -14,7 +14,7 @@ from ...query import Lake
 from ...schema.errors import DataError
 from .build import BASE, CacheFile, Variant
 from .folder import cache_folder, ensure_all
-from .maps import Indices, Maps
+from .maps import Indices, Maps, MapSet
 
 Where = slice | Indices
 """Some of the windows of a batch."""
@@ -94,6 +94,12 @@ class Cursor:
     @property
     def may_have_gaps(self) -> bool:
         return self._rows._base.holding(self._files).has_gaps
+
+    def addresses(self, name: str, maps: MapSet | None = None) -> tuple[MapSet, Indices, int]:
+        """Where each position's row of a float32 column lies, and its width. The addresses last as long as the maps."""
+        maps = maps or self._rows._base.holding(self._files)
+        width = self._rows._columns[self.layout, name, BASE][2] if self.has(name, BASE) else 0
+        return maps, maps.addresses(name, self._files) + self._at * (4 * width), width
 
     def has(self, name: str, variant: Variant) -> bool:
         return (self.layout, name, variant) in self._rows._columns

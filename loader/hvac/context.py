@@ -1,6 +1,6 @@
 """The ten numbers that sum up a window's weather, occupancy and time, and its comfort flag."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 CONTEXT_SIZE = 10
+SUMMARY_SIZE = 7
 FORECAST_STEPS = 48
 
 
@@ -56,58 +57,70 @@ def find_sensors(keys: Sequence[str], dropped: Collection[str], *, legacy: bool)
     )
 
 
-def masked_mean(values: Floats, known: Mask | None, otherwise: Floats | float) -> Floats:
-    """The mean of each row's known values."""
+def known_mean(values: NDArray[np.floating], known: Mask | None) -> NDArray[np.float64]:
+    """The mean of each row's known values; NaN where there are none."""
+    # float64, so that the order of the sum does not show in the float32 result.
     if known is None:
-        return values.sum(axis=1) / np.float32(values.shape[1])
-    count = known.sum(axis=1, dtype=np.float32)
-    mean = np.where(known, values, np.float32(0)).sum(axis=1) / np.maximum(count, 1)
-    return np.where(count > 0, mean, otherwise).astype(np.float32)
+        return values.sum(axis=1, dtype=np.float64) / values.shape[1]
+    with np.errstate(invalid="ignore"):
+        return np.where(known, values, 0).sum(axis=1, dtype=np.float64) / known.sum(axis=1)
 
 
-def summarise(sensors: Sensors, obs: Floats, real: Mask | None, forecast: Floats | None) -> tuple[Floats, Floats]:
-    """context [B, 10] and ash55_any [B, L] of raw `obs` [B, L, S].
+def summarise(
+    sensors: Sensors, obs: Floats, real: Mask | None, forecast: NDArray[np.float64] | None
+) -> tuple[NDArray[np.float64], Floats]:
+    """The summary [B, 7] and ash55_any [B, L] of raw `obs` [B, L, S].
 
-    `real` [B, L] marks the steps that are not padding; None promises that there is neither padding nor a gap.
-    `forecast` [B] is the coming mean outdoor temperature, NaN where unknown.
+    A summary holds the outdoor temperature's mean and std, the mean dewpoint, the occupied share, the first hour and
+    month, and the forecast; NaN where unknown. `real` [B, L] marks the steps that are not padding; None promises that
+    there is neither padding nor a gap.
     """
 
     def series(column: int) -> tuple[Floats, Mask | None]:
         values = obs[:, :, column].copy()
         return values, None if real is None else real & np.isfinite(values)
 
-    context = np.zeros((len(obs), CONTEXT_SIZE), np.float32)
+    summary = np.full((len(obs), SUMMARY_SIZE), np.nan)
     if sensors.outdoor is not None:
-        (values, known), (centre, scale) = series(sensors.outdoor), sensors.outdoor_scale
-        mean = masked_mean(values, known, centre)
-        values -= mean[:, None]
-        context[:, 0] = (mean - centre) / scale
-        context[:, 1] = np.sqrt(masked_mean(np.square(values, out=values), known, 0)) / scale
-        context[:, 8] = ((mean if forecast is None else np.where(np.isnan(forecast), mean, forecast)) - centre) / scale
+        values, known = series(sensors.outdoor)
+        summary[:, 0] = known_mean(values, known)
+        summary[:, 1] = np.sqrt(known_mean(np.square(values - summary[:, :1]), known))
+        summary[:, 6] = np.nan if forecast is None else forecast
     if sensors.dewpoint is not None:
-        centre, scale = sensors.dewpoint_scale
-        context[:, 2] = (masked_mean(*series(sensors.dewpoint), centre) - centre) / scale
+        summary[:, 2] = known_mean(*series(sensors.dewpoint))
     if sensors.occupancy:
-        people, count = _row_sums(series, sensors.occupancy)
-        context[:, 3] = masked_mean((people > 0.5).astype(np.float32), None if count is None else count > 0, 0)
-    for slot, column, period in ((4, sensors.hour, 24), (6, sensors.month, 12)):
+        people, count = _row_sums(obs, real, sensors.occupancy)
+        summary[:, 3] = known_mean((people > 0.5).astype(np.float32), None if count is None else count > 0)
+    for slot, column in ((4, sensors.hour), (5, sensors.month)):
         if column is not None:
-            angle = obs[:, 0, column] * np.float32(2 * np.pi / period)
-            known = True if real is None else real[:, 0] & np.isfinite(angle)
-            np.sin(angle, out=context[:, slot], where=known)
-            np.cos(angle, out=context[:, slot + 1], where=known)
+            summary[:, slot] = np.where(np.isfinite(obs[:, 0, column]), obs[:, 0, column], np.nan)
     if not sensors.discomfort:
-        return context, np.zeros(obs.shape[:2], np.float32)
-    discomfort, count = _row_sums(series, sensors.discomfort)
+        return summary, np.zeros(obs.shape[:2], np.float32)
+    discomfort, count = _row_sums(obs, real, sensors.discomfort)
     discomfort /= np.float32(len(sensors.discomfort)) if count is None else np.maximum(count, 1)
-    return context, discomfort
+    return summary, discomfort
 
 
-def _row_sums(
-    series: Callable[[int], tuple[Floats, Mask | None]], columns: Sequence[int]
-) -> tuple[Floats, Floats | None]:
+def _row_sums(obs: Floats, real: Mask | None, columns: Sequence[int]) -> tuple[Floats, Floats | None]:
     """The sum of these columns at each step and, unless all are known, how many went into it."""
-    parts = [series(column) for column in columns]
-    total = [values if known is None else np.where(known, values, np.float32(0)) for values, known in parts]
-    counts = [known.astype(np.float32) for _, known in parts if known is not None]
-    return sum(total[1:], total[0]), sum(counts[1:], counts[0]) if counts else None
+    total, count = np.zeros((2, *obs.shape[:2]), np.float32)
+    for column in columns:
+        if real is None:
+            total += obs[:, :, column]
+        else:
+            known = real & np.isfinite(obs[:, :, column])
+            np.add(total, obs[:, :, column], out=total, where=known)
+            count += known
+    return total, None if real is None else count
+
+
+def context(sensors: Sensors, summary: NDArray[np.float64]) -> NDArray[np.float64]:
+    """[B, 10], in the old loader's order. What is unknown is zero; an unknown forecast is the window's own mean."""
+    (centre, scale), (dew_centre, dew_scale) = sensors.outdoor_scale, sensors.dewpoint_scale
+    result = np.zeros((len(summary), CONTEXT_SIZE))
+    result[:, :4] = (summary[:, :4] - (centre, 0, dew_centre, 0)) / (scale, scale, dew_scale, 1)
+    angles = summary[:, 4:6] * (2 * np.pi / 24, 2 * np.pi / 12)
+    result[:, 4:8:2], result[:, 5:8:2] = np.sin(angles), np.cos(angles)
+    result[:, 8] = np.where(np.isnan(summary[:, 6]), result[:, 0], (summary[:, 6] - centre) / scale)
+    result[np.isnan(result)] = 0
+    return result

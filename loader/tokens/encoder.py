@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cache.rows import Where
-from ..hvac.context import CONTEXT_SIZE, summarise
+from ..cache.rows import Cursor, Where
+from ..hvac.context import CONTEXT_SIZE, SUMMARY_SIZE, context, summarise
 from .plan import Plan
 from .settings import Settings
 
@@ -37,7 +37,17 @@ class RawWindows:
     """How many rows of `obs` belong to the episode."""
     at_start: Mask
     may_have_gaps: bool
-    forecast: Floats | None
+    forecast: NDArray[np.float64] | None
+
+
+@dataclass
+class MappedWindows:
+    """Windows of one layout that still lie in the cache, for the compiled kernel."""
+
+    layout: int
+    where: Where
+    cursor: Cursor
+    steps: Indices
 
 
 class Encoder:
@@ -49,7 +59,7 @@ class Encoder:
         self._is_cut = any(plan.obs_tokens < len(plan.obs) for plan in plans)
         self._templates = _templates(settings, plans, length, id_dtype, compact)
 
-    def encode(self, groups: Sequence[RawWindows], size: int, allocate: Allocate = np.empty) -> Batch:
+    def encode(self, groups: Sequence[RawWindows | MappedWindows], size: int, allocate: Allocate = np.empty) -> Batch:
         settings, length = self._settings, self._length
         layouts, steps = np.empty((2, size), np.int64)
         for group in groups:
@@ -68,18 +78,54 @@ class Encoder:
         batch["next_obs_mask"], batch["delta_mask"] = np.ones((size, length), bool), np.ones((size, length), bool)
         real = np.ones((size, length), bool) if steps.min() == length else np.arange(length) < steps[:, None]
         for group in groups:
-            self._encode_group(group, real[group.where], batch)
+            if isinstance(group, MappedWindows):
+                self._encode_mapped(group, batch)
+            else:
+                self._encode_group(group, real[group.where], batch)
         if steps.min() < length:
             self._blank(batch, ~real)
         batch["time_mask"] = real if self._compact else real.astype(np.float32)
         return batch
 
+    def _encode_mapped(self, group: MappedWindows, batch: Batch) -> None:
+        from .kernel import encode
+
+        plan, tiles, cursor, settings = (
+            self._plans[group.layout],
+            self._tiles[group.layout],
+            group.cursor,
+            self._settings,
+        )
+        places, summary = np.arange(len(batch["context"]))[group.where], np.empty((len(group.steps), SUMMARY_SIZE))
+        maps, obs, raw_width = cursor.addresses("obs")
+        actions = cursor.addresses("action", maps)[1]
+        first_target = 0 if self._compact else plan.obs_tokens
+        absent = np.empty((0, 0, 0), np.float32)
+        encode(
+            (places, obs, actions, cursor.starts, cursor.ahead, maps.has_gaps),
+            (tiles.kept, raw_width, plan.obs_tokens, plan.action_tokens, first_target, settings.is_compat),
+            (tiles.obs_mean, tiles.obs_std, tiles.action_mean, tiles.action_std),
+            (tiles.low, tiles.high, tiles.span, np.float32(plan.bins.last)),
+            ((*tiles.single_sensors, int(settings.forecast)), tiles.occupancy, tiles.discomfort),
+            (
+                batch["feature_values"],
+                batch["target_action_tokens"],
+                *(batch.get(name, absent) for name in ("next_obs", "target_4h_delta", "future_obs", "cut_obs")),
+                summary,
+                batch["ash55_any"],
+            ),
+            tuple(batch[name] for name in ("attention_mask", "obs_mask", "next_obs_mask", "delta_mask")),
+        )
+        batch["context"][group.where] = context(plan.sensors, summary)
+
     def _encode_group(self, group: RawWindows, real: Mask, batch: Batch) -> None:
         plan, tiles, length, where = self._plans[group.layout], self._tiles[group.layout], self._length, group.where
         is_plain = not group.may_have_gaps and group.steps.min() == length
         with np.errstate(invalid="ignore"):
-            summary = summarise(plan.sensors, group.obs[:, :length], None if is_plain else real, group.forecast)
-        batch["context"][where], batch["ash55_any"][where] = summary
+            summary, discomfort = summarise(
+                plan.sensors, group.obs[:, :length], None if is_plain else real, group.forecast
+            )
+        batch["context"][where], batch["ash55_any"][where] = context(plan.sensors, summary), discomfort
         obs = group.obs if plan.kept is None else group.obs.take(plan.kept, axis=2)
         obs -= tiles.obs_mean
         obs /= tiles.obs_std
@@ -167,6 +213,12 @@ class _Tiles:
         self.obs_std = tiled([feature.std for feature in plan.obs], length + horizon)
         self.action_mean = tiled([feature.mean for feature in plan.actions], length)
         self.action_std = tiled([feature.std for feature in plan.actions], length)
+        sensors = plan.sensors
+        self.kept = np.zeros(0, np.int64) if plan.kept is None else plan.kept
+        self.single_sensors = [
+            -1 if c is None else c for c in (sensors.outdoor, sensors.dewpoint, sensors.hour, sensors.month)
+        ]
+        self.occupancy, self.discomfort = np.array(sensors.occupancy, np.int64), np.array(sensors.discomfort, np.int64)
         self.low, self.high, self.span = (tiled(v, length) for v in (plan.bins.low, plan.bins.high, plan.bins.span))
 
 

@@ -11,11 +11,12 @@ from ...schema.errors import listing
 from ...schema.layout import Layout
 from ..cache.build import BASE, Variant
 from ..cache.rows import Cursor, Where
-from ..hvac.context import FORECAST_STEPS, masked_mean
-from ..tokens.encoder import Allocate, Batch, Encoder, RawWindows
+from ..hvac.context import FORECAST_STEPS, known_mean
+from ..tokens.encoder import Allocate, Batch, Encoder, MappedWindows, RawWindows
 from ..tokens.fitting import reward_key
 from ..tokens.tokenizer import Tokenizer
 from ..union import Column, Cursors, Union, vector_column
+from .kernels import KernelChoice
 
 Indices = NDArray[np.int64]
 
@@ -43,7 +44,10 @@ class RawBuilder:
 
 
 class TokenBuilder:
-    def __init__(self, tokenizer: Tokenizer, lake: Lake, length: int, *, compact: bool, noisy: bool) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, lake: Lake, length: int, *, compact: bool, noisy: bool, kernel: KernelChoice
+    ) -> None:
+        self._kernel = kernel
         self._settings = settings = tokenizer._settings
         self._length, self._objectives = length, tokenizer.objectives
         self._plans = tokenizer._checked_plans(lake)
@@ -76,7 +80,11 @@ class TokenBuilder:
 
     def build(self, cursors: Cursors, layouts: Indices, steps: Indices, allocate: Allocate) -> Batch:
         size, length = len(steps), self._length
-        batch = self._encoder.encode([self._raw(where, cursor, steps) for where, cursor in cursors], size, allocate)
+        if self._kernel.use_compiled(size):
+            groups = [MappedWindows(cursor.layout, where, cursor, steps[where]) for where, cursor in cursors]
+        else:
+            groups = [self._raw(where, cursor, steps) for where, cursor in cursors]
+        batch = self._encoder.encode(groups, size, allocate)
         rewards = self._reward.read(cursors, size, length, lambda cursor, name: cursor.run(name, length, BASE))
         rtg = self._rtg.read(cursors, size, length, lambda cursor, name: cursor.run(name, length, self.variant))
         rtg /= self._scales
@@ -96,7 +104,7 @@ class TokenBuilder:
         if settings.forecast and outdoor is not None:
             coming = cursor.run("obs", FORECAST_STEPS, BASE, first=length, only=outdoor)[:, :, 0]
             known = (np.arange(length, length + FORECAST_STEPS) < cursor.ahead[:, None]) & np.isfinite(coming)
-            forecast = masked_mean(coming, known, np.nan)
+            forecast = known_mean(coming, known)
         return RawWindows(
             cursor.layout,
             where,

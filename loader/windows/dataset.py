@@ -19,6 +19,7 @@ from .batches import BatchMaker, Windows, as_tensors, one_window
 from .buffers import BufferPool
 from .builders import RawBuilder, TokenBuilder
 from .feeding import ReadAhead, Tensors, Transfer, built_ahead
+from .kernels import KernelChoice
 from .position import Position, Run
 from .sampling import SAMPLINGS, RandomWindows, Sweep
 from .state import STATE_VERSION, check_state
@@ -56,6 +57,7 @@ class WindowDataset(IterableDataset[Tensors]):
         device: torch.device | str | None = None,
         prefetch: int | None = None,
         threads: int = 1,
+        kernel: str = "auto",
     ) -> None:
         require_episodes(lake, "WindowDataset")
         self.length, self.tokenizer = whole_number("length", length), tokenizer
@@ -80,6 +82,8 @@ class WindowDataset(IterableDataset[Tensors]):
             ahead if prefetch is None else whole_number("prefetch", prefetch, self._threads * (threads > 1))
         )
 
+        self._kernel = KernelChoice(kernel)
+
         union = Union(list(lake.layouts.values()))
         self.obs_keys, self.action_keys = list(union.obs.keys), list(union.action.keys)
         self.objectives = tokenizer.objectives if tokenizer else union.objectives
@@ -87,7 +91,9 @@ class WindowDataset(IterableDataset[Tensors]):
         if tokenizer is None:
             builder = RawBuilder(union, self.length)
         else:
-            builder = TokenBuilder(tokenizer, lake, self.length, compact=compact, noisy=rtg_noise > 0)
+            builder = TokenBuilder(
+                tokenizer, lake, self.length, compact=compact, noisy=rtg_noise > 0, kernel=self._kernel
+            )
         # Three blocks: the one being left, the present one, and the one that drawing has reached.
         rows = CachedRows(lake, [builder.variant, *taker.variants], block_files and 3 * block_files)
         pool = BufferPool(pinned=self._device is not None and self._device.type == "cuda")
@@ -156,6 +162,11 @@ class WindowDataset(IterableDataset[Tensors]):
     @property
     def epoch(self) -> int:
         return self._position.epoch
+
+    @property
+    def kernel(self) -> str:
+        """What built the last batch in this process: "numpy" or "numba"."""
+        return self._kernel.last
 
     def set_epoch(self, epoch: int) -> None:
         self._position.set_epoch(whole_number("epoch", epoch, 0))
