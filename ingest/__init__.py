@@ -1,9 +1,29 @@
 """Episodes in and out of a lake."""
 
+from .cluster import RayExecutor
+from .exports import ExportReport, export
 from .maintenance import compact, remove, vacuum, verify
 from .options import Limits
+from .recording.environments import record_env
+from .recording.fragmenter import Fragmenter
+from .recording.recorder import Recorder
 from .report import IngestReport
 from .run import ingest
 from .writer import Writer
 
-__all__ = ["IngestReport", "Limits", "Writer", "compact", "ingest", "remove", "vacuum", "verify"]
+__all__ = [
+    "ExportReport",
+    "Fragmenter",
+    "IngestReport",
+    "Limits",
+    "RayExecutor",
+    "Recorder",
+    "Writer",
+    "compact",
+    "export",
+    "ingest",
+    "record_env",
+    "remove",
+    "vacuum",
+    "verify",
+]

@@ -1,6 +1,7 @@
 """`ingest`: share the source files among tasks, and commit what they stage."""
 
 import contextlib
+import itertools
 import os
 import threading
 from collections import deque
@@ -54,7 +55,7 @@ def ingest(
     Good files are always committed. If any is bad, `DataError` then lists them, unless `skip_bad`.
     """
     options = _checked(ReadOptions(dict(keys or {}), format, time_axis, decimal, limits or Limits()))
-    workers = _cores() if workers is None else whole_number("workers", workers)
+    workers = getattr(executor, "_max_workers", _cores()) if workers is None else whole_number("workers", workers)
     partition_by = [partition_by] if isinstance(partition_by, str) else list(partition_by)
     check_label_names(partition_by, partition=True)
     pattern = None if labels is None else LabelPattern(labels)
@@ -169,10 +170,13 @@ def _run(
         # Threads suffice: decompressing, hashing and encoding all release the GIL.
         with contextlib.nullcontext(executor) if executor else ThreadPoolExecutor(workers) as pool:
             try:
-                pending.extend(pool.submit(run_task, job, batch, None if executor else tick) for batch in batches)
+                # A few at a time, since a task that a cluster has taken cannot be called back.
+                submitted = (pool.submit(run_task, job, batch, None if executor else tick) for batch in batches)
+                pending.extend(itertools.islice(submitted, 4 * workers))
                 while pending:
                     result = pending[0].result()
                     pending.popleft()
+                    pending.extend(itertools.islice(submitted, 1))
                     bar.update(len(result[1]) if executor else 0)
                     yield result
             finally:

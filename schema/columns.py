@@ -1,6 +1,6 @@
 """From the arrays and dicts that people hold to flat, checked step columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,9 @@ from numpy.typing import NDArray
 
 from .errors import DataError
 from .layout import Columns, check_distinct
+from .trees import leaves
 
 _TIME_UNITS = ("datetime64[ms]", "datetime64[us]", "datetime64[ns]")
-
-
-def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Each leaf of nested mappings, with the keys that lead to it."""
-    if isinstance(value, Mapping):
-        for key, inner in value.items():
-            yield from leaves(inner, (*path, str(key)))
-    else:
-        yield path, value
 
 
 def to_numpy(value: Any) -> NDArray[Any]:

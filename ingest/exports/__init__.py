@@ -1,0 +1,95 @@
+"""Episodes out of a lake, into other formats."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...schema.episode import Episode
+from ...schema.errors import DataError, unknown_name
+from ...schema.storage import Location, is_url, local_path, open_store
+from . import arrays, lake, minari
+
+FORMATS = ("lake", "npz", "d4rl", "minari")
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    """`notes` says what the format could not hold, or needed and the lake lacked."""
+
+    episodes: int
+    steps: int
+    notes: list[str]
+
+
+def export(
+    episodes: Iterable[Episode], to: Location, *, format: str = "lake", drop_last_step: bool = False
+) -> ExportReport:
+    """Write episodes, such as a `Lake`, to a new file or folder. It appears whole or not at all.
+
+    With `drop_last_step`, an episode that has no final observation gives up its last step to provide one.
+    """
+    if format not in FORMATS:
+        raise ValueError(unknown_name("format", format, FORMATS))
+    if drop_last_step and format not in ("d4rl", "minari"):
+        raise ValueError("drop_last_step is for the d4rl and minari formats, which need final observations.")
+    # Some formats go through the episodes twice.
+    source = _Source(list(episodes) if iter(episodes) is episodes else episodes, drop_last_step)
+    if next(iter(source), None) is None:
+        raise DataError("There are no episodes to export. Check the selection.")
+    notes: set[str] = set()
+    if format == "lake" and is_url(to):
+        if open_store(to).entries(""):
+            raise DataError(f"{to} exists already. Export to a new place.")
+        lake.write(source, to)
+    else:
+        with _appearing(to) as draft:
+            if format == "lake":
+                lake.write(source, draft)
+            elif format == "minari":
+                minari.write(source, draft, Path(to).name, notes)
+            else:
+                (arrays.write_npz if format == "npz" else arrays.write_d4rl)(source, draft, notes)
+    if source.shortened:
+        notes.add(f"{source.shortened:,} episodes gave up their last step, whose observation is now the final one")
+    return ExportReport(source.episodes, source.steps, sorted(notes))
+
+
+class _Source:
+    """Counts what its latest pass has given out."""
+
+    def __init__(self, episodes: Iterable[Episode], drop_last_step: bool) -> None:
+        self._episodes, self._drop_last_step = episodes, drop_last_step
+        self.episodes = self.steps = self.shortened = 0
+
+    def __iter__(self) -> Iterator[Episode]:
+        self.episodes = self.steps = self.shortened = 0
+        for episode in self._episodes:
+            if self._drop_last_step and not episode.final_columns:
+                self.shortened += 1
+                if len(episode) == 1:
+                    continue
+                row = {"episode_id": episode.id, "source": episode.source, "terminated": False, "truncated": False}
+                final = {field.name: episode.columns[field.name][-1, ...] for field in episode.layout.observed}
+                episode = Episode._stored({n: c[:-1] for n, c in episode.columns.items()}, final, row, episode.labels)
+            self.episodes, self.steps = self.episodes + 1, self.steps + len(episode)
+            yield episode
+
+
+@contextlib.contextmanager
+def _appearing(to: Location) -> Iterator[Path]:
+    if is_url(to):
+        raise DataError(f"{to}: only the lake format can be exported to a URL. Export to a folder, then upload it.")
+    target = Path(local_path(to)).absolute()
+    if target.is_file() or (target.is_dir() and any(target.iterdir())):
+        raise DataError(f"{to} exists already. Export to a new place.")
+    scratch = target.with_name(f".export-{secrets.token_hex(4)}")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch / target.name
+        os.replace(scratch / target.name, target)
+    finally:
+        shutil.rmtree(scratch)

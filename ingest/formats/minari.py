@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..arrays import Arrays, LazyArray, whole
@@ -28,12 +29,15 @@ def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]
     for name, key in (("observations", "observation_space"), ("actions", "action_space")):
         if key in metadata:
             shapes |= _box_shapes(name, json.loads(metadata[key]))
-    if not is_hdf5:
-        yield _table_episode(path, shapes, options)
-        return
-    tree = open_tree(path, options.limits, stack)
-    for name in sorted(tree, key=natural_order):
-        yield _hdf5_episode(tree[name], shapes, options)
+    if is_hdf5:
+        tree = open_tree(path, options.limits, stack)
+        episodes = (_hdf5_episode(tree[name], shapes, options) for name in sorted(tree, key=natural_order))
+    else:
+        episodes = [_table_episode(path, shapes, options)]
+    for arrays in episodes:
+        # Minari has no feature names of its own; trajlake's export leaves them here.
+        arrays.fields |= {name: np.array(metadata[name]) for name in ("obs_keys", "action_keys") if name in metadata}
+        yield arrays
 
 
 def _box_shapes(name: str, space: dict[str, Any]) -> dict[str, tuple[int, ...]]:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...schema.columns import leaves, to_numpy
+from ...schema.columns import to_numpy
 from ...schema.errors import listing, whole_number
 from ...schema.layout import check_distinct
+from ...schema.trees import leaves
 from ..cache.rows import ALL
 from ..hvac.context import FORECAST_STEPS, known_mean
 from ..tokens.encoder import Encoder, RawWindows

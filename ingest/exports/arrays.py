@@ -1,0 +1,127 @@
+"""Plain arrays: an npz file per episode, or D4RL's flat arrays in one file."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from ...schema.episode import Episode
+from ...schema.errors import DataError, require
+from ...schema.layout import Columns
+from ..keys import EXTRA_PREFIX
+
+_HDF5_ROWS = 4096
+
+
+def vectors_and_tensors(episode: Episode, role: str, columns: Columns, notes: set[str]) -> Columns:
+    """A role's arrays by key. The vector of plain features, or else a lone tensor, has the empty key."""
+    scalars = episode.layout.scalars(role)
+    found = {field.key: columns[field.name] for field in episode.layout.tensors if field.role == role}
+    if not scalars:
+        return {"": found["0"]} if list(found) == ["0"] else found
+    if len({field.dtype for field in scalars}) > 1:
+        notes.add(f"{role} features of different dtypes were widened to one")
+    return {"": np.stack([columns[field.name] for field in scalars], axis=-1), **found}
+
+
+def _step_arrays(episode: Episode, notes: set[str], *, successors: bool) -> Columns:
+    arrays: Columns = {}
+    obs = vectors_and_tensors(episode, "obs", episode.columns, notes)
+    for key, values in obs.items():
+        arrays[f"obs_{key}" if key else "observations"] = values
+    if successors:
+        for key, final in vectors_and_tensors(episode, "obs", episode.final_columns, notes).items():
+            arrays[f"next_obs_{key}" if key else "next_observations"] = np.concatenate([obs[key][1:], final[None]])
+    for key, values in vectors_and_tensors(episode, "action", episode.columns, notes).items():
+        arrays[f"actions/{key}" if key else "actions"] = values
+    if "actions" in arrays and len(episode.layout.action_keys) and any(n.startswith("actions/") for n in arrays):
+        arrays["actions/vector"] = arrays.pop("actions")
+    arrays |= {"rewards" if key == "total" else f"rewards_{key}": values for key, values in episode.rewards.items()}
+    if not episode.rewards:
+        notes.add("the lake has no rewards for some episodes, so none were written; most loaders need them")
+    last = np.arange(len(episode)) == len(episode) - 1
+    arrays |= {"terminals": last & episode.terminated, "timeouts": last & episode.truncated}
+    for key, values in episode.extras.items():
+        arrays[EXTRA_PREFIX + key.replace("/", "_")] = values.astype(str) if values.dtype.kind in "OM" else values
+    return arrays
+
+
+def _key_arrays(episode: Episode) -> Columns:
+    named = {"state_keys": episode.obs_keys, "action_keys": episode.action_keys}
+    return {name: np.array(keys) for name, keys in named.items() if keys}
+
+
+def write_npz(episodes: Iterable[Episode], folder: Path, notes: set[str]) -> None:
+    """Files keep their source's path where that was one npz, so that a labels pattern still fits."""
+    listed = []
+    for number, episode in enumerate(episodes):
+        source, identity = PurePosixPath(episode.source), episode.id or f"episode-{number:08d}"
+        is_usable = source.suffix == ".npz" and not source.is_absolute() and not any(p[0] == "." for p in source.parts)
+        name = str(source) if is_usable and not (folder / source).exists() else f"{identity}.npz"
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        arrays: dict[str, Any] = _step_arrays(episode, notes, successors=bool(episode.final_columns))
+        # The id makes files of equal episodes differ, so that ingesting them keeps each.
+        np.savez_compressed(folder / name, **arrays, **_key_arrays(episode), episode_id=identity)
+        listed.append({"file": name, "episode_id": identity, "labels": episode.labels})
+        if episode.labels:
+            notes.add("labels are in episodes.json, not in the npz files")
+    (folder / "episodes.json").write_text(json.dumps(listed, indent=1))
+
+
+def of_one_layout(episodes: Iterable[Episode], format: str) -> Iterator[Episode]:
+    first = None
+    for episode in episodes:
+        first = first or episode.layout
+        if episode.layout != first:
+            raise DataError(
+                f"The {format} format holds one layout, and these episodes have several. Export each on its own, "
+                f"as with: --where \"layout = '{first.id}'\""
+            )
+        yield episode
+
+
+def write_d4rl(episodes: Iterable[Episode], path: Path, notes: set[str]) -> None:
+    if path.suffix not in (".hdf5", ".h5", ".npz"):
+        raise DataError(f"{path.name}: D4RL arrays go into one file. End its name in .hdf5 or .npz.")
+    lacking = sum(not episode.final_columns for episode in of_one_layout(episodes, "d4rl"))
+    if lacking:
+        notes.add(
+            f"next_observations was left out: {lacking:,} episodes have no final observation. --drop-last-step makes "
+            "each one's last observation the final one"
+        )
+
+    def parts() -> Iterator[Columns]:
+        for episode in episodes:
+            arrays = _step_arrays(episode, notes, successors=not lacking)
+            if not (episode.terminated or episode.truncated):
+                arrays["timeouts"][-1] = True
+                notes.add("episodes whose ending is unknown are marked in timeouts, the only boundary that D4RL has")
+            if episode.labels:
+                notes.add("labels were left out: the format has no place for them")
+            yield arrays
+
+    keys = _key_arrays(next(iter(episodes)))
+    if path.suffix == ".npz":
+        held = list(parts())
+        joined: dict[str, Any] = {name: np.concatenate([part[name] for part in held]) for name in held[0]}
+        np.savez_compressed(path, **joined, **keys)
+        return
+    h5py = require("h5py", "hdf5", "Writing HDF5")
+    with h5py.File(path, "w") as file:
+        for name, values in keys.items():
+            file[name] = values.astype(h5py.string_dtype())
+        for part in parts():
+            for name, values in part.items():
+                _append(file, name, values.astype(h5py.string_dtype()) if values.dtype.kind == "U" else values)
+
+
+def _append(file: Any, name: str, values: np.ndarray) -> None:
+    if name not in file:
+        rows = max(1, min(_HDF5_ROWS, (1 << 20) // max(1, values[:1].nbytes)))
+        shape = values.shape[1:]
+        file.create_dataset(name, (0, *shape), values.dtype, maxshape=(None, *shape), chunks=(rows, *shape))
+    dataset = file[name]
+    dataset.resize(len(dataset) + len(values), axis=0)
+    dataset[-len(values) :] = values

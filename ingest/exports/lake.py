@@ -1,0 +1,74 @@
+"""A new lake, with a dataset card."""
+
+import html
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from ...schema.episode import Episode
+from ...schema.errors import listing
+from ...schema.layout import Layout
+from ...schema.storage import Location, open_store
+from ..writer import Writer
+
+CARD = "README.md"
+
+
+def write(episodes: Iterable[Episode], to: Location) -> None:
+    card = _Card()
+    with Writer(to) as writer:
+        for episode in episodes:
+            writer.add(episode)
+            card.add(episode)
+    store = open_store(to)
+    store.draft(CARD).write_text(card.text(), encoding="utf-8")
+    store.seal(CARD)
+
+
+class _Card:
+    def __init__(self) -> None:
+        self._layouts: dict[Layout, list[int]] = {}
+        self._returns: dict[str, list[float]] = {}
+        self._labels: dict[str, Counter[object]] = {}
+        self._endings: Counter[str] = Counter()
+
+    def add(self, episode: Episode) -> None:
+        self._layouts.setdefault(episode.layout, []).append(len(episode))
+        for objective, rewards in episode.rewards.items():
+            self._returns.setdefault(objective, []).append(float(rewards.sum(dtype=float)))
+        for name, value in episode.labels.items():
+            self._labels.setdefault(name, Counter())[value] += 1
+        ending = "terminated" if episode.terminated else "truncated" if episode.truncated else "unfinished or unknown"
+        self._endings[ending] += 1
+
+    def text(self) -> str:
+        lengths = [length for group in self._layouts.values() for length in group]
+        layouts = [
+            [layout.id, f"{len(group):,}", f"{sum(group):,}"]
+            + [listing((f.key for f in layout.fields if f.role == role), 200) for role in ("obs", "action")]
+            for layout, group in self._layouts.items()
+        ]
+        returns = [
+            [name, *(f"{x:.6g}" for x in (min(v), sum(v) / len(v), max(v)))] for name, v in self._returns.items()
+        ]
+        labels = [[name, listing(f"{v} ({n:,})" for v, n in seen.most_common())] for name, seen in self._labels.items()]
+        parts = [
+            "# Dataset card",
+            f"{len(lengths):,} episodes, {sum(lengths):,} steps ({min(lengths):,} to {max(lengths):,} an episode). "
+            f"Endings: {listing(f'{count:,} {ending}' for ending, count in self._endings.items())}.",
+            "This is a trajlake lake: Parquet files with a row per episode in `episodes/` and a row per step in `steps/`. "
+            "Row t holds an observation, the action taken from it, and the reward that followed.",
+            '```python\nfrom trajlake.query import Lake\n\nlake = Lake("path/to/this/folder")\n```',
+            _table("Layouts", ["layout", "episodes", "steps", "observations", "actions"], layouts),
+            _table("Returns", ["objective", "min", "mean", "max"], returns),
+            _table("Labels", ["label", "values (episodes)"], labels),
+        ]
+        return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _table(title: str, header: list[str], rows: list[list[str]]) -> str:
+    def cell(text: str) -> str:
+        return re.sub(r"([\\`*|\[\]])", r"\\\1", html.escape(" ".join(text.split()), quote=False))
+
+    lines = [f"| {' | '.join(map(cell, row))} |" for row in (header, ["---"] * len(header), *rows)]
+    return "\n".join([f"## {title}", "", *lines]) if rows else ""

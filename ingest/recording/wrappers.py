@@ -1,0 +1,157 @@
+"""The Gymnasium wrappers behind `record_env`."""
+
+import uuid
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorWrapper
+from gymnasium.vector.utils import iterate
+
+from ...schema.columns import to_numpy
+from ...schema.errors import DataError
+from ...schema.fragments import StepRecord
+from .recorder import Recorder
+from .values import copied
+
+_ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def _parts(space: Any) -> dict[Any, Any]:
+    return dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+
+
+def check_space(space: Any) -> None:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in _parts(space).values():
+            check_space(part)
+    elif not isinstance(space, _ARRAYS):
+        raise DataError(
+            f"A {type(space).__name__} space has no fixed shape and cannot be recorded. Wrap it into a Box."
+        )
+
+
+def _conformed(space: Any, value: Any) -> Any:
+    """A copy in the space's own dtype and shape, so that all episodes share one layout."""
+    if isinstance(space, _ARRAYS):
+        return to_numpy(value).astype(space.dtype).reshape(space.shape or ())
+    return {str(key): _conformed(part, value[key]) for key, part in _parts(space).items()}
+
+
+class _Lane:
+    """One environment's way into the recorder."""
+
+    def __init__(self, recorder: Recorder, session_id: str, obs_space: Any, action_space: Any) -> None:
+        self._recorder, self._session, self._worker = recorder, session_id, uuid.uuid4().hex
+        self._obs_space, self.action_space = obs_space, action_space
+        self._obs: Any = None
+        self._reward: Any = None
+        self._episode = ""
+
+    @property
+    def is_running(self) -> bool:
+        return self._obs is not None
+
+    def begin(self, obs: Any) -> None:
+        self.end()
+        self._obs, self._episode = _conformed(self._obs_space, obs), uuid.uuid4().hex
+
+    def step(self, action: Any, obs: Any, reward: Any, terminated: bool, truncated: bool, version: int) -> None:
+        record = StepRecord(
+            self._worker, self._obs, None, action, self._reward, False, False, version, self._episode, self._session
+        )
+        self._recorder.push(record)
+        self._obs, self._reward = _conformed(self._obs_space, obs), copied(reward)
+        if terminated or truncated:
+            self.end(terminated, truncated)
+
+    def end(self, terminated: bool = False, truncated: bool = False) -> None:
+        obs, reward, self._obs, self._reward = self._obs, self._reward, None, None
+        if reward is not None:
+            self._recorder.end_episode(self._worker, reward, terminated=terminated, truncated=truncated, final_obs=obs)
+
+
+def _close(lanes: list[_Lane], recorder: Recorder) -> None:
+    with recorder:
+        for lane in lanes:
+            lane.end()
+
+
+class RecordedEnv(gymnasium.Wrapper):
+    def __init__(self, env: Any, recorder: Recorder, session_id: str | None) -> None:
+        super().__init__(env)
+        self.recorder, self.model_version = recorder, 0
+        self._lane = _Lane(recorder, session_id or uuid.uuid4().hex, env.observation_space, env.action_space)
+        self._autoresets = _autoresets(env)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._lane.begin(obs)
+        return obs, info
+
+    def step(self, action: Any) -> Any:
+        # Copied first: some environments change the action in place.
+        chosen = _conformed(self._lane.action_space, action)
+        obs, reward, terminated, truncated, _ = result = self.env.step(action)
+        if self._lane.is_running:
+            self._lane.step(chosen, obs, reward, terminated, truncated, self.model_version)
+        elif self._autoresets:
+            self._lane.begin(obs)
+        return result
+
+    def close(self) -> None:
+        try:
+            _close([self._lane], self.recorder)
+        finally:
+            self.env.close()
+
+
+def _autoresets(env: Any) -> bool:
+    return isinstance(env, gymnasium.wrappers.Autoreset) or (
+        isinstance(env, gymnasium.Wrapper) and _autoresets(env.env)
+    )
+
+
+class RecordedVectorEnv(VectorWrapper):
+    def __init__(self, env: Any, recorder: Recorder, session_id: str | None) -> None:
+        super().__init__(env)
+        self.recorder, self.model_version = recorder, 0
+        session = session_id or uuid.uuid4().hex
+        self._lanes = [
+            _Lane(recorder, session, env.single_observation_space, env.single_action_space) for _ in range(env.num_envs)
+        ]
+        # The attribute first: Gymnasium's vector environments of one class share a single metadata dict.
+        default = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", default))
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        batch, infos = self.env.reset(seed=seed, options=options)
+        for lane, obs, is_reset in zip(self._lanes, iterate(self.observation_space, batch), chosen, strict=True):
+            if is_reset:
+                lane.begin(obs)
+        return batch, infos
+
+    def step(self, actions: Any) -> Any:
+        chosen = [_conformed(self.single_action_space, action) for action in iterate(self.action_space, actions)]
+        batch, rewards, terminations, truncations, infos = result = self.env.step(actions)
+        for index, (lane, obs) in enumerate(zip(self._lanes, iterate(self.observation_space, batch), strict=True)):
+            if not lane.is_running:
+                # The environment has only reset itself, and ignored the action.
+                lane.begin(obs)
+                continue
+            has_reset = self._mode == AutoresetMode.SAME_STEP and (terminations[index] or truncations[index])
+            following = infos["final_obs"][index] if has_reset else obs
+            lane.step(
+                chosen[index], following, rewards[index], terminations[index], truncations[index], self.model_version
+            )
+            if has_reset:
+                lane.begin(obs)
+        return result
+
+    def close(self, **kwargs: Any) -> None:
+        try:
+            _close(self._lanes, self.recorder)
+        finally:
+            self.env.close(**kwargs)

@@ -1,0 +1,122 @@
+"""Holding rollout fragments for on-policy learning."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...schema.errors import whole_number
+from ...schema.fragments import FragmentIndex, FragmentMetadata, SampleFragment
+from ...schema.trees import map_leaves
+from .source import check_sample
+
+
+@dataclass
+class _Held:
+    fragment: SampleFragment
+    model_version: int
+    uses: int = 0
+
+
+class FragmentBuffer:
+    """The newest `capacity` fragments of the present session.
+
+    A fragment leaves when it has been sampled `max_reuse` times, or is more than `max_staleness` versions behind the
+    newest that `add` or `set_model_version` has told of.
+    """
+
+    def __init__(
+        self, capacity: int, *, max_staleness: int | None = None, max_reuse: int | None = None, seed: int = 0
+    ) -> None:
+        self.capacity = whole_number("capacity", capacity)
+        self.max_staleness = None if max_staleness is None else whole_number("max_staleness", max_staleness, 0)
+        self.max_reuse = None if max_reuse is None else whole_number("max_reuse", max_reuse)
+        self.session_id: str | None = None
+        self.model_version: int | None = None
+        self._rng = np.random.default_rng(seed)
+        self._lock = threading.Lock()
+        self._held: dict[FragmentIndex, _Held] = {}
+        self._ended_sessions: set[str] = set()
+        # By worker: every id below the count has been seen, and those in the set.
+        self._seen: dict[str, tuple[int, set[int]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def add(self, fragment: SampleFragment, metadata: FragmentMetadata) -> bool:
+        """Whether it was taken: one that is stale, of an ended session, or was seen before is not."""
+        if fragment.index != FragmentIndex(metadata.worker_uuid, metadata.fid_in_worker):
+            raise ValueError(f"This metadata is not that of fragment {fragment.index}: {metadata}.")
+        with self._lock:
+            if metadata.session_id in self._ended_sessions:
+                return False
+            self._advance(metadata.model_version, metadata.session_id)
+            if not self._is_new(fragment.index) or self._is_stale(metadata.model_version):
+                return False
+            self._held[fragment.index] = _Held(fragment, metadata.model_version)
+            if len(self._held) > self.capacity:
+                del self._held[next(iter(self._held))]
+            return True
+
+    def set_model_version(self, model_version: int, session_id: str | None = None) -> None:
+        """Tell of the learner's progress. A new session id evicts everything."""
+        with self._lock:
+            if session_id in self._ended_sessions:
+                raise ValueError(f"The session {session_id!r} has ended. Use a new session id.")
+            self._advance(model_version, self.session_id if session_id is None else session_id)
+
+    def sample(self, n: int) -> list[SampleFragment]:
+        """`n` different fragments."""
+        with self._lock:
+            check_sample(self, n, len(self._held), False)
+            held = list(self._held.values())
+            chosen = [held[number] for number in self._rng.choice(len(held), n, replace=False)]
+            for item in chosen:
+                item.uses += 1
+                if item.uses == self.max_reuse:
+                    del self._held[item.fragment.index]
+            return [item.fragment for item in chosen]
+
+    def _advance(self, model_version: int, session_id: str | None) -> None:
+        if self.session_id not in (None, session_id):
+            self._ended_sessions.add(self.session_id or "")
+            self._held, self._seen, self.model_version = {}, {}, None
+        self.session_id = session_id
+        if self.model_version is None or model_version > self.model_version:
+            self.model_version = model_version
+            self._held = {index: item for index, item in self._held.items() if not self._is_stale(item.model_version)}
+
+    def _is_stale(self, model_version: int) -> bool:
+        return self.max_staleness is not None and (self.model_version or 0) - model_version > self.max_staleness
+
+    def _is_new(self, index: FragmentIndex) -> bool:
+        count, others = self._seen.get(index.worker_uuid, (0, set[int]()))
+        if index.fid_in_worker < count or index.fid_in_worker in others:
+            return False
+        others.add(index.fid_in_worker)
+        while count in others:
+            others.remove(count)
+            count += 1
+        self._seen[index.worker_uuid] = count, others
+        return True
+
+
+class FragmentDataDict(dict[FragmentIndex, Any]):
+    """Data of one's own for each fragment, such as advantages: arrays, tensors, or nested dicts and lists of them."""
+
+    def format_batch(self, fragments: Sequence[SampleFragment], device: torch.device | str) -> Any:
+        """The fragments' data in the same nesting, each leaf stacked along a new first axis on `device`."""
+        if not fragments:
+            raise ValueError("format_batch needs at least one fragment.")
+
+        def stacked(*leaves: Any) -> Any:
+            if leaves[0] is None or isinstance(leaves[0], str):
+                return list(leaves)
+            if isinstance(leaves[0], torch.Tensor):
+                return torch.stack([torch.as_tensor(leaf).to(device) for leaf in leaves])
+            return torch.from_numpy(np.stack(leaves)).to(device)
+
+        return map_leaves(stacked, *(self[fragment.index] for fragment in fragments))

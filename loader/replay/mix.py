@@ -1,0 +1,89 @@
+"""`Mix`: several replay sources at fixed shares of each batch."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+import torch
+
+from ...schema.errors import listing
+from .buffer import PRIORITY_KEYS
+from .source import ReplaySource, Tensors, check_sample
+
+
+class Mix(ReplaySource):
+    """What a share leaves over after whole rows is carried to the next batch, so shares are exact over time.
+
+    An empty source's share goes to the others. If any source is prioritized, batches have `index` and `weight` (-1 and
+    1 for the other sources' rows) and `source`, the position of each row's source.
+    """
+
+    def __init__(self, sources: Sequence[tuple[ReplaySource, float]], seed: int = 0) -> None:
+        self.sources = [source for source, _ in sources]
+        shares = [share for _, share in sources]
+        if not all(0 <= share < math.inf for share in shares) or not any(shares):
+            raise ValueError(f"Shares must be finite, not negative and not all zero; they are {shares}.")
+        # As written, since 0.29 * 100 falls short of 29 in floats.
+        self._shares = [Fraction(str(share)) for share in shares]
+        self._owed = [Fraction(0)] * len(shares)
+        self._live: list[int] = []
+        self._rng = np.random.default_rng(seed)
+        self._is_prioritized = any(getattr(source, "alpha", None) is not None for source in self.sources)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.sources))
+
+    def _enter_worker(self, seed: int) -> None:
+        super()._enter_worker(seed)
+        for number, source in enumerate(self.sources):
+            source._enter_worker(seed + (number + 1 << 32))
+
+    def sample(self, n: int, *, replace: bool = True) -> Tensors:
+        live = [number for number, source in enumerate(self.sources) if self._shares[number] and len(source)]
+        if not live:
+            raise ValueError("Cannot sample from this Mix: every source that has a share is empty.")
+        check_sample(self, n, len(self), True)
+        total = sum(self._shares[number] for number in live)
+        owed = {i: (self._owed[i] if live == self._live else 0) + int(n) * self._shares[i] / total for i in live}
+        counts = _whole_rows(owed, int(n))
+        parts = [self._sample_one(number, count, replace) for number, count in counts.items() if count]
+        batch = _joined(parts, torch.from_numpy(self._rng.permutation(n)))
+        self._live, self._owed = live, [Fraction(owed.get(i, 0) - counts.get(i, 0)) for i in range(len(self.sources))]
+        return batch
+
+    def _sample_one(self, number: int, count: int, replace: bool) -> Tensors:
+        part = self.sources[number].sample(count, replace=replace)
+        if not self._is_prioritized:
+            return part
+        neutral = dict(zip(PRIORITY_KEYS, (torch.full((count,), -1), torch.ones(count)), strict=True))
+        return neutral | part | {"source": torch.full((count,), number)}
+
+
+def _whole_rows(owed: dict[int, Fraction], n: int) -> dict[int, int]:
+    """Counts that add up to `n`. The rows left over go to the sources that are owed most."""
+    counts = {number: max(0, math.floor(amount)) for number, amount in owed.items()}
+    while (excess := sum(counts.values()) - n) != 0:
+        if excess < 0:
+            counts[max(counts, key=lambda i: owed[i] - counts[i])] += 1
+        else:
+            counts[min((i for i in counts if counts[i]), key=lambda i: owed[i] - counts[i])] -= 1
+    return counts
+
+
+def _joined(parts: list[Tensors], order: torch.Tensor) -> Tensors:
+    """Floats take the dtype of the first source, so that a batch's dtypes do not change as another fills."""
+    for part in parts[1:]:
+        if differing := part.keys() ^ parts[0].keys():
+            raise ValueError(
+                f"The sources of a Mix need the same fields, but only some have {listing(sorted(differing))}."
+            )
+    batch = {}
+    for name, first in parts[0].items():
+        pieces = [part[name] for part in parts]
+        if len(shapes := {tuple(piece.shape[1:]) for piece in pieces}) > 1:
+            raise ValueError(f"The sources of a Mix disagree on the shape of {name!r}: {listing(sorted(shapes))}.")
+        batch[name] = torch.cat([piece.to(first.dtype) for piece in pieces] if first.is_floating_point() else pieces)[
+            order
+        ]
+    return batch

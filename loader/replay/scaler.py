@@ -1,0 +1,127 @@
+"""`Scaler`: standardisation as a torch module."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ...query import Lake
+from ...schema.columns import to_numpy
+from ...schema.errors import listing
+from .buffer import ReplayBuffer
+from .transitions import Transitions
+
+_DYNAMICS_FIELDS = ("obs", "action", "reward", "next_obs")
+
+
+class Scaler(nn.Module):
+    """Statistics are the lake's: float64, population std, gaps left out; a constant column scales by 1.
+
+    They are buffers, so they move and are saved with the model. Until it is fitted it changes nothing.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("std", torch.ones(()))
+        self.register_buffer("_active", torch.ones((), dtype=torch.bool))
+        self.active = True
+
+    def fit(self, data: Tensor | NDArray[Any] | Iterable[Any], device: torch.device | str | None = None) -> Self:
+        """`data` is [rows, ...], or an iterable of such chunks."""
+        moments = _Moments()
+        for chunk in [data] if isinstance(data, Tensor | np.ndarray) else data:
+            moments.add(to_numpy(chunk))
+        return self._set(moments, device)
+
+    def _set(self, moments: "_Moments", device: torch.device | str | None = None) -> Self:
+        self.to(device)
+        self.mean, self.std = (torch.as_tensor(values).to(self.mean) for values in moments.result())
+        return self
+
+    @staticmethod
+    def fit_dynamics(
+        source: ReplayBuffer | Transitions | Lake,
+        inputs: "Scaler | None" = None,
+        targets: "Scaler | None" = None,
+        *,
+        fields: Mapping[str, str] | None = None,
+    ) -> "tuple[Scaler, Scaler]":
+        """Fit a dynamics model's scalers in chunks: inputs [obs, action], and targets [reward, next_obs - obs].
+
+        Pass a model's own scalers to fit them in place. `fields` maps those four names to a buffer's, where they differ.
+        """
+        names = [(fields or {}).get(name, name) for name in _DYNAMICS_FIELDS]
+        before, after = _Moments(), _Moments()
+        for chunk in (Transitions(source) if isinstance(source, Lake) else source)._chunks():
+            if missing := [name for name in names if name not in chunk]:
+                raise ValueError(
+                    f"The source has {listing(chunk)} but not {listing(missing)}. Map the names with fields=."
+                )
+            obs, action, reward, following = (chunk[n].double().reshape(len(chunk[n]), -1).numpy() for n in names)
+            for values, mask in ((obs, "obs_mask"), (action, "action_mask")):
+                if mask in chunk and not isinstance(source, ReplayBuffer):
+                    values[~chunk[mask].numpy()] = np.nan
+            before.add(np.hstack([obs, action]))
+            after.add(np.hstack([reward, following - obs]))
+        return (inputs or Scaler())._set(before), (targets or Scaler())._set(after)
+
+    def transform(self, data: Tensor) -> Tensor:
+        return (data - self.mean) / self.std if self.active else data
+
+    def forward(self, data: Tensor) -> Tensor:
+        return self.transform(data)
+
+    def inverse_transform(self, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
+        """A predicted distribution, back in the data's units."""
+        return (self.mean + mean * self.std, std * self.std) if self.active else (mean, std)
+
+    def activate(self) -> None:
+        self.active = True
+
+    def deactivate(self) -> None:
+        self.active = False
+
+    # `active` is a plain bool, since reading a tensor on each call would wait for the device.
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        self._active = torch.tensor(self.active, device=self.mean.device)
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+        # An unfitted scaler takes the width of the saved one.
+        for name in ("mean", "std"):
+            if prefix + name in state_dict:
+                setattr(self, name, getattr(self, name).new_empty(state_dict[prefix + name].shape))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        self.active = bool(state_dict.get(f"{prefix}_active", self.active))
+
+
+class _Moments:
+    def __init__(self) -> None:
+        self._chunks: list[NDArray[np.float64]] = []
+
+    def add(self, chunk: NDArray[Any]) -> None:
+        if len(chunk):
+            values, known = chunk.astype(np.float64), np.isfinite(chunk)
+            count = known.sum(axis=0)
+            mean = values.sum(axis=0, where=known) / np.maximum(count, 1)
+            low, high = (
+                values.min(axis=0, where=known, initial=np.inf),
+                values.max(axis=0, where=known, initial=-np.inf),
+            )
+            self._chunks.append(np.array([count, mean, np.square(values - mean).sum(axis=0, where=known), low, high]))
+
+    def result(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        if not self._chunks:
+            raise ValueError("A Scaler cannot be fitted on no rows.")
+        counts, means, spreads, lows, highs = np.stack(self._chunks, axis=1)
+        count = np.maximum(counts.sum(axis=0), 1)
+        mean = (counts * means).sum(axis=0) / count
+        std = np.sqrt((spreads + counts * np.square(means - mean)).sum(axis=0) / count)
+        return np.asarray(mean), np.where(lows.min(axis=0) < highs.max(axis=0), std, 1.0)
