@@ -1,13 +1,13 @@
 """Looking after a lake: remove, compact, vacuum and verify."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..schema.errors import DataError, listing
+from ..schema.errors import DataError, listing, unknown_name
 from ..schema.files import open_checked, read_table
-from ..schema.manifest import RETIRED, Change, Manifest, Segment, load_manifest
+from ..schema.manifest import RETIRED, Change, DataFile, Manifest, Segment, load_manifest
 from ..schema.storage import Location, Store, open_store
 from ..schema.transaction import Transaction
 from .block import stored_block
@@ -85,8 +85,8 @@ def vacuum(lake: Location) -> int:
         return sum(entry.size for entry in retired)
 
 
-def verify(lake: Location, *, drop_damaged: bool = False) -> list[tuple[str, str]]:
-    """Check every file against its recorded hash, and return (path, cause) for each that fails.
+def verify(lake: Location, *, selection: str | None = None, drop_damaged: bool = False) -> list[tuple[str, str]]:
+    """Check every file, or a saved selection's, against its recorded hash, and return (path, cause) for each that fails.
 
     `drop_damaged` then takes the episodes of those files out of the lake and its selections.
     """
@@ -94,7 +94,7 @@ def verify(lake: Location, *, drop_damaged: bool = False) -> list[tuple[str, str
     manifest = load_manifest(store)
     faults: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for file in manifest.files():
+        for file in manifest.files() if selection is None else _files_of(store, manifest, selection):
             try:
                 with open_checked(store, file, Path(scratch, "file")):
                     continue
@@ -108,6 +108,18 @@ def verify(lake: Location, *, drop_damaged: bool = False) -> list[tuple[str, str
     if faults and drop_damaged:
         _drop_damaged(store, set(faults))
     return [(store.address(path), cause) for path, cause in faults.items()]
+
+
+def _files_of(store: Store, manifest: Manifest, selection: str) -> Iterator[DataFile]:
+    if selection not in manifest.selections:
+        raise DataError(f"{store.root}: {unknown_name('saved selection', selection, manifest.selections)}")
+    ids, registry = read_table(store, manifest.selections[selection])["episode_id"].to_pylist(), Registry(store)
+    for segment in manifest.segments.values():
+        try:
+            is_used = bool(shared(registry.ids([segment]), ids))
+        except DataError:
+            is_used = True
+        yield from segment.files if is_used else ()
 
 
 def _drop_damaged(store: Store, paths: set[str]) -> None:

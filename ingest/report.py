@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from ..schema.errors import counted
 from .tasks import Outcome
 
 _SHOWN = 5
@@ -61,10 +62,6 @@ class IngestReport:
         if self.rejected:
             lines.append(f"Rejected: {counted(len(self.rejected), 'file')}")
         return "\n".join(lines)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _some(lines: list[str], most: int = _SHOWN) -> list[str]:

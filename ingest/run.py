@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecu
 
 from tqdm import tqdm
 
-from ..schema.errors import DataError, listing, unknown_name, whole_number
+from ..schema.errors import DataError, counted, listing, unknown_name, whole_number
 from ..schema.labels import check_label_names
 from ..schema.manifest import FORMAT_KEY, Manifest, load_manifest
 from ..schema.storage import Location, open_store
@@ -21,7 +21,7 @@ from .landing import Landing
 from .options import Keys, Limits, ReadOptions
 from .patterns import LabelPattern
 from .registry import Registry
-from .report import IngestReport, counted
+from .report import IngestReport
 from .segments import Staged
 from .sources import Source, find_sources
 from .tasks import Job, Outcome, run_task

@@ -3,6 +3,7 @@
 import hashlib
 import html
 import math
+import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -15,8 +16,10 @@ from ..schema.labels import is_reserved
 from ..schema.layout import Layout
 from ..schema.manifest import load_manifest
 from ..schema.storage import Location, open_store
+from ..schema.storage.local import replacing
 from . import ranking
-from .expressions import Column, Columns, as_list, evaluate, explained, parse_sql
+from .audit import audit
+from .expressions import Columns, as_list, evaluate, explained, parse_sql
 from .snapshot import INDEX, Part, Snapshot
 from .stats import Stats, selection_stats
 from .steps import read_episodes, scan_steps
@@ -112,6 +115,27 @@ class Lake:
         """Exact statistics over every row. Only `quantiles` reads steps; 0.5 adds the column `p50`."""
         return selection_stats(self._snapshot, self._parts, quantiles)
 
+    def audit(self, *, length: int = 48, against: "Lake | None" = None) -> pl.DataFrame:
+        """A row per finding, each with a remedy. `length` is the window's; `against` is the other side of a split."""
+        return audit(self, whole_number("length", length), against)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        color: str | None = None,
+        within: str | Sequence[str] = (),
+        episode: str | None = None,
+        length: int = 48,
+    ) -> None:
+        """Write one HTML page that works offline, with a panel per group of `within` and this selection marked."""
+        from .report import render
+
+        names = [within] if isinstance(within, str) else within
+        page = render(self, color=color, within=names, episode=episode, length=length)
+        with replacing(path) as draft:
+            draft.write_text(page, encoding="utf-8")
+
     def refresh(self) -> "Lake":
         """The whole lake as of its latest commit."""
         return Lake(self.path)
@@ -125,7 +149,7 @@ class Lake:
             raise DataError(f"A filter must be true or false for each episode, but this one gives {matches.dtype}.")
         return self._with(self._ordered.filter(matches))
 
-    def top_k(self, k: float, *, by: Column, within: Columns = ()) -> "Lake":
+    def top_k(self, k: float, *, by: Columns, within: Columns = ()) -> "Lake":
         """The best `k` of each group: a count (int) or a fraction (float). Ties go by id."""
         ranking.check_k(k)
         if len(as_list(by)) != 1:

@@ -36,6 +36,10 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return (", ".join(items[:most]) + rest) or "none"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def unknown_name(what: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that does not exist, with the nearest one that does."""
     choices = list(known)

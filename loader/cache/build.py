@@ -65,10 +65,13 @@ class CacheFile:
     variant: Variant
 
     @cached_property
-    def name(self) -> str:
+    def stem(self) -> str:
         """Keyed by content, so nothing stale can be served and copies of a lake share their cache."""
-        key = json.dumps([_VERSION, self.segment.steps.sha256, self.segment.details.sha256, self.variant])
-        return hashlib.sha256(key.encode()).hexdigest()[:32]
+        return _digest([_VERSION, self.segment.steps.sha256, self.segment.details.sha256])[:24]
+
+    @cached_property
+    def name(self) -> str:
+        return self.stem + _digest(self.variant)[:8]
 
     @property
     def rows(self) -> int:
@@ -168,3 +171,7 @@ class CacheFile:
             arrays["obs"][rows[~has_final]] = np.nan
         for name in finals.keys() & arrays.keys():
             arrays[name][rows] = finals[name].reshape(len(rows), -1)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -88,9 +88,22 @@ def cached_paths(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if _OURS.fullmatch(path.name)] if folder.is_dir() else []
 
 
-def clear(folder: Path, names: set[str] | None = None) -> int:
-    """Delete cache files and return the bytes freed. Running loaders keep their maps, and rebuild what else they need."""
-    return _remove(folder, [path for path in cached_paths(folder) if names is None or path.stem in names])
+def usage(folder: Path) -> tuple[int, int]:
+    """The number of cache files, and their bytes."""
+    sizes = []
+    for path in cached_paths(folder):
+        with contextlib.suppress(FileNotFoundError):
+            sizes += [path.stat().st_size] if path.suffix == ".arrow" else []
+    return len(sizes), sum(sizes)
+
+
+def clear(folder: Path, files: Sequence[CacheFile] | None = None) -> int:
+    """Delete all cache files, or those of the same segments as `files`, and return the bytes freed.
+
+    Running loaders keep their maps, and rebuild whatever else they need.
+    """
+    stems = ("",) if files is None else tuple(file.stem for file in files)
+    return _remove(folder, [path for path in cached_paths(folder) if path.name.startswith(stems)])
 
 
 def _remove(folder: Path, paths: list[Path]) -> int:

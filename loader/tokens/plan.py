@@ -55,6 +55,10 @@ class Plan:
     def tokens(self) -> list[Feature]:
         return self.obs[: self.obs_tokens] + self.actions[: self.action_tokens]
 
+    @property
+    def cut(self) -> list[Feature]:
+        return self.obs[self.obs_tokens :] + self.actions[self.action_tokens :]
+
     def warn(self, max_tokens: int) -> None:
         if self.unknown:
             warnings.warn(
@@ -62,7 +66,7 @@ class Plan:
                 "get spare ids and are not normalised. Fit on data that has them, or leave them out with drop_obs.",
                 stacklevel=4,
             )
-        if cut := self.obs[self.obs_tokens :] + self.actions[self.action_tokens :]:
+        if cut := self.cut:
             warnings.warn(
                 f"max_tokens={max_tokens} cuts {len(cut)} features, as the old loader did: "
                 f"{listing(feature.key for feature in cut)}. Raise max_tokens, or use Tokenizer.fit.",

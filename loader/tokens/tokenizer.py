@@ -22,6 +22,7 @@ from ..cache.rows import require_episodes
 from ..hvac import OBJECTIVES, legacy
 from ..union import united_objectives
 from . import fitting
+from .audit import audit_tokens
 from .expand import expand
 from .plan import Bins, Plan, check_tokenizable, make_plan
 from .settings import KnownLayout, Returns, Settings
@@ -184,8 +185,6 @@ class Tokenizer:
 
     def audit(self, lake: Lake) -> pl.DataFrame:
         """What would go wrong in tokenizing these episodes: a row per finding, each with a remedy."""
-        from .audit import audit_tokens
-
         return audit_tokens(self, lake)
 
     def save(self, path: Location) -> None:

@@ -1,0 +1,63 @@
+"""One self-contained HTML page about a lake."""
+
+import html
+import json
+import string
+from collections.abc import Sequence
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from ...schema.errors import DataError, require
+
+if TYPE_CHECKING:
+    from ..lake import Lake
+
+_TABLE_ROWS = 300
+
+
+def render(lake: "Lake", *, color: str | None, within: Sequence[str], episode: str | None, length: int) -> str:
+    offline = require("plotly.offline", "report", "The report")
+    from . import figures
+    from .population import Population
+
+    if not len(lake):
+        raise DataError(f"{lake.path}: the selection is empty, so there is nothing to report.")
+    population, stats = Population(lake, color, within), lake.stats().table
+    chosen = lake.episode(episode or lake.episodes()["episode_id"][0])
+    sections = [
+        ("Trade-off", *figures.trade_off(population), None),
+        ("Returns", *figures.distributions(population), None),
+        ("Audit", "What may go wrong in training on these episodes.", None, lake.audit(length=length)),
+        ("One episode", *figures.over_time(chosen), None),
+        ("Feature ranges", *figures.ranges(stats), stats),
+    ]
+    body = "".join(_section(*section) for section in sections)
+    facts = " · ".join(f"{name}: <b>{html.escape(text)}</b>" for name, text in lake._summary().items())
+    page = string.Template(resources.files(__name__).joinpath("page.html").read_text(encoding="utf-8"))
+    name = html.escape(lake.path.rstrip("/").rpartition("/")[2])
+    return page.substitute(title=name, facts=facts, body=body, plotly=offline.get_plotlyjs())
+
+
+def _section(title: str, caption: str, figure: Any, table: pl.DataFrame | None) -> str:
+    parts = [f"<h2>{title}</h2><p>{html.escape(caption)}</p>"]
+    if figure is not None:
+        # Without a "<", no key or label can close the script.
+        data = json.dumps(json.loads(figure.to_json()), separators=(",", ":")).replace("<", "\\u003c")
+        parts.append(f'<div class="figure"></div><script type="application/json">{data}</script>')
+    if table is not None:
+        parts.append(_table(table))
+    return f"<section>{''.join(parts)}</section>"
+
+
+def _table(table: pl.DataFrame) -> str:
+    def cell(value: object) -> str:
+        text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+        kind = "number" if isinstance(value, int | float) else "warning" if value == "warning" else ""
+        return f'<td class="{kind}">{html.escape(text)}</td>'
+
+    head = "".join(f"<th>{html.escape(name)}</th>" for name in table.columns)
+    rows = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in table.head(_TABLE_ROWS).iter_rows())
+    more = f"<p>The first {_TABLE_ROWS} of {len(table):,} rows.</p>" if len(table) > _TABLE_ROWS else ""
+    return f'<div class="table"><table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>{more}'

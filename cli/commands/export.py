@@ -1,0 +1,37 @@
+"""Write episodes as a new lake, npz files, D4RL arrays or a Minari dataset."""
+
+import argparse
+
+from ..arguments import add_selection, selected
+
+EXAMPLES = (
+    "lake/ --selection best -o best_lake/",
+    "lake/ --format npz -o runs/",
+    "lake/ --where \"building = 'warehouse'\" --format d4rl -o warehouse.hdf5",
+    "lake/ --where \"building = 'warehouse'\" --format minari --drop-last-step -o warehouse-v0/",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_selection(parser)
+    parser.add_argument(
+        "-o", "--output", "--into", required=True, metavar="PATH", help="a new folder, or a file for d4rl"
+    )
+    parser.add_argument("--format", choices=("lake", "npz", "d4rl", "minari"), default="lake", help="default: lake")
+    parser.add_argument(
+        "--drop-last-step", action="store_true", help="where there is no final observation, make the last one that"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from ...ingest import export
+    from ...schema.errors import counted
+
+    lake = selected(args)
+    report = export(lake, args.output, format=args.format, drop_last_step=args.drop_last_step)
+    print(f"Exported {counted(report.episodes, 'episode')} ({counted(report.steps, 'step')}) to {args.output}")
+    weights = (
+        ["weights belong to a selection, and were not exported"] if lake.episodes()["weight"].n_unique() > 1 else []
+    )
+    for note in report.notes + weights:
+        print(f"  note: {note}")

@@ -1,0 +1,81 @@
+"""Say what a lake holds."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+from ..arguments import add_selection, selected
+from ..output import printable, size_text
+
+if TYPE_CHECKING:
+    from ...query import Lake
+
+EXAMPLES = ("lake/", "lake/ --selection best --json")
+_SHOWN = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_selection(parser)
+    parser.add_argument("--json", action="store_true", help="one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    facts = _facts(selected(args))
+    print(json.dumps(facts, default=str) if args.json else "\n".join(map(printable, _lines(facts))))
+
+
+def _facts(lake: "Lake") -> dict[str, Any]:
+    import polars as pl
+
+    from ...schema.manifest import FORMAT_VERSION
+
+    manifest, rows = lake._snapshot.manifest, lake._rows
+    counts = {row[0]: row[1:] for row in rows.group_by("layout").agg(pl.len(), pl.col("length").sum()).iter_rows()}
+    return {
+        "path": lake.path,
+        "format": FORMAT_VERSION,
+        "commit": manifest.commit,
+        "bytes": sum(file.size for file in manifest.files()),
+        "episodes": len(lake),
+        "steps": rows["length"].sum(),
+        "partition_by": list(manifest.partition_by),
+        "selections": lake.selections,
+        "layouts": [
+            {
+                "layout": name,
+                "episodes": counts[name][0],
+                "steps": counts[name][1],
+                "obs_keys": layout.obs_keys,
+                "action_keys": layout.action_keys,
+                "objectives": layout.objectives,
+                "tensors": {field.name: field.shape for field in layout.tensors},
+            }
+            for name, layout in lake.layouts.items()
+        ],
+        "labels": {
+            name: {"distinct": len(values), "first": values.head(_SHOWN).to_list()}
+            for name in lake.labels
+            for values in [rows[name].drop_nulls().unique().sort()]
+        },
+    }
+
+
+def _lines(facts: dict[str, Any]) -> list[str]:
+    from ...schema.errors import counted, listing
+
+    lines = [
+        f"{facts['path']}: format {facts['format']}, commit {facts['commit']}, {size_text(facts['bytes'])}",
+        f"{counted(facts['episodes'], 'episode')}, {counted(facts['steps'], 'step')}",
+    ]
+    for layout in facts["layouts"]:
+        lines += [
+            f"layout {layout['layout']}: {counted(layout['episodes'], 'episode')}, {counted(layout['steps'], 'step')}",
+            f"  {counted(len(layout['obs_keys']), 'observation')}: {listing(layout['obs_keys'], 4)}",
+            f"  {counted(len(layout['action_keys']), 'action')}: {listing(layout['action_keys'], 2)}",
+            *(f"  tensor {name}: {list(shape)}" for name, shape in layout["tensors"].items()),
+            f"  objectives: {listing(layout['objectives'])}",
+        ]
+    for name, values in facts["labels"].items():
+        more = f" and {values['distinct'] - _SHOWN:,} more" if values["distinct"] > _SHOWN else ""
+        lines.append(f"label {name}: {listing(values['first'])}{more}")
+    return [*lines, f"partitioned by: {listing(facts['partition_by'])}", f"selections: {listing(facts['selections'])}"]

@@ -1,0 +1,18 @@
+"""Delete the files that removals and compactions have retired.
+
+A Lake that was opened before they were retired must then be opened again.
+"""
+
+import argparse
+
+from ..arguments import add_lake
+from ..output import size_text
+
+EXAMPLES = ("lake/",)
+add_arguments = add_lake
+
+
+def run(args: argparse.Namespace) -> None:
+    from ...ingest import vacuum
+
+    print(f"Freed {size_text(vacuum(args.lake))}")

@@ -1,0 +1,91 @@
+"""What goes wrong when a tokenizer meets a selection."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from ...query import Lake
+from ...query.findings import Finding, findings_table
+from ...query.survey import step_chunks
+from ...schema.errors import DataError, listing
+from .fitting import spreads
+from .plan import Plan
+from .vocabulary import collisions, plain_key
+
+if TYPE_CHECKING:
+    from .tokenizer import Tokenizer
+
+# In the tokenizer's standard deviations.
+_FAR_ON_AVERAGE = 3.0
+_FAR_AT_MOST = 25.0
+
+
+def audit_tokens(tokenizer: "Tokenizer", lake: Lake) -> pl.DataFrame:
+    findings, plans = [], {}
+    for name, layout in lake.layouts.items():
+        try:
+            plans[name] = tokenizer._plan(layout)
+        except DataError as error:
+            cause, _, remedy = str(error).partition(". ")
+            findings.append(Finding("warning", "does_not_fit", name, f"{cause}.", remedy))
+    for name, plan in plans.items():
+        findings += _tokens(name, plan)
+    findings += _actions(lake, plans, tokenizer.bins)
+    if tokenizer._settings.normalize:
+        findings += _far_features(lake, plans)
+    return findings_table(findings)
+
+
+def _tokens(layout: str, plan: Plan) -> Iterator[Finding]:
+    if shared := collisions(plan.tokens):
+        text = f"{len(shared)} token collisions, which a model tells apart only by slot: {listing(map(' = '.join, shared), 6)}."
+        yield Finding("warning", "token_collision", layout, text, "Use Tokenizer.fit, or edit tokenizer.vocabulary.")
+    if plan.cut:
+        text = f"{len(plan.cut)} features get no token: {listing(feature.key for feature in plan.cut)}."
+        yield Finding("warning", "cut_features", layout, text, "Raise max_tokens, or use Tokenizer.fit.")
+    for key in plan.unknown:
+        text = "The fit never saw this quantity, so it has a spare id and is not normalised."
+        yield Finding("warning", "unknown_quantity", plain_key(key), text, "Fit on data that has it, or use drop_obs.")
+
+
+def _actions(lake: Lake, plans: dict[str, Plan], bins: int) -> Iterator[Finding]:
+    counts: dict[str, np.ndarray] = {}
+    clipped: dict[str, int] = {}
+    for part in lake._parts:
+        if (plan := plans.get(part.layout.id)) is None:
+            continue
+        for columns, _, _ in step_chunks(lake._snapshot, part, part.layout.scalars("action")):
+            table = plan.bins
+            for feature, column, low, high, span in zip(
+                plan.actions, columns.values(), table.low, table.high, table.span, strict=True
+            ):
+                values = column.astype(np.float32)
+                chosen = np.rint((values.clip(low, high) - low) / span * table.last).astype(np.int64)
+                counts[feature.key] = counts.get(feature.key, 0) + np.bincount(chosen, minlength=bins)
+                clipped[feature.key] = clipped.get(feature.key, 0) + int(((values < low) | (values > high)).sum())
+    features = {feature.key: feature for plan in plans.values() for feature in plan.actions}
+    for key, used in counts.items():
+        feature, subject = features[key], f"action_{key}"
+        if clipped[key]:
+            text = f"{clipped[key] / used.sum():.1%} of its values ({clipped[key]:,}) are clipped to {feature.low:g} to {feature.high:g}."
+            yield Finding(
+                "warning", "clipped_actions", subject, text, "Use Tokenizer.fit on this data, or a wider action_range."
+            )
+        if (unused := int((used == 0).sum())) > bins // 4:
+            text = f"{unused} of its {bins} bins are unused."
+            yield Finding("info", "unused_bins", subject, text, "Use fewer bins or a narrower action_range.")
+
+
+def _far_features(lake: Lake, plans: dict[str, Plan]) -> Iterator[Finding]:
+    spread = spreads(lake)
+    for name, feature in {(f.role, f.key): f for plan in plans.values() for f in plan.obs + plan.actions}.items():
+        if (seen := spread.get(name)) is not None:
+            typical = math.hypot(seen.mean - feature.mean, seen.std) / feature.std
+            extreme = max(seen.high - feature.mean, feature.mean - seen.low) / feature.std
+            if typical > _FAR_ON_AVERAGE or extreme > _FAR_AT_MOST:
+                text = f"It lies far outside the tokenizer's statistics: typically {typical:,.1f} sigma, and up to {extreme:,.1f}."
+                remedy = "Fit on data that covers it, or set its mean and std in tokenizer.vocabulary."
+                yield Finding("warning", "out_of_range", "_".join(name), text, remedy)

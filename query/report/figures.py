@@ -1,0 +1,224 @@
+"""The report's figures. Each function gives a caption, which says where it samples, and a Plotly figure or None."""
+
+import html
+import math
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+import polars as pl
+from plotly.subplots import make_subplots
+
+from ...schema.episode import Episode
+from ...schema.errors import listing
+from ..ranking import fronts
+from .population import Indices, Population
+
+Figure = tuple[str, Any]
+
+_PALETTE = (
+    "#2a78b5",
+    "#e8853a",
+    "#3a9e62",
+    "#d1495b",
+    "#8d6bc4",
+    "#8c6a52",
+    "#d87ab8",
+    "#17a8b8",
+    "#aaa832",
+    "#7d8791",
+)
+_MOST_POINTS = 3_000
+_MOST_FRONT_POINTS = 100
+_MOST_PANELS = 12
+_MOST_FEATURES = 25
+_MOST_STEPS = 3_000
+_MOST_OBJECTIVES = 6
+
+
+def _text(value: object) -> str:
+    """Plotly reads tags and entities in any text, and templates in hover text."""
+    shown = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return html.escape(shown if len(shown) <= 80 else f"{shown[:79]}…", quote=False).replace("%{", "%&#123;")
+
+
+def _styled(figure: Any, height: int) -> Any:
+    margin = {"l": 70, "r": 20, "t": 60, "b": 50}
+    figure.update_layout(template="plotly_white", height=height, margin=margin, font={"size": 12})
+    return figure.update_annotations(font_size=13)
+
+
+def _spread_out(rows: Indices, most: int) -> Indices:
+    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(np.int64)]
+
+
+def trade_off(population: Population) -> Figure:
+    objectives, table = population.objectives[:2], population.table
+    if not objectives:
+        return "These episodes have no rewards.", None
+    has_fronts = len(objectives) == 2
+    x = population.returns(objectives[0]) if has_fronts else table["length"].to_numpy().astype(float)
+    y = population.returns(objectives[-1])
+    panels = dict(sorted(population.groups.items(), key=lambda item: -len(item[1]))[:_MOST_PANELS])
+    panels = dict(sorted(panels.items(), key=lambda item: item[0]))
+    columns = min(len(panels), 3 if len(panels) <= 9 else 4)
+    lines = math.ceil(len(panels) / columns)
+    figure = make_subplots(
+        lines,
+        columns,
+        subplot_titles=[_text(name) for name in panels] if population.within else None,
+        x_title=_text(population.axis(objectives[0]) if has_fronts else "length"),
+        y_title=_text(population.axis(objectives[-1])),
+        horizontal_spacing=0.06,
+        vertical_spacing=0.3 / lines,
+    )
+    drawn, in_legend = 0, set()
+    for number, rows in enumerate(panels.values()):
+        place = {"row": number // columns + 1, "col": number % columns + 1}
+        members = {name: np.intersect1d(rows, group) for name, group in population.colours.items()}
+        # The selection gets its own share of the points, so that a small one is shown whole.
+        share = _MOST_POINTS // len(panels) // (1 + population.is_subset)
+        shown = [_spread_out(rows[population.selected[rows] == flag], share) for flag in (True, False)]
+        rivals = [(rows, "#6b7785")] if population.within else list(zip(members.values(), _PALETTE, strict=False))
+        for group, colour in rivals if has_fronts else ():
+            front = np.flatnonzero(fronts([x, y], table["episode_id"], [group], None))
+            front = _spread_out(front[np.argsort(x[front])], _MOST_FRONT_POINTS)
+            shown.append(front)
+            line = {"color": colour, "width": 1.2, "shape": "vh"}
+            figure.add_scatter(
+                x=x[front], y=y[front], mode="lines", line=line, hoverinfo="skip", showlegend=False, **place
+            )
+        for (name, group), colour in zip(members.items(), _PALETTE, strict=False):
+            if len(points := np.intersect1d(group, np.concatenate(shown))):
+                figure.add_trace(_points(population, points, x, y, name, colour, name not in in_legend), **place)
+                drawn += len(points)
+                in_legend.add(name)
+    figure.update_layout(legend_title_text=_text(population.color or ""), showlegend=population.color is not None)
+    notes = [
+        "Each point is an episode; hover for details.",
+        f"Lines mark the Pareto front of each {listing(population.within or [population.color or 'lake'])} group."
+        * has_fronts,
+        "Filled points are selected; hollow ones are dropped." * population.is_subset,
+        "Returns are per step, since lengths differ." * population.per_step,
+        f"These are the first two of {len(population.objectives)} objectives." * (len(population.objectives) > 2),
+        f"These are the {len(panels)} largest of {len(population.groups):,} groups."
+        * (len(panels) < len(population.groups)),
+        f"A sample of {drawn:,} of {len(table):,} episodes is drawn; fronts are computed from all."
+        * (drawn < len(table)),
+    ]
+    return " ".join(filter(None, notes)), _styled(figure, 520 if lines == 1 else 250 * lines + 60)
+
+
+def _points(population: Population, rows: Indices, x: Any, y: Any, name: str, colour: str, in_legend: bool) -> Any:
+    names = [
+        "episode_id",
+        "source",
+        "length",
+        *(f"return_{o}" for o in population.objectives[:3]),
+        *population.labels[:6],
+    ]
+    details = population.table[names][rows].iter_rows()
+    return go.Scatter(
+        x=x[rows],
+        y=y[rows],
+        mode="markers",
+        name=_text(name),
+        legendgroup=_text(name),
+        showlegend=in_legend,
+        marker={
+            "color": colour,
+            "size": 9 if len(population.table) < 500 else 5,
+            "symbol": np.where(population.selected[rows], "circle", "circle-open").tolist(),
+        },
+        customdata=[[_text(value) for value in row] for row in details],
+        hovertemplate="<br>".join(f"{_text(n)}: %{{customdata[{i}]}}" for i, n in enumerate(names)) + "<extra></extra>",
+    )
+
+
+def distributions(population: Population) -> Figure:
+    objectives = population.objectives[:_MOST_OBJECTIVES]
+    if not objectives:
+        return "These episodes have no rewards.", None
+    titles = [_text(population.axis(objective)) for objective in objectives]
+    figure = make_subplots(1, len(objectives), subplot_titles=titles, shared_yaxes=True)
+    for column, objective in enumerate(objectives, 1):
+        values = population.returns(objective)
+        for (name, rows), colour in zip(population.colours.items(), _PALETTE, strict=False):
+            kept = values[rows[population.selected[rows]]]
+            if len(kept := kept[np.isfinite(kept)]):
+                marks = np.percentile(kept, [[0], [25], [50], [75], [100]]).tolist()
+                box = dict(zip(("lowerfence", "q1", "median", "q3", "upperfence"), marks, strict=True))
+                label = [f"{_text(name or 'all')} ({len(kept):,})"]
+                figure.add_box(y=label, orientation="h", marker_color=colour, name="", **box, row=1, col=column)
+    figure.update_layout(showlegend=False).update_yaxes(type="category")
+    caption = "Quartiles and extremes of all selected episodes, with their number."
+    caption += f" These are the first {len(objectives)} objectives." * (len(objectives) < len(population.objectives))
+    return caption, _styled(figure, 130 + 34 * len(population.colours))
+
+
+def over_time(episode: Episode) -> Figure:
+    every = math.ceil(len(episode) / _MOST_STEPS)
+    steps = np.arange(0, len(episode), every)
+    roles = {role: episode.layout.scalars(role) for role in ("obs", "action", "reward")}
+    most = {"obs": 60, "action": 30, "reward": _MOST_OBJECTIVES}
+    obs_height = 40 + 13 * min(len(roles["obs"]), most["obs"])
+    titles = ["observations, each scaled to its own range", "actions", "rewards"]
+    figure = make_subplots(
+        3, 1, shared_xaxes=True, subplot_titles=titles, row_heights=[obs_height, 170, 130], vertical_spacing=0.06
+    )
+    series = {
+        r: {_text(f.key): episode.columns[f.name][steps].astype(np.float32) for f in roles[r][: most[r]]} for r in roles
+    }
+    if series["obs"]:
+        values = np.array(list(series["obs"].values()))
+        values[~np.isfinite(values)] = np.nan
+        low, high = np.fmin.reduce(values, axis=1, keepdims=True), np.fmax.reduce(values, axis=1, keepdims=True)
+        figure.add_heatmap(
+            z=(values - low) / np.where(high > low, high - low, 1),
+            x=steps,
+            y=list(series["obs"]),
+            customdata=values,
+            colorscale="Viridis",
+            showscale=False,
+            hovertemplate="%{y}<br>step %{x}: %{customdata:.6g}<extra></extra>",
+        )
+        figure.update_yaxes(type="category", autorange="reversed", dtick=1, tickfont_size=10, row=1, col=1)
+    for row, role in ((2, "action"), (3, "reward")):
+        for name, values in series[role].items():
+            figure.add_scatter(
+                y=values, dx=every, name=name, mode="lines", line_width=1, legendgroup=role + name, row=row, col=1
+            )
+    figure.update_xaxes(title_text="step", row=3, col=1).update_layout(
+        legend={"y": 0, "yanchor": "bottom"}, hoverlabel_namelength=-1
+    )
+    notes = [
+        f"{episode.id}, from {episode.source or 'a recording'}. Drag to zoom.",
+        f"A sample of one step in {every} is drawn." * (every > 1),
+        *(f"These are the first {most[r]} of {len(roles[r])} {r} features." * (len(roles[r]) > most[r]) for r in roles),
+        f"Tensors are not drawn: {listing(field.name for field in episode.layout.tensors)}."
+        * bool(episode.layout.tensors),
+    ]
+    return " ".join(filter(None, notes)), _styled(figure, obs_height + 480)
+
+
+def ranges(stats: pl.DataFrame) -> Figure:
+    varying = stats.filter(pl.col("std") > 0)
+    reach = varying.with_columns(
+        low=(pl.col("min") - pl.col("mean")) / pl.col("std"), high=(pl.col("max") - pl.col("mean")) / pl.col("std")
+    )
+    shown = reach.sort(pl.col("low") - pl.col("high")).head(_MOST_FEATURES)
+    if shown.is_empty():
+        return "No feature varies.", None
+    bars = go.Bar(
+        y=[_text(name) for name in shown["feature"]],
+        base=shown["low"].to_list(),
+        x=(shown["high"] - shown["low"]).to_list(),
+        orientation="h",
+        marker_color=_PALETTE[0],
+        customdata=shown.select("min", "mean", "max").rows(),
+        hovertemplate="%{y}<br>min %{customdata[0]:.6g}, mean %{customdata[1]:.6g}, max %{customdata[2]:.6g}<extra></extra>",
+    )
+    figure = go.Figure(bars).update_yaxes(type="category", autorange="reversed", dtick=1)
+    figure.update_xaxes(title_text="standard deviations from the mean")
+    caption = f"What a model sees after normalising, for the {len(shown)} widest of {len(stats):,} features."
+    return caption, _styled(figure, 110 + 18 * len(shown))

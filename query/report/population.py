@@ -1,0 +1,64 @@
+"""The episodes that a report plots: the whole lake, with the selection marked."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..audit import grouping_labels
+from ..expressions import evaluate
+from ..ranking import groups
+
+if TYPE_CHECKING:
+    from ..lake import Lake
+
+Indices = NDArray[np.int64]
+
+MOST_COLOURS = 10
+
+
+class Population:
+    def __init__(self, lake: "Lake", color: str | None, within: Sequence[str]) -> None:
+        chosen, whole = lake.episodes(), lake._snapshot.table
+        rest = whole.join(chosen.select("episode_id"), on="episode_id", how="anti")
+        self.table = pl.concat([chosen, rest], how="diagonal_relaxed")
+        self.selected = np.arange(len(self.table)) < len(chosen)
+        self.is_subset = len(rest) > 0
+        self.labels = lake.labels
+        self.within = list(within)
+        candidates = [name for name in grouping_labels(self.table, self.labels) if name not in within]
+        few = [name for name in candidates if self.table[name].n_unique() <= MOST_COLOURS]
+        self.color = color or ("policy" if "policy" in candidates else next(iter(few or candidates), None))
+        self.colours = self._named_groups([self.color] if self.color else [])
+        if len(self.colours) > MOST_COLOURS:
+            largest = sorted(self.colours, key=lambda name: -len(self.colours[name]))[: MOST_COLOURS - 1]
+            others = np.concatenate([rows for name, rows in self.colours.items() if name not in largest])
+            self.colours = {name: self.colours[name] for name in sorted(largest)} | {"(others)": others}
+        self.groups = self._named_groups(self.within)
+        lengths = self.table["length"].to_numpy()
+        self.per_step = any(lengths[rows].max() > 1.1 * lengths[rows].min() for rows in self.groups.values())
+        layouts = (lake._snapshot.manifest.layouts[name] for name in sorted(self.table["layout"].unique()))
+        self.objectives = list(dict.fromkeys(name for layout in layouts for name in layout.objectives))
+
+    def _named_groups(self, names: Sequence[str]) -> dict[str, Indices]:
+        keys = [evaluate(self.table, name) for name in names]
+
+        def title(row: int) -> str:
+            values = (key[row] for key in keys)
+            return ", ".join(
+                v if isinstance(v, str) else f"{n} {v:g}" if isinstance(v, float) else f"{n} {v}"
+                for n, v in zip(names, values, strict=True)
+            )
+
+        return dict(
+            sorted(((title(int(rows[0])), rows) for rows in groups(keys, len(self.table))), key=lambda item: item[0])
+        )
+
+    def returns(self, objective: str) -> NDArray[np.float64]:
+        values = self.table[f"return_{objective}"]
+        return (values / self.table["length"] if self.per_step else values).to_numpy()
+
+    def axis(self, objective: str) -> str:
+        return f"return_{objective}{' per step' if self.per_step else ''}"
