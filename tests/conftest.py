@@ -1,0 +1,41 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from trajlake.cli import SAMPLE
+from trajlake.ingest import ingest
+from trajlake.query import Lake
+
+from support import LABELS, shared
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_cache(tmp_path_factory):
+    os.environ["TRAJLAKE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache folder of the test's own."""
+    monkeypatch.setenv("TRAJLAKE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sample") / "lake"
+    ingest(SAMPLE, path, labels=LABELS)
+    return Lake(path)
+
+
+@pytest.fixture(scope="session")
+def hvac(tmp_path_factory):
+    path = tmp_path_factory.mktemp("hvac") / "lake"
+    ingest(shared("data/hvac"), path, labels=LABELS)
+    return Lake(path)

@@ -1,0 +1,127 @@
+"""What several test files need."""
+
+import importlib.util
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from trajlake.ingest import Writer
+from trajlake.query import Lake
+from trajlake.schema import Episode
+
+ROOT = Path(__file__).parents[1]
+LABELS = "TrajectoryData_{building}/{climate}/{policy}/*"
+OBS_KEYS = [
+    "hour",
+    "outdoor_temperature",
+    "zone_1_air_temperature",
+    "zone_1_occupant_count",
+    "any_ash55_notcomfortable",
+]
+ACTION_KEYS = ["zone_1_htg_setpoint", "zone_1_clg_setpoint"]
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is not here")
+    return path
+
+
+def reference(name):
+    """A fresh copy of one of the programs that trajlake replaces."""
+    spec = importlib.util.spec_from_file_location(f"reference_{name}", shared(f"reference/{name}.py"))
+    module = importlib.util.module_from_spec(spec)
+    sys.dont_write_bytecode, before = True, sys.dont_write_bytecode
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        sys.dont_write_bytecode = before
+    return module
+
+
+def arrays(steps=60, seed=0):
+    """One episode as the old loader's npz files hold it."""
+    rng = np.random.default_rng(seed)
+    energy, comfort = -rng.random((2, steps), np.float32)
+    obs = [np.arange(steps) % 24, *rng.normal(15, 5, (2, steps)), rng.integers(0, 3, steps), rng.random(steps)]
+    return {
+        "observations": np.stack(obs, axis=1).astype(np.float32),
+        "actions": rng.uniform(15, 30, (steps, 2)).astype(np.float32),
+        "rewards": energy + comfort,
+        "rewards_energy": energy,
+        "rewards_comfort": comfort,
+        "state_keys": np.array(OBS_KEYS, object),
+        "action_keys": np.array(ACTION_KEYS, object),
+    }
+
+
+def save(path, steps=60, seed=0, **changes):
+    content = {name: value for name, value in (arrays(steps, seed) | changes).items() if value is not None}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez_compressed(path, **content)
+    return content
+
+
+def episode(steps=60, seed=0, **changes):
+    made = arrays(steps, seed)
+    given = {
+        "obs": made["observations"],
+        "actions": made["actions"],
+        "rewards": {"energy": made["rewards_energy"], "comfort": made["rewards_comfort"]},
+        "obs_keys": OBS_KEYS,
+        "action_keys": ACTION_KEYS,
+    }
+    return Episode(**given | changes)
+
+
+def lake_of(folder, *episodes):
+    """A new lake in a fresh folder below `folder`."""
+    path = Path(tempfile.mkdtemp(dir=folder))
+    with Writer(path) as writer:
+        for item in episodes:
+            writer.add(item)
+    return Lake(path)
+
+
+def in_order(lake):
+    return [lake.episode(name) for name in lake.episodes()["episode_id"]]
+
+
+def python(code, *args, check=True, **options):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, timeout=280, **options
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def trajlake(*args, **options):
+    command = [sys.executable, "-m", "trajlake.cli", *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def files_in(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())
+
+
+def assert_same(first, second, atol=0.0):
+    assert first.keys() == second.keys()
+    for name in first:
+        assert (first[name].dtype, first[name].shape) == (second[name].dtype, second[name].shape), name
+        np.testing.assert_allclose(first[name], second[name], rtol=0, atol=atol, err_msg=name)
+
+
+def picks(batches):
+    """(episode, start) of every window."""
+    return [
+        pair
+        for batch in batches
+        for pair in zip(batch["episode"].reshape(-1).tolist(), batch["start"].reshape(-1).tolist(), strict=True)
+    ]
