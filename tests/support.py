@@ -1,6 +1,8 @@
 """What several test files need."""
 
 import importlib.util
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -125,3 +127,16 @@ def picks(batches):
         for batch in batches
         for pair in zip(batch["episode"].reshape(-1).tolist(), batch["start"].reshape(-1).tolist(), strict=True)
     ]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def isolated(command):
+    """`command` in a network namespace that has only loopback, where the machine allows one."""
+    prefix = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    allowed = shutil.which("unshare") and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0
+    return [*prefix, *command] if allowed else command

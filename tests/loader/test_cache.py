@@ -1,0 +1,159 @@
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pytest
+
+from trajlake.ingest import Writer, compact
+from trajlake.loader import WindowDataset
+from trajlake.loader.cache import build, maps
+from trajlake.query import Lake
+from trajlake.schema import DataError, Episode
+
+from support import assert_same, episode, lake_of, picks, python, trajlake
+
+
+def first(lake, **options):
+    return next(iter(WindowDataset(lake, batch_size=16, **options)))
+
+
+def mapped(folder):
+    return sum(str(folder) in item.path for item in psutil.Process().memory_maps(grouped=False))
+
+
+@pytest.fixture(scope="module")
+def many_files(tmp_path_factory):
+    path = tmp_path_factory.mktemp("many")
+    with Writer(path) as writer:
+        for number in range(60):
+            writer.add(Episode(100.0 * number + np.arange(20), np.zeros(20), np.ones(20), labels={"n": number}))
+            writer.commit()
+    return Lake(path)
+
+
+def assert_right(batch, lake):
+    numbers = lake.episodes()["n"].to_numpy()[batch["episode"]]
+    assert np.array_equal(batch["obs"][:, :, 0], (100 * numbers + batch["start"].numpy())[:, None] + np.arange(4))
+
+
+def test_the_cache_is_row_major_arrow_keyed_by_content(tmp_path, cache):
+    item = episode()
+    lake = lake_of(tmp_path, item)
+    first(lake)
+    (path,) = cache.glob("*.arrow")
+    assert np.array_equal(pa.ipc.open_file(path).read_all()["obs"].to_pylist()[:60], item.obs)
+    built = path.stat().st_mtime_ns
+    first(Lake(shutil.copytree(lake.path, tmp_path / "copy")))
+    assert [path.stat().st_mtime_ns for path in cache.glob("*.arrow")] == [built]
+    shutil.rmtree(lake.path)
+    with Writer(lake.path) as writer:
+        writer.add(episode(obs=item.obs + 1))
+    assert first(Lake(lake.path), length=60)["obs"][0, 0, 0] == 1
+
+
+@pytest.mark.parametrize("damage", ["truncate", "overwrite", "stamp"])
+def test_a_damaged_cache_is_rebuilt(tmp_path, cache, damage):
+    lake = lake_of(tmp_path, episode())
+    expected = first(lake)
+    (path,) = cache.glob("*.arrow")
+    status, content = path.stat(), path.read_bytes()
+    if damage == "stamp":
+        path.with_suffix(".json").write_text("{")
+    else:
+        path.write_bytes(content[:100] if damage == "truncate" else content[:1000] + bytes(3000) + content[4000:])
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert_same(first(lake), expected)
+
+
+BUILD = """
+import os, signal, sys
+from trajlake.loader import WindowDataset
+from trajlake.loader.cache.build import CacheFile
+from trajlake.query import Lake
+write = CacheFile.write
+def logged(self, *args):
+    write(self, *args)
+    print("built", flush=True)
+    if len(sys.argv) > 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+CacheFile.write = logged
+WindowDataset(Lake(sys.argv[1]))
+"""
+
+
+def test_processes_build_each_file_once_between_them(many_files, cache):
+    running = [
+        subprocess.Popen([sys.executable, "-c", BUILD, many_files.path], stdout=subprocess.PIPE) for _ in range(3)
+    ]
+    assert sum(process.communicate(timeout=200)[0].count(b"built") for process in running) == 60
+
+
+def test_a_killed_build_is_finished_without_litter(many_files, cache):
+    assert python(BUILD, many_files.path, "die", check=False).returncode == -9 and list(cache.glob("*.partial"))
+    assert_right(first(many_files, length=4), many_files)
+    assert {path.suffix for path in cache.glob("*.*")} == {".arrow", ".json"}
+
+
+def test_too_little_space_is_said_before_building(sample, cache, monkeypatch):
+    usage = shutil.disk_usage("/")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    with pytest.raises(OSError, match="needs .* MB .*TRAJLAKE_CACHE"):
+        WindowDataset(sample)
+    assert not list(cache.glob("*.*"))
+
+
+def test_a_large_file_is_built_outside_memory(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(build, "_IN_MEMORY_BYTES", 0)
+    item = episode()
+    assert np.array_equal(first(lake_of(tmp_path, item), length=60)["obs"][0], item.obs)
+
+
+def test_many_files_take_no_descriptors_and_a_bounded_number_of_maps(many_files, cache, monkeypatch):
+    descriptors = psutil.Process().num_fds()
+    dataset = WindowDataset(many_files, length=4, batch_size=8)
+    assert mapped(cache) == 60 and psutil.Process().num_fds() - descriptors < 5
+    assert len(pickle.dumps(dataset)) < 100_000
+    del dataset
+    monkeypatch.setattr(maps, "MOST_MAPS", 10)
+    for batch in WindowDataset(many_files, length=4, batch_size=8, windows=400):
+        assert_right(batch, many_files)
+        assert mapped(cache) <= 10
+
+
+def test_the_cache_command_shows_warms_and_clears_without_harm(many_files, cache):
+    (cache.mkdir(), Path(cache, "notes.json").write_text("mine"))
+    assert "2 of 2 files ready" in trajlake("cache", many_files.path, "--where", "n < 2", "--warm").stdout
+    streams = [iter(WindowDataset(many_files, length=4, batch_size=8, windows=400, block_files=n)) for n in (None, 4)]
+    started = [next(stream) for stream in streams]
+    trajlake("cache", "--clear")
+    assert [path.name for path in cache.glob("*.*")] == ["notes.json"]
+    for batch in (*started, *streams[0], *streams[1]):
+        assert_right(batch, many_files)
+
+
+def test_blocks_keep_few_files_in_use_and_visit_all(many_files, cache):
+    options = {"length": 4, "windows": 2400, "block_files": 6}
+    dataset, seen = WindowDataset(many_files, batch_size=24, **options), []
+    assert not list(cache.glob("*.arrow"))
+    for batch in dataset:
+        assert_right(batch, many_files)
+        assert mapped(cache) <= 18
+        seen += picks([batch])
+    blocks = [{number for number, _ in seen[start : start + 240]} for start in range(0, 2400, 240)]
+    assert [len(block) for block in blocks] == [6] * 10 and len(set.union(*blocks)) == 60
+    assert picks(WindowDataset(many_files, batch_size=100, **options)) == seen
+    dataset.set_epoch(1)
+    assert {number for number, _ in picks(dataset)[:240]} != blocks[0]
+
+
+def test_a_block_state_is_refused_after_a_compaction(many_files, tmp_path):
+    state = WindowDataset(many_files, block_files=6).state_dict()
+    compact(shutil.copytree(many_files.path, tmp_path / "copy"))
+    with pytest.raises(DataError, match="other files"):
+        WindowDataset(Lake(tmp_path / "copy"), block_files=6).load_state_dict(state)

@@ -1,0 +1,66 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from trajlake.loader import Tokenizer
+from trajlake.schema import Episode
+
+from support import episode, lake_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def found(findings, check):
+    assert findings["remedy"].str.len_chars().min() > 10
+    return dict(findings.filter(pl.col("check") == check).select("subject", "finding").rows())
+
+
+def test_sound_data_gets_no_warning(tmp_path):
+    findings = lake_of(tmp_path, *(episode(seed=seed) for seed in range(6))).audit()
+    assert findings["check"].to_list() == ["repeated_actions"] and findings["severity"].to_list() == ["info"]
+
+
+def test_constant_features_gaps_repeats_and_lengths(tmp_path):
+    steps = np.arange(1000)
+    obs = {
+        "flat": np.ones(1000),
+        "spike": steps == 500,
+        "offset": 1e9 + steps,
+        "gappy": np.where(steps < 250, np.nan, steps),
+    }
+    findings = lake_of(tmp_path, Episode(obs, steps // 4, steps), episode(10)).audit(length=16)
+    assert list(found(findings, "constant")) == ["obs_flat"]
+    assert set(found(findings, "nearly_constant")) == {"obs_spike", "obs_offset"}
+    assert "250 of 1,000" in found(findings, "sensor_gap")["obs_gappy"]
+    assert f"{750 / 1008:.1%}" in found(findings, "repeated_actions")["actions"]
+    assert "1 of 2 episodes" in found(findings, "short_episodes")["length"]
+    assert "10 to 1,000" in found(findings, "unequal_lengths")["length"]
+
+
+def test_duplicates_are_found_by_their_steps_also_across_a_split(tmp_path):
+    twin = episode(labels={"side": "b"})
+    reversed_ = episode(obs=twin.obs[::-1], actions=twin.actions[::-1], labels={"side": "a"})
+    lake = lake_of(tmp_path, episode(labels={"side": "a"}), twin, reversed_, episode(seed=1, labels={"side": "c"}))
+    assert ["2 duplicate" in text for text in found(lake.audit(), "duplicates").values()] == [True]
+    train = lake.filter("side = 'a'")
+    assert len(found(train.audit(against=lake.filter("side = 'b'")), "leak")) == 1
+    assert found(train.audit(against=lake.filter("side = 'c'")), "leak") == {}
+
+
+def test_the_real_data_s_weather_and_dropped_building(hvac):
+    text = found(hvac.with_labels(month="FIRST(obs_month)").audit(), "label_explains_return")["return_energy"]
+    assert text.startswith("82%") and "climate and month" in text
+    assert "warehouse" in found(hvac.top_k(0.8, by="return_energy").audit(), "dropped_group")["building"]
+
+
+def test_a_tokenizer_s_faults(hvac):
+    office = hvac.filter("building = 'officesmall'").with_labels(month="FIRST(obs_month)")
+    findings = Tokenizer.compat(office).audit(office)
+    below = office.steps().select((pl.col("action_core_zn_htg_setpoint") < 15).mean()).collect().item()
+    assert found(findings, "clipped_actions")["action_core_zn_htg_setpoint"].startswith(f"{below:.1%}")
+    assert "outdoor_temperature = perimeter_zn_1_air_temperature" in str(found(findings, "token_collision"))
+    assert found(findings, "unused_bins") and found(Tokenizer.compat(office).audit(hvac), "does_not_fit")
+    january = Tokenizer.fit(office.filter("month = 1 AND length < 3000"))
+    assert "obs_month" in found(january.audit(office.filter("month = 7")), "out_of_range")
+    own = Tokenizer.fit(hvac).audit(hvac)
+    assert found(own, "token_collision") == found(own, "clipped_actions") == {}

@@ -1,0 +1,110 @@
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trajlake.query import Lake
+from trajlake.schema import DataError, Episode
+
+from support import episode, lake_of, shared
+
+
+def one(values, key="x", dtype=np.float32, **options):
+    return Episode(np.array(values, dtype), np.zeros(len(values)), obs_keys=[key], **options)
+
+
+def row(lake, name, **options):
+    return lake.stats(**options).table.row(by_predicate=pl.col("feature") == name, named=True)
+
+
+def test_statistics_of_a_real_selection_equal_numpy(hvac):
+    chosen, columns = hvac.filter("climate = 'mixed'"), {}
+    for source in chosen.episodes()["source"]:
+        with np.load(shared("data/hvac") / source, allow_pickle=True) as file:
+            for key, values in zip(file["state_keys"], file["observations"].T.astype(float), strict=True):
+                columns.setdefault(f"obs_{key}", []).append(values)
+    table = {name: rest for name, *rest in chosen.stats().table.rows()}
+    for name, parts in columns.items():
+        values = np.concatenate(parts)
+        assert table[name] == pytest.approx(
+            [len(values), values.mean(), values.std(), values.min(), values.max()], rel=1e-11
+        )
+
+
+@given(
+    st.lists(st.lists(st.floats(-1e6, 1e6, width=32) | st.just(np.nan), min_size=1, max_size=6), min_size=1, max_size=5)
+)
+def test_merged_statistics_equal_those_of_all_known_values(tmp_path_factory, episodes):
+    found = row(lake_of(tmp_path_factory.getbasetemp(), *map(one, episodes)), "obs_x", quantiles=[0.25])
+    values = np.array([value for values in episodes for value in values if value == value])
+    assert found["count"] == len(values)
+    expected = (
+        [values.mean(), values.std(), values.min(), values.max(), np.quantile(values, 0.25)]
+        if len(values)
+        else [None] * 5
+    )
+    assert [found[name] for name in ("mean", "std", "min", "max", "p25")] == pytest.approx(expected, abs=1e-6)
+
+
+def test_pressure_keeps_its_spread_and_a_constant_has_none(tmp_path):
+    assert row(lake_of(tmp_path, one([101_275, 101_375] * 5000)), "obs_x")["std"] == 50
+    assert row(lake_of(tmp_path, one([0.1] * 7, dtype=float), one([0.1] * 3, dtype=float)), "obs_x")["std"] == 0
+
+
+def test_statistics_read_no_steps(tmp_path):
+    lake = lake_of(tmp_path, one([1, 3]))
+    for path in Path(lake.path, "steps").rglob("*.parquet"):
+        path.unlink()
+    assert row(lake, "obs_x")["mean"] == 2
+
+
+def test_quantiles_are_of_all_rows(tmp_path):
+    lake = lake_of(tmp_path, one([0] * 98), one([5]), one([10]))
+    assert row(lake, "obs_x", quantiles=[0.5, 0.975])["p50"] == 0
+
+
+def test_features_pool_by_name_and_default_keys_never(tmp_path):
+    named = [Episode([[1.0, 10.0]], [0], obs_keys=["a", "b"]), Episode([[30.0, 3.0]], [[0, 0]], obs_keys=["b", "a"])]
+    means = dict(lake_of(tmp_path, *named).stats().table.select("feature", "mean").rows())
+    assert (means["obs_a"], means["obs_b"]) == (2, 20)
+    assert "action_0" not in means and sum(name.startswith("action_0@l") for name in means) == 2
+
+
+def test_steps_unite_layouts_and_follow_the_selection(tmp_path):
+    images = [Episode({"x": [9], "im": np.ones((1, 2, width), np.uint8)}, [0.0]) for width in (2, 3)]
+    lake = lake_of(tmp_path, one([1, 2], dtype=np.uint8), one([0.1], dtype=float), one([7], "y"), *images)
+    steps = lake.steps().collect()
+    assert sorted(steps["obs_x"].drop_nulls()) == [0.1, 1, 2, 9, 9] and steps["obs_y"].null_count() == 5
+    assert sorted(steps[name].dtype.shape for name in steps.columns if name.startswith("obs_im@")) == [(2, 2), (2, 3)]
+    assert lake.filter("length = 2").sql("SELECT step, obs_x FROM steps WHERE step > 0").rows() == [(1, 2)]
+
+
+def test_sql_joins_episodes_and_steps(sample):
+    query = "SELECT policy, SUM(CAST(reward_energy AS DOUBLE)) AS e FROM steps JOIN episodes USING (episode_id) GROUP BY policy"
+    expected = sample.episodes().group_by("policy").agg(pl.col("return_energy").sum())
+    assert dict(sample.sql(query).rows()) == pytest.approx(dict(expected.rows()))
+
+
+def test_labels_from_steps_are_kept_and_selectable(tmp_path):
+    lake = lake_of(tmp_path, one([1, np.nan, 3], labels={"old": "a"}), one([10, 20], labels={"old": "b"}))
+    assert len(lake.with_labels(mean="AVG(obs_x)").filter("mean = 2")) == 1 and Lake(lake.path).labels == ["old"]
+    lake.add_labels(first=pl.col("obs_x").first(), mean="AVG(obs_x)")
+    Lake(lake.path).filter("first = 10").add_labels(old=pl.lit("c"))
+    expected = [(1, 2, "a"), (10, 15, "c")]
+    assert sorted(Lake(lake.path).episodes().select("first", "mean", "old").rows()) == expected
+    assert sorted(pl.read_parquet(f"{lake.path}/episodes/*.parquet").select("first", "mean", "old").rows()) == expected
+    for labels, cause in (
+        ({"length": "COUNT(*)"}, "built-in"),
+        ({"all": "obs_x"}, "many values"),
+        ({"old": "AVG(obs_x)"}, "holds text"),
+    ):
+        with pytest.raises(DataError, match=cause):
+            lake.add_labels(**labels)
+
+
+def test_the_notebook_repr_keeps_text_as_text(tmp_path):
+    page = lake_of(tmp_path, episode(labels={"<i>": "<b>x"}))._repr_html_()
+    assert "&lt;i&gt;" in page and "<i>" not in page and "<b>x" not in page
