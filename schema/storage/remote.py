@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from ..errors import DataError, require
 from .base import Entry, Store
+from .forks import fork_safe
 
 T = TypeVar("T")
 
@@ -25,23 +26,21 @@ class RemoteStore(Store):
 
     def __init__(self, url: str) -> None:
         self.root = url.rstrip("/")
-        self._connected: tuple[int, Any] | None = None
-        self._connect()
+        self._connected: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {"root": self.root, "_connected": None}
 
     def _connect(self) -> Any:
-        # A forked child must not share its parent's connections.
-        if self._connected is None or self._connected[0] != os.getpid():
+        if self._connected is None:
             obstore = require("obstore", "s3", "Object storage")
             # obstore's own retries miss a response that breaks off midway, so `_call` does the waiting.
             brief = {"max_retries": 1, "retry_timeout": timedelta(seconds=5)}
             try:
-                self._connected = os.getpid(), obstore.store.from_url(self.root, retry_config=brief)
+                self._connected = obstore.store.from_url(self.root, retry_config=brief)
             except (ValueError, obstore.exceptions.BaseError) as error:
                 raise DataError(f"{self.root}: {_cause(error)}. Use a path, or an s3://, gs:// or az:// URL.") from None
-        return self._connected[1]
+        return self._connected
 
     def _call(self, key: str, action: Callable[[Any], T]) -> T:
         """Run `action`, trying again for a while after a fault that may pass."""
@@ -69,15 +68,18 @@ class RemoteStore(Store):
             time.sleep(pause)
             pause = min(2 * pause, 5.0)
 
+    @fork_safe
     def read(self, key: str) -> bytes:
         return self._call(key, lambda store: bytes(store.get(key).bytes()))
 
+    @fork_safe
     def read_range(self, key: str, start: int, end: int) -> bytes:
         return self._call(key, lambda store: bytes(store.get_range(key, start=start, end=end)))
 
     def open(self, key: str) -> Any:
         return _RangeReader(self, key, self.size(key))
 
+    @fork_safe
     def size(self, key: str) -> int:
         return self._call(key, lambda store: store.head(key))["size"]
 
@@ -88,10 +90,12 @@ class RemoteStore(Store):
             return False
         return True
 
+    @fork_safe
     def entries(self, folder: str) -> list[Entry]:
         found = self._call(folder, lambda store: store.list(folder or None).collect())
         return [Entry(item["path"], item["size"], item["last_modified"].timestamp()) for item in found]
 
+    @fork_safe
     def download(self, key: str, scratch: Path) -> Path:
         def fetch(store: Any) -> None:
             with scratch.open("wb") as file:
@@ -107,11 +111,13 @@ class RemoteStore(Store):
         folder.mkdir(mode=0o700, exist_ok=True)
         return folder / key.rpartition("/")[2]
 
+    @fork_safe
     def seal(self, key: str) -> None:
         path = self.draft(key)
         self._call(key, lambda store: store.put(key, path))
         path.unlink()
 
+    @fork_safe
     def create(self, key: str, content: bytes, *, via: str) -> bool:
         while True:
             try:
@@ -126,6 +132,7 @@ class RemoteStore(Store):
                     continue
             return True
 
+    @fork_safe
     def move(self, source: str, target: str) -> None:
         def copy(store: Any) -> None:
             store.head(source)
@@ -141,6 +148,7 @@ class RemoteStore(Store):
                 raise
         self.delete(source)
 
+    @fork_safe
     def delete(self, key: str) -> None:
         try:
             self._call(key, lambda store: store.delete(key))
