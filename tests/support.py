@@ -156,7 +156,11 @@ def run_examples(page, folder, needs=None):
     shutil.copytree(SAMPLE, folder / "runs")
     lines = ["import subprocess", "space = {'__name__': '__main__'}"]
     for kind, code in chosen:
-        lines.append(f"exec({code!r}, space)" if kind == "python" else f"subprocess.run(['bash', '-eo', 'pipefail', '-c', {code!r}], check=True)")
+        lines.append(
+            f"exec({code!r}, space)"
+            if kind == "python"
+            else f"subprocess.run(['bash', '-eo', 'pipefail', '-c', {code!r}], check=True)"
+        )
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     python("\n".join(lines), cwd=folder, env=os.environ | {"PATH": path})
     return len(chosen)

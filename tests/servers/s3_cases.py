@@ -30,15 +30,36 @@ class Server:
         self.folder, self.process = folder, None
         self.ports = {}
         while len(set(self.ports.values())) < 8:
-            self.ports = {f"{part}.port{grpc}": free_port() for part in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")}
-        identity = {"name": "test", "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}], "actions": ["Admin", "Read", "Write", "List"]}
+            self.ports = {
+                f"{part}.port{grpc}": free_port()
+                for part in ("master", "volume", "filer", "s3")
+                for grpc in ("", ".grpc")
+            }
+        identity = {
+            "name": "test",
+            "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}],
+            "actions": ["Admin", "Read", "Write", "List"],
+        }
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        os.environ.update(AWS_ENDPOINT_URL=f"http://127.0.0.1:{self.ports['s3.port']}", AWS_ALLOW_HTTP="true", AWS_REGION="us-east-1")
+        os.environ.update(
+            AWS_ENDPOINT_URL=f"http://127.0.0.1:{self.ports['s3.port']}", AWS_ALLOW_HTTP="true", AWS_REGION="us-east-1"
+        )
         os.environ.update(AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy", AWS_EC2_METADATA_DISABLED="true")
 
     def start(self):
-        options = {"dir": self.folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "master.telemetry": "false", **self.ports}
-        options |= {"s3.config": self.folder / "s3.json", "s3.port.iceberg": 0, "master.volumeSizeLimitMB": 64, "volume.max": 100}
+        options = {
+            "dir": self.folder,
+            "ip": "127.0.0.1",
+            "ip.bind": "127.0.0.1",
+            "master.telemetry": "false",
+            **self.ports,
+        }
+        options |= {
+            "s3.config": self.folder / "s3.json",
+            "s3.port.iceberg": 0,
+            "master.volumeSizeLimitMB": 64,
+            "volume.max": 100,
+        }
         options |= {"master.raftHashicorp": "true", "master.electionTimeout": "1s", "volume.minFreeSpace": "0"}
         options |= {f"{part}.localSocket": f"{part}.sock" for part in ("filer", "s3")}
         command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
@@ -193,5 +214,8 @@ def test_a_server_that_dies_mid_commit_and_comes_back(server, tmp_path, monkeypa
             assert len(Lake(url)) == 3
         ingest(tmp_path, url)
     restart.join()
-    assert all(np.array_equal(item.obs, saved[int(item.source[0])]["observations"]) for item in Lake(url)) and len(Lake(url)) == 3
+    assert (
+        all(np.array_equal(item.obs, saved[int(item.source[0])]["observations"]) for item in Lake(url))
+        and len(Lake(url)) == 3
+    )
     assert_tidy(url)

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import signal
-import tempfile
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,11 +15,26 @@ from support import ROOT, isolated
 
 
 def run_cases(name, **variables):
-    kept = {key: value for key, value in os.environ.items() if not key.upper().startswith(("AWS_", "RAY_", "PYTEST_")) and "proxy" not in key.lower()}
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", Path(__file__).with_name(name)]
+    kept = {
+        key: value
+        for key, value in os.environ.items()
+        if not key.upper().startswith(("AWS_", "RAY_", "PYTEST_")) and "proxy" not in key.lower()
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "-p",
+        "no:cacheprovider",
+        Path(__file__).with_name(name),
+    ]
     # In a group of its own, so that its servers end with it even if it hangs. A file, since they would hold a pipe open.
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(isolated(command), env=kept | variables, cwd=ROOT, stdout=log, stderr=log, process_group=0)
+        process = subprocess.Popen(
+            isolated(command), env=kept | variables, cwd=ROOT, stdout=log, stderr=log, process_group=0
+        )
         try:
             process.wait(400)
         finally:

@@ -1,0 +1,104 @@
+"""Ingest: its cost, the lake's size, and how both grow."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from trajlake.ingest import ingest
+
+from measure import Result, in_new_process, seconds
+from workspace import Workspace, random_rows
+
+# VmHWM, since ru_maxrss carries over the size of the parent.
+PEAK = """
+import re, sys, time
+from trajlake.ingest import ingest
+began = time.process_time()
+ingest(sys.argv[1], sys.argv[2], workers=1)
+print(time.process_time() - began, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000)
+"""
+
+
+def folder_bytes(folder: Path | str, pattern: str = "*") -> int:
+    return sum(path.stat().st_size for path in Path(folder).rglob(pattern) if path.is_file())
+
+
+def run(space: Workspace) -> Iterator[Result]:
+    paths = sorted(space.data.rglob("*.npz"))
+
+    def load() -> None:
+        for path in paths:
+            with np.load(path) as file:
+                for name in file:
+                    if not name.endswith("_keys"):
+                        file[name]
+
+    taken = seconds({"ingest": lambda: ingest(space.data, space.folder(), workers=1), "load": load})
+    yield Result(
+        "Ingest CPU time ÷ np.load",
+        taken["ingest"] / taken["load"],
+        at_most=3,
+        basis=f"{taken['ingest']:.2f} ÷ {taken['load']:.2f} s",
+    )
+    yield Result(
+        "Lake size ÷ compressed npz", folder_bytes(space.real.path) / folder_bytes(space.data, "*.npz"), at_most=0.85
+    )
+    yield _short_episodes(space)
+    yield from _more_files(space, paths)
+    yield _large_hdf5(space)
+
+
+def _short_episodes(space: Workspace) -> Result:
+    rows, files = random_rows(1_000_000, 24), {}
+    for episodes in (20_000, 100):
+        files[str(episodes)] = space.folder() / "flat.npz"
+        ends = np.arange(1, len(rows) + 1) % (len(rows) // episodes) == 0
+        np.savez(
+            files[str(episodes)], observations=rows[:, :17], actions=rows[:, 17:23], rewards=rows[:, 23], terminals=ends
+        )
+    taken = seconds(
+        {name: lambda path=path: ingest(path, space.folder(), workers=1) for name, path in files.items()}, rounds=3
+    )
+    return Result(
+        "1M steps, 20,000 episodes ÷ 100",
+        taken["20000"] / taken["100"],
+        at_most=5,
+        basis=f"{taken['20000']:.2f} ÷ {taken['100']:.2f} s",
+    )
+
+
+def _more_files(space: Workspace, paths: list[Path]) -> Iterator[Result]:
+    folders = {copies: space.folder() for copies in (1, 10)}
+    for copies, folder in folders.items():
+        for copy in range(copies):
+            for number, path in enumerate(paths):
+                # Bytes after a zip archive are ignored, but make it another file.
+                (folder / f"{copy}-{number}.npz").write_bytes(path.read_bytes() + b" " * copy)
+    runs = [[in_new_process(PEAK, folder, space.folder()) for folder in folders.values()] for _ in range(3)]
+    (time_1, peak_1), (time_10, peak_10) = np.median(runs, axis=0)
+    yield Result("Ten times the files: time", time_10 / time_1, at_most=11)
+    yield Result(
+        "Ten times the files: peak memory", peak_10 / peak_1, at_most=1.5, basis=f"{peak_10:.0f} ÷ {peak_1:.0f} MB"
+    )
+
+
+def _large_hdf5(space: Workspace) -> Result:
+    import h5py
+
+    folder, rows, pieces = space.folder(), random_rows(100_000, 101), 100
+    with h5py.File(folder / "large.hdf5", "w") as file:
+        parts = {
+            "observations": rows[:, :92],
+            "actions": rows[:, 92:100],
+            "rewards": rows[:, 100],
+            "timeouts": np.arange(len(rows)) % 1000 == 999,
+        }
+        for name, part in parts.items():
+            dataset = file.create_dataset(name, (pieces * len(rows), *part.shape[1:]), part.dtype)
+            for piece in range(pieces):
+                dataset[piece * len(rows) : (piece + 1) * len(rows)] = part
+    taken, peak = in_new_process(PEAK, folder / "large.hdf5", folder / "lake")
+    shutil.rmtree(folder)
+    return Result("Peak MB to ingest a 4 GB HDF5 file", peak, at_most=1000, basis=f"{taken:.0f} s of CPU")

@@ -1,0 +1,80 @@
+"""Timing side by side: contenders take turns, and medians are compared."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+ROUNDS = 7
+
+
+@dataclass(frozen=True)
+class Result:
+    what: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+    basis: str = ""
+
+    def row(self) -> list[str]:
+        target = f"≥ {self.at_least:g}" if self.at_least else f"≤ {self.at_most:g}" if self.at_most else ""
+        missed = self.value < (self.at_least or 0) or self.value > (self.at_most or float("inf"))
+        return [
+            self.what,
+            f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}",
+            target + " **missed**" * missed,
+            self.basis,
+        ]
+
+
+def seconds(
+    contenders: Mapping[str, Callable[[], object]], clock: Callable[[], float] = time.process_time, rounds: int = ROUNDS
+) -> dict[str, float]:
+    """The median time of each, after one turn to warm up. CPU time counts all threads of this process."""
+    taken: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + rounds):
+        for name, run in contenders.items():
+            began = clock()
+            run()
+            taken[name].append(clock() - began)
+    return {name: statistics.median(times[1:]) for name, times in taken.items()}
+
+
+def rates(
+    contenders: Mapping[str, tuple[Callable[[], object], int]], clock: Callable[[], float] = time.process_time
+) -> dict[str, float]:
+    """Items a second. Each contender is a function, and the number of items that one call makes."""
+    taken = seconds({name: run for name, (run, _) in contenders.items()}, clock)
+    return {name: count / taken[name] for name, (_, count) in contenders.items()}
+
+
+def repeating(call: Callable[[], object], times: int, items: int = 1) -> tuple[Callable[[], None], int]:
+    def run() -> None:
+        for _ in range(times):
+            call()
+
+    return run, times * items
+
+
+def streaming(dataset: Any) -> tuple[Callable[[], None], int]:
+    """A fresh epoch each time, so that no window is still in the processor's cache."""
+
+    def run() -> None:
+        dataset.set_epoch(dataset.epoch + 1)
+        for _ in dataset:
+            pass
+
+    return run, len(dataset) * dataset.batch_size
+
+
+def in_new_process(code: str, *args: object) -> list[float]:
+    """The numbers that `code` prints."""
+    done = subprocess.run([sys.executable, "-c", code, *map(str, args)], stdout=subprocess.PIPE, text=True, check=True)
+    return [float(word) for word in done.stdout.split()]
+
+
+def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

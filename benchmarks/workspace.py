@@ -1,0 +1,60 @@
+"""The files and lakes that benchmarks run on, made in a scratch folder."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trajlake.ingest import Writer, ingest
+from trajlake.query import Lake
+from trajlake.schema import Episode
+
+MONTH, YEAR = 2_976, 35_040
+BATCH, LENGTH = 256, 48
+
+
+class Workspace:
+    """`data` is the folder of real episodes: three buildings, with months and two years of officesmall."""
+
+    def __init__(self, data: Path, scratch: Path) -> None:
+        self.data, self.scratch = data, scratch
+        os.environ["TRAJLAKE_CACHE"] = str(scratch / "cache")
+
+    def folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    @cached_property
+    def real(self) -> Lake:
+        ingest(self.data, folder := self.folder(), labels="TrajectoryData_{building}/{climate}/{policy}/*")
+        return Lake(folder)
+
+    def office(self, length: int) -> Lake:
+        return self.real.filter((pl.col("building") == "officesmall") & (pl.col("length") == length))
+
+    def lake(self, episodes: Iterable[Episode], *, per_file: int | None = None) -> Lake:
+        with Writer(folder := self.folder()) as writer:
+            for number, episode in enumerate(episodes, 1):
+                writer.add(episode)
+                if per_file and number % per_file == 0:
+                    writer.commit()
+        return Lake(folder)
+
+    def months(self, count: int, **options: Any) -> Lake:
+        """The real months of officesmall, repeated."""
+        real = list(self.office(MONTH))
+
+        def copy(number: int) -> Episode:
+            item = real[number % len(real)]
+            keys = {"obs_keys": item.obs_keys, "action_keys": item.action_keys}
+            return Episode(item.obs, item.actions, item.rewards, **keys, labels={"number": number})
+
+        return self.lake(map(copy, range(count)), **options)
+
+
+def random_rows(steps: int, width: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).random((steps, width), np.float32)
