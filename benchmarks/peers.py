@@ -34,24 +34,24 @@ def windows(space: Workspace) -> Contenders:
     return {
         "trajlake": streaming(WindowDataset(lake, batch_size=BATCH, windows=200 * BATCH)),
         "bare NumPy gather": repeating(lambda: view[starts()], 200, BATCH),
-        "TorchRL": repeating(_torchrl_slices(rows, space.folder()), 60, BATCH),
+        "TorchRL": repeating(_torchrl_slices(rows, None), 60, BATCH),
+        "TorchRL, memory-mapped": repeating(_torchrl_slices(rows, space.folder()), 60, BATCH),
         "d3rlpy": repeating(_d3rlpy_slices(parts), 10, BATCH),
         "Hugging Face datasets": repeating(_datasets_slices(rows, starts, space.folder()), 4, BATCH),
         "Minari": repeating(_minari_slices(parts, rng, space.folder()), 1, 32),
     }
 
 
-def _torchrl_slices(rows: np.ndarray, folder: Path) -> Callable[[], object]:
+def _torchrl_slices(rows: np.ndarray, folder: Path | None) -> Callable[[], object]:
     from tensordict import TensorDict
-    from torchrl.data import LazyMemmapStorage, SliceSampler
+    from torchrl.data import LazyMemmapStorage, LazyTensorStorage, SliceSampler
     from torchrl.data import ReplayBuffer as TorchRLBuffer
 
-    sampler = SliceSampler(slice_len=LENGTH, traj_key="episode", cache_values=True, truncated_key=None, init_key=None)
-    buffer = TorchRLBuffer(
-        storage=LazyMemmapStorage(len(rows), scratch_dir=folder), sampler=sampler, batch_size=BATCH * LENGTH
-    )
+    storage = LazyMemmapStorage(len(rows), scratch_dir=folder) if folder else LazyTensorStorage(len(rows))
+    sampler = SliceSampler(slice_len=LENGTH, end_key="done", cache_values=True, truncated_key=None, init_key=None)
+    buffer = TorchRLBuffer(storage=storage, sampler=sampler, batch_size=BATCH * LENGTH)
     buffer.extend(
-        TensorDict({"packed": torch.from_numpy(rows), "episode": torch.arange(len(rows)) // YEAR}, [len(rows)])
+        TensorDict({"packed": torch.from_numpy(rows), "done": torch.arange(len(rows)) % YEAR == YEAR - 1}, [len(rows)])
     )
     return buffer.sample
 

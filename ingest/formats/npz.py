@@ -1,6 +1,9 @@
 """NumPy's npz files."""
 
+import io
 import math
+import os
+import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -9,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from isal import igzip_lib, isal_zlib
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
@@ -19,7 +23,8 @@ from .nested import Unreadable, runs
 from .unpickle import unpickle
 
 _SMALL_PICKLE = 1 << 16
-_READ_BYTES = 4 << 20
+_LONGEST_HEADER = 1 << 16
+_READ_BYTES = 1 << 18
 
 
 def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
@@ -49,8 +54,36 @@ def _unwrapped(tree: dict[str, Any]) -> dict[str, Any]:
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    version = npy.read_magic(file)
-    return npy.read_array_header_1_0(file) if version == (1, 0) else npy.read_array_header_2_0(file)
+    size_field = file.read(2 if npy.read_magic(file) == (1, 0) else 4)
+    return _parsed_header(
+        size_field + file.read(min(int.from_bytes(size_field, "little"), _LONGEST_HEADER)), len(size_field)
+    )
+
+
+@lru_cache(maxsize=64)
+def _parsed_header(content: bytes, size_bytes: int) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    return (npy.read_array_header_1_0 if size_bytes == 2 else npy.read_array_header_2_0)(io.BytesIO(content))
+
+
+def _pieces(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """The member's bytes. ISA-L inflates and checks them in half the time that zipfile's zlib takes."""
+    if member.compress_type != zipfile.ZIP_DEFLATED or archive.fp is None:
+        with archive.open(member) as file:
+            yield from iter(lambda: file.read(_READ_BYTES), b"")
+        return
+    # The data follows a local header of 30 bytes, which ends in the lengths of two more fields.
+    archive.fp.seek(member.header_offset + 26)
+    archive.fp.seek(sum(struct.unpack("<HH", archive.fp.read(4))), os.SEEK_CUR)
+    inflater, checksum, left = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE), 0, member.compress_size
+    while not inflater.eof:
+        packed = archive.fp.read(min(left, _READ_BYTES)) if inflater.needs_input else b""
+        piece = inflater.decompress(packed, _READ_BYTES)
+        if not (packed or piece or inflater.eof):
+            raise zipfile.BadZipFile(f"{member.filename} ends early")
+        checksum, left = isal_zlib.crc32(piece, checksum), left - len(packed)
+        yield piece
+    if checksum != member.CRC:
+        raise zipfile.BadZipFile(f"{member.filename} fails its checksum")
 
 
 def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, limits: Limits) -> Any:
@@ -72,12 +105,14 @@ def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, limits: Limits) -
 
     @cache
     def load() -> NDArray[Any]:
-        content = np.empty(size, np.uint8)
-        with archive.open(member) as file:
-            file.read(offset)
-            for start in range(0, size, _READ_BYTES):
-                content[start : start + _READ_BYTES] = np.frombuffer(file.read(_READ_BYTES), np.uint8)
-        return np.ndarray(shape, dtype, content.data, order="F" if fortran else "C")
+        # Placed so that the array, which follows the header, is aligned.
+        content, filled = np.empty(member.file_size + -offset % 64, np.uint8)[-offset % 64 :], 0
+        for piece in _pieces(archive, member):
+            content.data[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        if filled != member.file_size:
+            raise zipfile.BadZipFile(f"{member.filename} ends early")
+        return np.ndarray(shape, dtype, content.data, offset, order="F" if fortran else "C")
 
     # Lazy, so that a file which is refused or passed over is never decompressed.
     return LazyArray(shape, dtype, lambda where: load()[where]) if shape else load()

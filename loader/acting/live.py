@@ -113,7 +113,7 @@ class LiveWindow:
             may_have_gaps=not np.isfinite(self._obs).all(),
             forecast=coming,
         )
-        batch = self._encoder.encode([raw], 1)
+        batch = self._encoder.encode([raw], np.zeros(1, np.int64), steps)
         inputs = {name: batch[name] for name in _INPUTS}
         inputs["rtg"] = self._rtg[None] / self._scales
         inputs |= {f"rtg_{name}": inputs["rtg"][:, :, index].copy() for index, name in enumerate(self._objectives)}

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -82,21 +82,38 @@ class MapSet:
     def addresses(self, name: str, files: Indices) -> Indices:
         return self._offsets(name)[files] + self._low
 
-    def gather(
+    def locate(
         self, name: str, dtype: np.dtype[Any], files: Indices, offsets: Indices, count: int, step: int = 1
-    ) -> NDArray[Any]:
+    ) -> "Runs":
         """`count` values, `step` apart, from each offset into the column `name` of each file."""
         key = dtype, count, step
         if key not in self._views:
             positions = self._span // dtype.itemsize - (count - 1) * step
             fits = positions * count * dtype.itemsize < 1 << 62
             self._views[key] = _view(self._low, dtype, positions, count, step) if fits else None
-        positions, view = self._offsets(name)[files] // dtype.itemsize + offsets, self._views[key]
+        return Runs(self, key, self._offsets(name)[files] // dtype.itemsize + offsets)
+
+    def read(self, key: tuple[Any, int, int], positions: Indices) -> NDArray[Any]:
+        (dtype, count, step), view = key, self._views[key]
         if view is not None:
             return view[positions].view(dtype).reshape(*positions.shape, count)
         # Too large for NumPy to describe; rows this long hide the cost of a loop.
         rows = [_view(self._low + int(p) * dtype.itemsize, dtype, 1, count, step).view(dtype) for p in positions.flat]
         return np.stack(rows).reshape(*positions.shape, count)
+
+
+class Runs(NamedTuple):
+    """Runs of values that have been found but not yet copied."""
+
+    maps: MapSet
+    key: tuple[Any, int, int]
+    positions: Indices
+
+    def read(self) -> NDArray[Any]:
+        return self.maps.read(self.key, self.positions)
+
+    def part(self, where: slice) -> "Runs":
+        return Runs(self.maps, self.key, self.positions[where])
 
 
 def _view(address: int, dtype: np.dtype[Any], positions: int, count: int, step: int) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from ...query import Lake
 from ...schema.errors import DataError
 from .build import BASE, CacheFile, Variant
 from .folder import cache_folder, ensure_all
-from .maps import Indices, Maps, MapSet
+from .maps import Indices, Maps, MapSet, Runs
 
 Where = slice | Indices
 """Some of the windows of a batch."""
@@ -75,7 +75,7 @@ class CachedRows:
         files, first = self.file_of[episodes], self._first_row[episodes, None]
         maps, dtype = self._base.holding(files), np.dtype(np.float64)
         ends = np.minimum(starts + length, self.lengths[episodes, None])
-        before, after = (maps.gather("ahead", dtype, files[:, None], first + rows, 1) for rows in (starts, ends))
+        before, after = (maps.locate("ahead", dtype, files[:, None], first + rows, 1).read() for rows in (starts, ends))
         return (before - after)[..., 0]
 
 
@@ -115,7 +115,14 @@ class Cursor:
     def row(self, name: str) -> NDArray[Any]:
         """[B, 1, width]: the row at each position."""
         maps, dtype, width = self._rows._columns[self.layout, name, BASE]
-        return maps.holding(self._files).gather(name, dtype, self._files, self._at * width, width)[:, None]
+        return maps.holding(self._files).locate(name, dtype, self._files, self._at * width, width).read()[:, None]
+
+    def locate(self, name: str, count: int) -> Runs | None:
+        """The runs of `count` rows from each position, unless one of them leaves its episode."""
+        if self._least_ahead < count:
+            return None
+        maps, dtype, width = self._rows._columns[self.layout, name, BASE]
+        return maps.holding(self._files).locate(name, dtype, self._files, self._at * width, count * width)
 
     def has(self, name: str, variant: Variant) -> bool:
         return (self.layout, name, variant) in self._rows._columns
@@ -140,9 +147,11 @@ class Cursor:
             at, files = np.where(crosses, at[safe], at), np.where(crosses, files[safe], files)
         offsets = (at + first) * width if first else at * width
         if only is None:
-            rows = maps.holding(files).gather(name, dtype, files, offsets, count * width).reshape(-1, count, width)
+            rows = (
+                maps.holding(files).locate(name, dtype, files, offsets, count * width).read().reshape(-1, count, width)
+            )
         else:
-            rows = maps.holding(files).gather(name, dtype, files, offsets + only, count, width)[..., None]
+            rows = maps.holding(files).locate(name, dtype, files, offsets + only, count, width).read()[..., None]
         if outside is not None and len(outside):
             rows[outside] = self.at(name, first + np.arange(count), variant, final=final, only=only, where=outside)
         return rows
@@ -164,7 +173,7 @@ class Cursor:
         maps, dtype, width = self._rows._columns[self.layout, name, variant]
         inside = self.inside(offsets, final=final, where=where)
         positions = (self._at[where, None] + offsets * inside) * width + (only or 0)
-        rows = maps.holding(files).gather(name, dtype, files[:, None], positions, width if only is None else 1)
+        rows = maps.holding(files).locate(name, dtype, files[:, None], positions, width if only is None else 1).read()
         if not inside.all():
             rows[~inside] = 0
         return rows

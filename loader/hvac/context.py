@@ -69,7 +69,7 @@ def known_mean(values: NDArray[np.floating], known: Mask | None) -> NDArray[np.f
 def summarise(
     sensors: Sensors, obs: Floats, real: Mask | None, forecast: NDArray[np.float64] | None
 ) -> tuple[NDArray[np.float64], Floats]:
-    """The summary [B, 7] and ash55_any [B, L] of raw `obs` [B, L, S].
+    """The summary [7, B] and ash55_any [B, L] of raw `obs` [B, L, S].
 
     A summary holds the outdoor temperature's mean and std, the mean dewpoint, the occupied share, the first hour and
     month, and the forecast; NaN where unknown. `real` [B, L] marks the steps that are not padding; None promises that
@@ -80,20 +80,20 @@ def summarise(
         values = obs[:, :, column].copy()
         return values, None if real is None else real & np.isfinite(values)
 
-    summary = np.full((len(obs), SUMMARY_SIZE), np.nan)
+    summary = np.full((SUMMARY_SIZE, len(obs)), np.nan)
     if sensors.outdoor is not None:
         values, known = series(sensors.outdoor)
-        summary[:, 0] = known_mean(values, known)
-        summary[:, 1] = np.sqrt(known_mean(np.square(values - summary[:, :1]), known))
-        summary[:, 6] = np.nan if forecast is None else forecast
+        summary[0] = known_mean(values, known)
+        summary[1] = np.sqrt(known_mean(np.square(values - summary[0, :, None]), known))
+        summary[6] = np.nan if forecast is None else forecast
     if sensors.dewpoint is not None:
-        summary[:, 2] = known_mean(*series(sensors.dewpoint))
+        summary[2] = known_mean(*series(sensors.dewpoint))
     if sensors.occupancy:
         people, count = _row_sums(obs, real, sensors.occupancy)
-        summary[:, 3] = known_mean((people > 0.5).astype(np.float32), None if count is None else count > 0)
+        summary[3] = known_mean((people > 0.5).astype(np.float32), None if count is None else count > 0)
     for slot, column in ((4, sensors.hour), (5, sensors.month)):
         if column is not None:
-            summary[:, slot] = np.where(np.isfinite(obs[:, 0, column]), obs[:, 0, column], np.nan)
+            summary[slot] = np.where(np.isfinite(obs[:, 0, column]), obs[:, 0, column], np.nan)
     if not sensors.discomfort:
         return summary, np.zeros(obs.shape[:2], np.float32)
     discomfort, count = _row_sums(obs, real, sensors.discomfort)
@@ -117,10 +117,10 @@ def _row_sums(obs: Floats, real: Mask | None, columns: Sequence[int]) -> tuple[F
 def context(sensors: Sensors, summary: NDArray[np.float64]) -> NDArray[np.float64]:
     """[B, 10], in the old loader's order. What is unknown is zero; an unknown forecast is the window's own mean."""
     (centre, scale), (dew_centre, dew_scale) = sensors.outdoor_scale, sensors.dewpoint_scale
-    result = np.zeros((len(summary), CONTEXT_SIZE))
-    result[:, :4] = (summary[:, :4] - (centre, 0, dew_centre, 0)) / (scale, scale, dew_scale, 1)
-    angles = summary[:, 4:6] * (2 * np.pi / 24, 2 * np.pi / 12)
-    result[:, 4:8:2], result[:, 5:8:2] = np.sin(angles), np.cos(angles)
-    result[:, 8] = np.where(np.isnan(summary[:, 6]), result[:, 0], (summary[:, 6] - centre) / scale)
-    result[np.isnan(result)] = 0
-    return result
+    mean, std, dewpoint, occupied, hour, month, forecast = summary
+    hour, month, mean = hour * (2 * np.pi / 24), month * (2 * np.pi / 12), (mean - centre) / scale
+    result = np.zeros((CONTEXT_SIZE, len(mean)))
+    result[:4] = mean, std / scale, (dewpoint - dew_centre) / dew_scale, occupied
+    result[4:8] = np.sin(hour), np.cos(hour), np.sin(month), np.cos(month)
+    result[8] = np.where(np.isnan(forecast), mean, (forecast - centre) / scale)
+    return np.where(np.isnan(result), 0, result).T

@@ -16,9 +16,10 @@ from ...schema.arrow import from_arrow, to_arrow
 from ...schema.columns import to_numpy
 from ...schema.errors import DataError, whole_number
 from ...schema.storage.local import replacing
+from ..tensors import Tensors
 from .priorities import SumTree
 from .rows import RowFormat
-from .source import ReplaySource, Tensors, check_sample
+from .source import ReplaySource, check_sample
 
 FORMAT_VERSION = 1
 PRIORITY_KEYS = ("index", "weight")

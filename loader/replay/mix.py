@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from ...schema.errors import listing
+from ..tensors import Tensors
 from .buffer import PRIORITY_KEYS
-from .source import ReplaySource, Tensors, check_sample
+from .source import ReplaySource, check_sample
 
 
 class Mix(ReplaySource):

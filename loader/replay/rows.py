@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from ...schema.columns import is_number_dtype, to_numpy
 from ...schema.errors import listing
 
+_ARRAY = np.ndarray
 _PACKERS = {
     ("float64", float): struct.Struct("d").pack,
-    ("float32", float): lambda value: np.float32(value).tobytes(),
+    ("float32", float): struct.Struct("f").pack,
     ("bool", bool): struct.Struct("?").pack,
 }
 
@@ -22,7 +23,8 @@ class RowFormat:
         self.dtype = dtype
         self.names: tuple[str, ...] = dtype.names or ()
         self._fields = [
-            (name, dtype[name].base, dtype[name].shape, *self._shortcut(dtype[name])) for name in self.names
+            (name, np.dtype(dtype[name].base.name), dtype[name].shape, *self._shortcut(dtype[name]))
+            for name in self.names
         ]
 
     @staticmethod
@@ -49,13 +51,15 @@ class RowFormat:
                 kind = type(value)
                 if kind is plain:
                     parts.append(pack(value))
-                elif (kind is np.ndarray or kind is dtype.type) and value.dtype == dtype and value.shape == shape:
+                elif (kind is _ARRAY or kind is dtype.type) and value.dtype is dtype and value.shape == shape:
                     parts.append(value.tobytes())
                 else:
                     parts.append(self._conformed(name, value, ()).tobytes())
         except KeyError:
             self._check_names(fields)
             raise
+        except OverflowError:
+            raise ValueError(f"A value is too large for the buffer's float32: {dict(fields)}.") from None
         return b"".join(parts)
 
     def conform(self, fields: Mapping[str, Any]) -> dict[str, NDArray[Any]]:

@@ -4,12 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ...schema.errors import whole_number
-
-Tensors = dict[str, torch.Tensor]
+from ..tensors import Tensors
 
 
 class ReplaySource(ABC):

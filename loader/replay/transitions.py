@@ -11,14 +11,17 @@ from ...query import Lake
 from ...schema.arrow import from_arrow
 from ...schema.errors import DataError, discount_factor, unknown_name, whole_number
 from ...schema.files import read_table
+from ...schema.layout import Columns
 from ..cache.build import BASE
 from ..cache.rows import CachedRows, require_episodes
+from ..tensors import Tensors, as_tensors
 from ..union import Column, Cursors, Union, objective_column
-from .source import ReplaySource, Tensors
+from .source import ReplaySource, check_sample
 
 Indices = NDArray[np.int64]
 
 _CHUNK_BYTES = 32 << 20
+_STOCK_ROWS, _STOCK_BYTES = 2048, 1 << 20
 
 
 class Transitions(ReplaySource):
@@ -60,11 +63,29 @@ class Transitions(ReplaySource):
         boosts = episodes["weight"].to_numpy()
         self._mass = None if (boosts == boosts[0]).all() else np.cumsum(boosts * self._counts)
         self._size = int(self._firsts[-1])
+        self._row_bytes = 2 * max(layout.step_bytes for layout in union.layouts)
+        self._stock: Columns = {}
+        self._stock_size, self._stock_left = min(_STOCK_ROWS, _STOCK_BYTES // self._row_bytes), 0
 
     def __len__(self) -> int:
         return self._size
 
     def sample(self, n: int, *, replace: bool = True) -> Tensors:
+        check_sample(self, n, self._size, replace)
+        if not replace or n >= self._stock_size:
+            return as_tensors(self._drawn(n, replace))
+        # Drawing and gathering cost little more for many rows than for few, and the lake never changes.
+        if self._stock_left < n:
+            self._stock, self._stock_left = self._drawn(self._stock_size, True), self._stock_size
+        self._stock_left -= n
+        rows = slice(self._stock_left, self._stock_left + n)
+        return {name: torch.from_numpy(array[rows].copy()) for name, array in self._stock.items()}
+
+    def _enter_worker(self, seed: int) -> None:
+        super()._enter_worker(seed)
+        self._stock_left = 0
+
+    def _drawn(self, n: int, replace: bool) -> Columns:
         numbers = self._draw(n, self._size, replace)
         if self._mass is not None and replace:
             episodes = self._mass.searchsorted(self._rng.random(n) * self._mass[-1], side="right")
@@ -76,11 +97,11 @@ class Transitions(ReplaySource):
 
     def _chunks(self) -> Iterator[Tensors]:
         """Every transition once. A next observation that is not stored is NaN here, to keep it out of statistics."""
-        stride = max(1, _CHUNK_BYTES // (2 * max(layout.step_bytes for layout in self._union.layouts)))
+        stride = max(1, _CHUNK_BYTES // self._row_bytes)
         for start in range(0, self._size, stride):
-            yield self._gather(np.arange(start, min(start + stride, self._size)), absent=math.nan)
+            yield as_tensors(self._gather(np.arange(start, min(start + stride, self._size)), absent=math.nan))
 
-    def _gather(self, numbers: Indices, absent: float = 0.0) -> Tensors:
+    def _gather(self, numbers: Indices, absent: float = 0.0) -> Columns:
         size, union = len(numbers), self._union
         episodes = self._firsts.searchsorted(numbers, side="right") - 1
         steps = numbers - self._firsts[episodes]
@@ -107,7 +128,7 @@ class Transitions(ReplaySource):
                 batch[f"next_{name}"] = _row(column, later, size)
         if len(union.layouts) > 1:
             batch |= {k: v for k, v in union.masks(self._rows.layout_of[episodes]).items() if k != "reward_mask"}
-        return {name: torch.from_numpy(array) for name, array in batch.items()}
+        return batch
 
 
 def _row(column: Column, cursors: Cursors, size: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """From raw windows to token batches. Training and `LiveWindow` both run this."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,11 +59,15 @@ class Encoder:
         self._is_cut = any(plan.obs_tokens < len(plan.obs) for plan in plans)
         self._templates = _templates(settings, plans, length, id_dtype, compact)
 
-    def encode(self, groups: Sequence[RawWindows | MappedWindows], size: int, allocate: Allocate = np.empty) -> Batch:
-        settings, length = self._settings, self._length
-        layouts, steps = np.empty((2, size), np.int64)
-        for group in groups:
-            layouts[group.where], steps[group.where] = group.layout, group.steps
+    def encode(
+        self,
+        groups: Iterable[RawWindows | MappedWindows],
+        layouts: Indices,
+        steps: Indices,
+        allocate: Allocate = np.empty,
+    ) -> Batch:
+        """`groups` may be lazy: rows gathered before the constants are written would be pushed out of the cache."""
+        settings, length, size = self._settings, self._length, len(steps)
         batch = {
             name: table.take(layouts, axis=0, out=allocate((size, *table.shape[1:]), table.dtype), mode="clip")
             for name, table in self._templates.items()
@@ -96,7 +100,7 @@ class Encoder:
             group.cursor,
             self._settings,
         )
-        places, summary = np.arange(len(batch["context"]))[group.where], np.empty((len(group.steps), SUMMARY_SIZE))
+        places, summary = np.arange(len(batch["context"]))[group.where], np.empty((SUMMARY_SIZE, len(group.steps)))
         maps, obs, raw_width = cursor.addresses("obs")
         actions = cursor.addresses("action", maps)[1]
         first_target = 0 if self._compact else plan.obs_tokens
@@ -252,19 +256,20 @@ def _templates(settings: Settings, plans: Sequence[Plan], length: int, id_dtype:
         "feature_ids": over_time(ids, np.int64),
         "zone_ids": over_time(zones, np.int64),
         "attention_mask": over_time(used, np.int64),
-        "target_action_tokens": over_time(np.full_like(ids, NO_TARGET), np.int64),
         "target_mask": over_time(acted, np.float32),
+        "target_action_tokens": over_time(np.full_like(ids, NO_TARGET), np.int64),
         "obs_mask": observed,
     }
 
 
 def _place(target: NDArray[Any], where: Where, *parts: NDArray[Any]) -> None:
-    """Fill rows with these parts side by side, then zeros."""
+    """Fill rows with these parts side by side, and zeros after them."""
     column = 0
+    if sum(part.shape[2] for part in parts) < target.shape[2]:
+        target[where] = 0  # One long write is faster than many short ones, and brings the rows into the cache.
     for part in parts:
         _copy(target, where, column, part)
         column += part.shape[2]
-    _copy(target, where, column, np.zeros((1, 1, target.shape[2] - column), target.dtype))
 
 
 def _copy(target: NDArray[Any], where: Where, column: int, part: NDArray[Any]) -> None:

@@ -170,7 +170,7 @@ def encode(windows: Any, layout: Any, scales: Any, bins: Any, sensors: Any, outp
             for row in range(known):
                 for column in range(width):
                     obs[row, column] = (raw[row * raw_width + kept[column]] - obs_mean[0, column]) / obs_std[0, column]
-        _summarise(source, raw_width, steps, ahead, sensors, summary[index], discomfort[place])
+        _summarise(source, raw_width, steps, ahead, sensors, summary[:, index], discomfort[place])
         if observed <= rows or (may_have_gaps and not _is_finite(_at(obs, 0), rows * width)):
             no_future = is_compat and starts[index] == 0 and steps < length
             _mask_missing(obs, observed, steps, no_future, obs_tokens, masks, place)

@@ -10,6 +10,7 @@ from ...query import Lake
 from ...schema.errors import listing
 from ...schema.layout import Layout
 from ..cache.build import BASE, Variant
+from ..cache.maps import Runs
 from ..cache.rows import Cursor, Where
 from ..hvac.context import FORECAST_STEPS, known_mean
 from ..tokens.encoder import Allocate, Batch, Encoder, MappedWindows, RawWindows
@@ -28,6 +29,29 @@ class RawBuilder:
         self._union, self._length = union, length
         self._columns = {"obs": union.obs, "action": union.action, "reward": union.reward, "rtg": union.rtg}
         self._columns |= union.tensors
+        self._is_direct = len(union.layouts) == 1 and all(c.whole[0] or not c.width for c in self._columns.values())
+
+    def locate(self, cursors: Cursors) -> dict[str, Runs] | None:
+        """Where each array lies in the cache, if a batch needs no more than copying them."""
+        if not self._is_direct:
+            return None
+        located = {}
+        for name, column in self._columns.items():
+            if column.width:
+                if (runs := cursors[0][1].locate(column.sources[0][0][0], self._length)) is None:
+                    return None
+                located[name] = runs
+        return located
+
+    def copy(self, located: dict[str, Runs], size: int) -> Batch:
+        batch = {}
+        for name, column in self._columns.items():
+            rows = located[name].read() if name in located else np.zeros(0)
+            batch[name] = rows.astype(column.dtype, copy=False).reshape(
+                size, self._length, *column.shape or (column.width,)
+            )
+        batch["time_mask"] = np.ones((size, self._length), np.float32)
+        return batch
 
     def build(self, cursors: Cursors, layouts: Indices, steps: Indices, allocate: Allocate) -> Batch:
         size, length = len(steps), self._length
@@ -81,10 +105,10 @@ class TokenBuilder:
     def build(self, cursors: Cursors, layouts: Indices, steps: Indices, allocate: Allocate) -> Batch:
         size, length = len(steps), self._length
         if self._kernel.use_compiled(size):
-            groups = [MappedWindows(cursor.layout, where, cursor, steps[where]) for where, cursor in cursors]
+            groups = (MappedWindows(cursor.layout, where, cursor, steps[where]) for where, cursor in cursors)
         else:
-            groups = [self._raw(where, cursor, steps) for where, cursor in cursors]
-        batch = self._encoder.encode(groups, size, allocate)
+            groups = (self._raw(where, cursor, steps) for where, cursor in cursors)
+        batch = self._encoder.encode(groups, layouts, steps, allocate)
         rewards = self._reward.read(cursors, size, length, lambda cursor, name: cursor.run(name, length, BASE))
         rtg = self._rtg.read(cursors, size, length, lambda cursor, name: cursor.run(name, length, self.variant))
         rtg /= self._scales

@@ -13,19 +13,20 @@ from torch.utils.data import IterableDataset, get_worker_info
 from ...query import Lake
 from ...schema.errors import DataError, unknown_name, whole_number
 from ..cache.rows import CachedRows, require_episodes
+from ..tensors import Tensors, as_tensors
 from ..tokens.tokenizer import Tokenizer
 from ..union import Union
-from .batches import BatchMaker, Windows, as_tensors, one_window
+from .batches import BatchMaker, Windows, one_window
 from .buffers import BufferPool
 from .builders import RawBuilder, TokenBuilder
-from .feeding import ReadAhead, Tensors, Transfer, built_ahead
+from .feeding import ReadAhead, Transfer, built_ahead
 from .kernels import KernelChoice
 from .position import Position, Run
 from .sampling import SAMPLINGS, RandomWindows, Sweep
 from .state import STATE_VERSION, check_state
 from .takes import Take, Taker
 
-_DRAWN_AT_ONCE = 2048  # Windows. Drawing costs little more for many than for few.
+_DRAWN_AT_ONCE = 4096  # Windows. Drawing costs little more for many than for few.
 _UNBATCHED_AT_ONCE = 64
 
 
@@ -77,7 +78,7 @@ class WindowDataset(IterableDataset[Tensors]):
         if self._device and self._device.type == "cuda" and not torch.cuda.is_available():
             raise ValueError(f"device={device!r}, but torch finds no CUDA device. Leave out `device`.")
         self._threads = whole_number("threads", threads)
-        ahead = self._threads + 1 if self._threads > 1 or device is not None else 0
+        ahead = 2 * self._threads if self._threads > 1 or device is not None else 0
         self._prefetch = (
             ahead if prefetch is None else whole_number("prefetch", prefetch, self._threads * (threads > 1))
         )

@@ -12,12 +12,11 @@ import torch
 
 from ..cache.folder import ensure
 from ..cache.rows import CachedRows
+from ..tensors import Tensors
 from .sampling import Blocks
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-Tensors = dict[str, torch.Tensor]
 
 
 def built_ahead(build: Callable[[T], R], items: Iterable[T], depth: int, threads: int) -> Generator[R]:
