@@ -102,7 +102,8 @@ def main() -> None:
     print(text := "\n\n".join(parts))
     write_section("docs/performance.md", "race", text)
     headline = (
-        f"- Raw windows: {found['windows']['trajlake']:,.0f} a CPU second, {targets[0].value:.1f} times TorchRL at its best.\n"
+        f"- Raw windows: {found['windows']['trajlake']:,.0f} a CPU second, "
+        f"{targets[0].value:.1f} times TorchRL at its best.\n"
         f"- Replay: {found['sample']['trajlake']:,.0f} batches of 256 a CPU second, {targets[2].value:.1f} times cpprb."
     )
     write_section("README.md", "race", headline)

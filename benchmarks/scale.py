@@ -77,7 +77,8 @@ def run(space: Workspace) -> Iterator[Result]:
             _mixing(lake, windows, block_files),
             _mixing(lake, windows, None),
         )
-        basis = f"{episodes:.0f} ÷ {all_episodes:.0f}; a batch's mean file number scatters {drift / least_drift:.1f} times as much"
+        scatter = f"a batch's mean file number scatters {drift / least_drift:.1f} times as much"
+        basis = f"{episodes:.0f} ÷ {all_episodes:.0f}; {scatter}"
         yield Result(
             f"Distinct episodes a batch: blocks of {block_files} ÷ full shuffle", episodes / all_episodes, basis=basis
         )

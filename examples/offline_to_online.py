@@ -1,4 +1,4 @@
-"""Offline-to-online TD3 on Pendulum: learn from a lake, then from the lake mixed with a live buffer, recording as it goes.
+"""Offline-to-online TD3 on Pendulum: learn from a lake, then mix in a live buffer, recording as it goes.
 
 python examples/offline_to_online.py [--episodes 30] [--updates 2000] [--online-episodes 20]
 """

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from ..schema.errors import DataError
 from ..schema.labels import Label
 
+EPISODE_NAME_LABEL = "source_episode"
+
 
 class NotTrajectoriesError(DataError):
     """The file is sound but holds something else. In a folder it is passed over."""

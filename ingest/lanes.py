@@ -20,7 +20,11 @@ def lanes(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[Arrays]:
     if arrays.is_table or len(lead) < 2 or any(array.shape[:2] != lead for array in actions + rewards):
         return [arrays]
     first, second = lead
-    extra_row = {(first, second): None, (first + 1, second): 0, (first, second + 1): 1}
+    extra_row: dict[tuple[int, ...], int | None] = {
+        (first, second): None,
+        (first + 1, second): 0,
+        (first, second + 1): 1,
+    }
     if any(array.shape[:2] not in extra_row for array in obs) or any(a.shape == (first,) for a in flags if first > 1):
         return [arrays]
     wide_flags = second > 1 and any(array.shape[:2] == lead for array in flags)

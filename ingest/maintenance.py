@@ -86,7 +86,7 @@ def vacuum(lake: Location) -> int:
 
 
 def verify(lake: Location, *, selection: str | None = None, drop_damaged: bool = False) -> list[tuple[str, str]]:
-    """Check every file, or a saved selection's, against its recorded hash, and return (path, cause) for each that fails.
+    """Check every file, or a saved selection's, against its hash, and return (path, cause) for each that fails.
 
     `drop_damaged` then takes the episodes of those files out of the lake and its selections.
     """

@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 
 from tqdm import tqdm
@@ -55,7 +55,7 @@ def ingest(
     Good files are always committed. If any is bad, `DataError` then lists them, unless `skip_bad`.
     """
     options = _checked(ReadOptions(dict(keys or {}), format, time_axis, decimal, limits or Limits()))
-    workers = getattr(executor, "_max_workers", _cores()) if workers is None else whole_number("workers", workers)
+    workers = whole_number("workers", getattr(executor, "_max_workers", _cores()) if workers is None else workers)
     partition_by = [partition_by] if isinstance(partition_by, str) else list(partition_by)
     check_label_names(partition_by, partition=True)
     pattern = None if labels is None else LabelPattern(labels)
@@ -127,7 +127,7 @@ def _concluded(report: IngestReport, locations: Sequence[Location], skip_bad: bo
         others = f"; {counted(report.files, 'good file')} went in" if report.files and not report.dry_run else ""
         lines.append(f"{counted(len(lines), 'file')} rejected{others}. To accept that: --skip-bad (skip_bad=True)")
     elif not (report.files or report.known or report.rejected):
-        lines = [f"No trajectories found in {listing(map(os.fspath, locations))}."]
+        lines = [f"No trajectories found in {listing(locations)}."]
         telling = sorted(report.passed_over, key=lambda item: "--" not in item[1])
         lines += [f"{path}: {cause}" for path, cause in telling[:5]]
     else:
@@ -153,7 +153,7 @@ def _batches(sources: list[Source], workers: int) -> list[list[Source]]:
 
 def _run(
     job: Job, sources: list[Source], workers: int, executor: Executor | None
-) -> Iterator[tuple[Staged, list[Outcome]]]:
+) -> Generator[tuple[Staged, list[Outcome]]]:
     """Each task's result, in the order of the files. No task is still running when this generator is closed."""
     stopping, pending = threading.Event(), deque[Future[tuple[Staged, list[Outcome]]]]()
     with tqdm(total=len(sources), unit="file", desc="Ingesting", disable=None, leave=False) as bar:

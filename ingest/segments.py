@@ -176,7 +176,7 @@ class _SegmentWriter:
         fields = map(arrow_field, self._layout.fields)
         schema = pa.schema([("episode_id", pa.string()), ("step", pa.int64()), *fields])
         if self._file is None:
-            options = parquet_options(schema) | {"column_encoding": {"step": "DELTA_BINARY_PACKED"}}
+            options: dict[str, Any] = parquet_options(schema) | {"column_encoding": {"step": "DELTA_BINARY_PACKED"}}
             self._file = pq.ParquetWriter(self._stage.store.draft(self._key), schema, **options)
         arrays = [ids, to_arrow(np.concatenate(step_parts)), *map(to_arrow, columns.values())]
         self._file.write_table(pa.Table.from_arrays(arrays, schema=schema))

@@ -59,7 +59,7 @@ def _features(lake: "Lake", seen: Survey) -> Iterator[Finding]:
         if low == high:
             yield Finding("info", "constant", name, f"It is constant: always {low:g}.", f"{drop}.")
         elif share >= _NEARLY_ALL * count:
-            text = f"It is nearly constant: {value:g} in {share / count:.2%} of steps, so the rest normalise to large values."
+            text = f"It is nearly constant: {value:g} in {share / count:.2%} of steps, so the rest will stand out."
             yield Finding("info", "nearly_constant", name, text, f"{drop}, or set its std in tokenizer.vocabulary.")
         elif std < _FLOAT32_SPREAD * abs(mean):
             text = f"It is nearly constant: {mean:.9g} ± {std:.3g}, which float32 batches barely resolve."
@@ -72,7 +72,8 @@ def _duplicates(episodes: pl.DataFrame, seen: Survey) -> Iterator[Finding]:
     remedy = "Keep one of each (filter, or trajlake remove); in a split they leak."
     for number in repeated[:_MOST_LISTED]:
         twins = episodes.filter(group == number)
-        text = f"{len(twins):,} duplicate episodes have the same steps, from {listing(twins['source'].unique().sort(), 4)}."
+        sources = listing(twins["source"].unique().sort(), 4)
+        text = f"{len(twins):,} duplicate episodes have the same steps, from {sources}."
         yield Finding("warning", "duplicates", listing(twins["episode_id"], 4), text, remedy)
     if len(rest := repeated[_MOST_LISTED:]):
         text = f"{len(rest):,} more sets of duplicates, with {counts[rest].sum():,} episodes."

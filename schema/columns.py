@@ -86,7 +86,7 @@ def reward_columns(value: Any, keys: Sequence[str] | None = None) -> Columns:
     check_distinct(["reward_total", *columns])
     if total is None:
         with np.errstate(all="ignore"):
-            total = np.sum(list(columns.values()), axis=0, dtype=np.float64)
+            total = np.asarray(np.sum(list(columns.values()), axis=0, dtype=np.float64))
     return {"reward_total": total, **columns}
 
 

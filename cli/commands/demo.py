@@ -77,6 +77,5 @@ def _show_stream(dataset: Any, batch: dict[str, Any]) -> None:
         windows += len(batch["start"])
         if time.perf_counter() - began > _SECONDS:
             break
-    print(
-        f"Streamed {windows / (time.perf_counter() - began):,.0f} tokenized windows a second on one core ({dataset.kernel})."
-    )
+    rate = windows / (time.perf_counter() - began)
+    print(f"Streamed {rate:,.0f} tokenized windows a second on one core ({dataset.kernel}).")

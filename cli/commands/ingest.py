@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FIELD=NAME",
-        help="the file's name for obs, action, reward, next_obs, terminated, truncated, episode_id, ...; or ignore=NAME",
+        help="the file's name for obs, action, reward, next_obs, terminated, episode_id, ...; or ignore=NAME",
     )
     reading.add_argument(
         "--format", help="npz, hdf5, pickle, parquet, arrow, csv, minari, lerobot, sinergym, ogbench or flat"

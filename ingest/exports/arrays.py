@@ -26,7 +26,7 @@ def vectors_and_tensors(episode: Episode, role: str, columns: Columns, notes: se
     return {"": np.stack([columns[field.name] for field in scalars], axis=-1), **found}
 
 
-def _step_arrays(episode: Episode, notes: set[str], *, successors: bool) -> Columns:
+def _step_arrays(episode: Episode, notes: set[str], *, successors: bool) -> dict[str, Any]:
     arrays: Columns = {}
     obs = vectors_and_tensors(episode, "obs", episode.columns, notes)
     for key, values in obs.items():
@@ -48,7 +48,7 @@ def _step_arrays(episode: Episode, notes: set[str], *, successors: bool) -> Colu
     return arrays
 
 
-def _key_arrays(episode: Episode) -> Columns:
+def _key_arrays(episode: Episode) -> dict[str, Any]:
     named = {"state_keys": episode.obs_keys, "action_keys": episode.action_keys}
     return {name: np.array(keys) for name, keys in named.items() if keys}
 
@@ -61,7 +61,7 @@ def write_npz(episodes: Iterable[Episode], folder: Path, notes: set[str]) -> Non
         is_usable = source.suffix == ".npz" and not source.is_absolute() and not any(p[0] == "." for p in source.parts)
         name = str(source) if is_usable and not (folder / source).exists() else f"{identity}.npz"
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        arrays: dict[str, Any] = _step_arrays(episode, notes, successors=bool(episode.final_columns))
+        arrays = _step_arrays(episode, notes, successors=bool(episode.final_columns))
         # The id makes files of equal episodes differ, so that ingesting them keeps each.
         np.savez_compressed(folder / name, **arrays, **_key_arrays(episode), episode_id=identity)
         listed.append({"file": name, "episode_id": identity, "labels": episode.labels})

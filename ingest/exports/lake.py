@@ -56,7 +56,7 @@ class _Card:
             "# Dataset card",
             f"{len(lengths):,} episodes, {sum(lengths):,} steps ({min(lengths):,} to {max(lengths):,} an episode). "
             f"Endings: {listing(f'{count:,} {ending}' for ending, count in self._endings.items())}.",
-            "This is a trajlake lake: Parquet files with a row per episode in `episodes/` and a row per step in `steps/`. "
+            "This is a trajlake lake: Parquet with a row per episode in `episodes/` and a row per step in `steps/`. "
             "Row t holds an observation, the action taken from it, and the reward that followed.",
             '```python\nfrom trajlake.query import Lake\n\nlake = Lake("path/to/this/folder")\n```',
             _table("Layouts", ["layout", "episodes", "steps", "observations", "actions"], layouts),

@@ -69,8 +69,8 @@ def _checked_action_range(episodes: Iterable[Episode], notes: set[str]) -> tuple
         if not episode.rewards:
             raise DataError("Minari needs rewards, and these episodes have none. Export them as npz or d4rl instead.")
         for key, rows in vectors_and_tensors(episode, "action", episode.columns, notes).items():
-            low[key] = np.minimum(rows.min(axis=0), low.get(key, rows[0]))
-            high[key] = np.maximum(rows.max(axis=0), high.get(key, rows[0]))
+            low[key] = np.minimum(rows.min(axis=0), low.setdefault(key, rows[0, ...]))
+            high[key] = np.maximum(rows.max(axis=0), high.setdefault(key, rows[0, ...]))
     return low, high
 
 

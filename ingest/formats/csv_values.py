@@ -57,8 +57,8 @@ def parse_columns(
         elif name in numeric:
             row = int(np.argmin(is_number | _matches(column, _TRUTH)))
             raise DataError(
-                f"line {table.lines[row]}: {column[row].as_py()[:40]!r} in column {name!r} is not a number. Correct it, "
-                f"or leave the column out: --key ignore={name}"
+                f"line {table.lines[row]}: {column[row].as_py()[:40]!r} in column {name!r} is not a number. Correct "
+                f"it, or leave the column out: --key ignore={name}"
             )
         else:
             parsed[name] = pc.if_else(pc.equal(column, ""), None, column).to_numpy()

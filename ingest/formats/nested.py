@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...schema.errors import DataError
-from ..arrays import Arrays, LazyArray, NotTrajectoriesError, as_text
-from ..cutting import EPISODE_NAME_LABEL
+from ..arrays import EPISODE_NAME_LABEL, Arrays, LazyArray, NotTrajectoriesError, as_text
 from ..keys import MissingKeyError, Roles, assign_roles
 from ..options import ReadOptions
 from .unpickle import Refused
@@ -161,7 +160,9 @@ def _episodes_of_lists(leaves: dict[str, Any], options: ReadOptions) -> list[dic
         for name, value in leaves.items()
         if name not in names and (_is_list(value) or getattr(value, "ndim", 0)) and len(value) == count
     }
-    held = {name: v.rows(0, count) if isinstance(v, LazyArray) and name in split else v for name, v in leaves.items()}
+    held: dict[str, Any] = {
+        name: v.rows(0, count) if isinstance(v, LazyArray) and name in split else v for name, v in leaves.items()
+    }
     return [{name: value[index] if name in split else value for name, value in held.items()} for index in range(count)]
 
 

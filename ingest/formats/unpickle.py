@@ -40,7 +40,8 @@ class _Record:
     """A call of one of NumPy's constructors, and the state set on its result."""
 
     def __init__(self, kind: str, arguments: tuple[Any, ...]) -> None:
-        self.kind, self.arguments, self.state = kind, arguments, ()
+        self.kind, self.arguments = kind, arguments
+        self.state: Any = ()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.state = state

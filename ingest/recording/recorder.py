@@ -97,7 +97,7 @@ class Recorder:
         self._commit_if_due()
 
     def abandon_episode(self, worker_uuid: str) -> None:
-        """Keep a worker's episode as unfinished. Its last action has no known reward, so its observation is the final."""
+        """Keep a worker's episode as unfinished. Its last record has no reward, so it gives the final observation."""
         running = self._running.pop(worker_uuid, None)
         if running and running.rewards:
             self._write(running, False, False, running.obs[-1])

@@ -98,7 +98,7 @@ class CommandHistory:
     def observe(
         self, observation: Mapping[str, Any], action_counter: int, call: Any = None, session_id: object = None
     ) -> dict[str, Any]:
-        """`observation` with the histories added. Observing the same decision again gives the same, and logs nothing."""
+        """`observation` with the histories added. Observing a decision again gives the same, and logs nothing."""
         self._check_session(session_id)
         counter = whole_number("action_counter", action_counter, 0)
         state = _finite(_STATE, observation[_STATE], 1, self._state_width)

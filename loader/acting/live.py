@@ -149,8 +149,8 @@ class LiveWindow:
     def _forecast(self, forecast: Any) -> NDArray[np.float64] | None:
         if forecast is None:
             message = (
-                f"This tokenizer was trained with the mean outdoor temperature of the next {FORECAST_STEPS} steps. Pass "
-                "observe(obs, forecast=...); an empty list stands for no forecast."
+                f"This tokenizer was trained with the mean outdoor temperature of the next {FORECAST_STEPS} steps. "
+                "Pass observe(obs, forecast=...); an empty list stands for no forecast."
             )
             if self._uses_forecast and not self._settings.is_compat:
                 raise ValueError(message)

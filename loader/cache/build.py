@@ -135,18 +135,15 @@ class CacheFile:
         """Write columns as rows of float32, and say whether any value is not finite."""
         with np.errstate(over="ignore"):
             narrowed = np.array(columns, np.float32)
-        finite = np.isfinite(narrowed).all(axis=1)
+        finite = [bool(np.isfinite(row).all()) for row in narrowed]
         for field, column, narrow, is_finite in zip(fields, columns, narrowed, finite, strict=True):
             overflows = not is_finite and (np.isfinite(column) & ~np.isfinite(narrow)).any()
             if overflows or (field.role == "action" and field.is_discrete and (narrow != column).any()):
-                raise DataError(
-                    f"{self.store.address(self.segment.steps.path)}: {field.name!r} has values too large for the "
-                    "loader's float32. Rescale it at the source, or ingest without it (--key ignore=...)."
-                )
+                raise self._too_large(field.name)
         # In pieces that stay in the processor's cache.
         for start in range(0, len(rows), _TRANSPOSE_ROWS):
             target[rows[start : start + _TRANSPOSE_ROWS]] = narrowed[:, start : start + _TRANSPOSE_ROWS].T
-        return not finite.all()
+        return not all(finite)
 
     def _fill_rewards(
         self, rewards: Columns, arrays: Columns, rows: NDArray[np.int64], ends: NDArray[np.int64]
@@ -154,6 +151,8 @@ class CacheFile:
         lengths, objectives = np.diff(ends, prepend=0), self.layout.objectives
         for key, values in rewards.items():
             to_go = returns_to_go(values, lengths, self.variant.gamma, self.variant.horizon)
+            if max(np.abs(to_go).max(), np.abs(values.astype(np.float64)).max()) > np.finfo(np.float32).max:
+                raise self._too_large(f"reward_{key}")
             places = [("", objectives.index(key))] if key in objectives else []
             for prefix, column in places + ([("total_", 0)] if key == "total" else []):
                 arrays[f"{prefix}rtg"][rows, column] = to_go
@@ -161,6 +160,12 @@ class CacheFile:
                     arrays[f"{prefix}reward"][rows, column] = values
             if places and "ahead" in arrays:
                 arrays["ahead"][rows, 0] += to_go
+
+    def _too_large(self, name: str) -> DataError:
+        return DataError(
+            f"{self.store.address(self.segment.steps.path)}: {name!r} has values too large for the loader's float32. "
+            "Rescale it at the source, or ingest without it (--key ignore=...)."
+        )
 
     def _fill_finals(self, arrays: Columns, rows: NDArray[np.int64]) -> None:
         has_final, finals = read_finals(self.store, self.segment, self.layout)

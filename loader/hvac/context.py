@@ -103,7 +103,7 @@ def summarise(
 
 def _row_sums(obs: Floats, real: Mask | None, columns: Sequence[int]) -> tuple[Floats, Floats | None]:
     """The sum of these columns at each step and, unless all are known, how many went into it."""
-    total, count = np.zeros((2, *obs.shape[:2]), np.float32)
+    total, count = np.zeros(obs.shape[:2], np.float32), np.zeros(obs.shape[:2], np.float32)
     for column in columns:
         if real is None:
             total += obs[:, :, column]

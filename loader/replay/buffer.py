@@ -61,7 +61,7 @@ class ReplayBuffer(ReplaySource):
             return state | {"_rows": self._rows[: len(self)].copy(), "_slots": self._slots}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _lock=threading.Lock())
+        vars(self).update(state, _lock=threading.Lock())
         self._format = RowFormat(self._rows.dtype) if self._rows.dtype.names else None
         self._use(np.concatenate([self._rows, np.zeros(self._slots - len(self._rows), self._rows.dtype)]))
 

@@ -74,7 +74,8 @@ class RowFormat:
         missing, unknown = [n for n in self.names if n not in fields], [n for n in fields if n not in self.names]
         if missing or unknown:
             raise ValueError(
-                f"The buffer's fields are {listing(self.names)}. Missing: {listing(missing)}. Unknown: {listing(unknown)}."
+                f"The buffer's fields are {listing(self.names)}. Missing: {listing(missing)}. "
+                f"Unknown: {listing(unknown)}."
             )
 
     def _conformed(self, name: str, value: Any, lead: tuple[int, ...]) -> NDArray[Any]:

@@ -55,7 +55,7 @@ class Scaler(nn.Module):
     ) -> "tuple[Scaler, Scaler]":
         """Fit a dynamics model's scalers in chunks: inputs [obs, action], and targets [reward, next_obs - obs].
 
-        Pass a model's own scalers to fit them in place. `fields` maps those four names to a buffer's, where they differ.
+        Pass a model's own scalers to fit them in place. `fields` maps those four names to a buffer's own.
         """
         names = [(fields or {}).get(name, name) for name in _DYNAMICS_FIELDS]
         before, after = _Moments(), _Moments()

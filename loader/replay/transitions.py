@@ -25,8 +25,8 @@ _STOCK_ROWS, _STOCK_BYTES = 2048, 1 << 20
 
 
 class Transitions(ReplaySource):
-    """`reward` sums up to `n_step` discounted rewards, and `next_obs` is that many steps on; neither crosses an episode's
-    end. The target of a value function is `reward + discount * V(next_obs)`.
+    """`reward` sums up to `n_step` discounted rewards, and `next_obs` is that many steps on; neither crosses an
+    episode's end. The target of a value function is `reward + discount * V(next_obs)`.
 
     `objective` is one objective's name, or a dict of weights. Episodes are drawn by their `weight`.
     """

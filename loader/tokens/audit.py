@@ -41,7 +41,8 @@ def audit_tokens(tokenizer: "Tokenizer", lake: Lake) -> pl.DataFrame:
 
 def _tokens(layout: str, plan: Plan) -> Iterator[Finding]:
     if shared := collisions(plan.tokens):
-        text = f"{len(shared)} token collisions, which a model tells apart only by slot: {listing(map(' = '.join, shared), 6)}."
+        examples = listing(map(" = ".join, shared), 6)
+        text = f"{len(shared)} token collisions, which a model tells apart only by slot: {examples}."
         yield Finding("warning", "token_collision", layout, text, "Use Tokenizer.fit, or edit tokenizer.vocabulary.")
     if plan.cut:
         text = f"{len(plan.cut)} features get no token: {listing(feature.key for feature in plan.cut)}."
@@ -70,7 +71,8 @@ def _actions(lake: Lake, plans: dict[str, Plan], bins: int) -> Iterator[Finding]
     for key, used in counts.items():
         feature, subject = features[key], f"action_{key}"
         if clipped[key]:
-            text = f"{clipped[key] / used.sum():.1%} of its values ({clipped[key]:,}) are clipped to {feature.low:g} to {feature.high:g}."
+            bounds = f"{feature.low:g} to {feature.high:g}"
+            text = f"{clipped[key] / used.sum():.1%} of its values ({clipped[key]:,}) are clipped to {bounds}."
             yield Finding(
                 "warning", "clipped_actions", subject, text, "Use Tokenizer.fit on this data, or a wider action_range."
             )
@@ -86,6 +88,6 @@ def _far_features(lake: Lake, plans: dict[str, Plan]) -> Iterator[Finding]:
             typical = math.hypot(seen.mean - feature.mean, seen.std) / feature.std
             extreme = max(seen.high - feature.mean, feature.mean - seen.low) / feature.std
             if typical > _FAR_ON_AVERAGE or extreme > _FAR_AT_MOST:
-                text = f"It lies far outside the tokenizer's statistics: typically {typical:,.1f} sigma, and up to {extreme:,.1f}."
+                text = f"It lies far outside its statistics: typically {typical:,.1f} sigma, up to {extreme:,.1f}."
                 remedy = "Fit on data that covers it, or set its mean and std in tokenizer.vocabulary."
                 yield Finding("warning", "out_of_range", "_".join(name), text, remedy)

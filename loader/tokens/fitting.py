@@ -220,7 +220,7 @@ def _percentiles(values: NDArray[np.float64]) -> list[float]:
 
 
 def _step_returns(lake: Lake, layout_id: str, key: str, settings: Settings) -> NDArray[np.float64]:
-    """With a discount or a horizon, return-to-go follows the time of day, so every step's counts, not only the first."""
+    """With a discount or a horizon, return-to-go follows the time of day, so every step's counts."""
     every = 1 + int(lake.episodes()["length"].sum()) // _MOST_RETURNS
     found, name = [], f"reward_{key}"
     for part in lake._parts:

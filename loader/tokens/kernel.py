@@ -26,7 +26,8 @@ def _pointer_to(item: Any) -> Any:
 
 def _typed_copy(_: Any, target: Any, source: Any, size: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        cgutils.raw_memcpy(builder, *(builder.inttoptr(arg, cgutils.voidptr_t) for arg in args[:2]), args[2], 1)
+        to, of = (builder.inttoptr(arg, cgutils.voidptr_t) for arg in args[:2])
+        cgutils.raw_memcpy(builder, to, of, args[2], 1)
 
     return types.void(types.int64, types.int64, types.int64), emit
 
@@ -37,8 +38,8 @@ _compiled: Any = numba.njit(nogil=True, error_model="numpy", cache=True)
 
 
 @_compiled
-def _at(array: Any, index: int) -> int:
-    return np.int64(array.ctypes.data) + index * array.strides[0]  # pyright: ignore[reportReturnType]
+def _at(array: Any, index: int) -> Any:
+    return np.int64(array.ctypes.data) + index * array.strides[0]
 
 
 @_compiled

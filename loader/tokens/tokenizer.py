@@ -147,8 +147,8 @@ class Tokenizer:
 
     def __repr__(self) -> str:
         kind = "compat" if self._settings.is_compat else "fit"
-        features = len(self._vocabulary.features)
-        return f"Tokenizer({kind}, {features} features, {self.max_tokens} tokens a step, {self.bins} bins, {self.objectives})"
+        sizes = f"{len(self._vocabulary.features)} features, {self.max_tokens} tokens a step, {self.bins} bins"
+        return f"Tokenizer({kind}, {sizes}, {self.objectives})"
 
     def target_return(self, quantile: float = 0.9, *, obs_keys: Sequence[str] | None = None) -> dict[str, float]:
         """A target for `LiveWindow`: this quantile of each objective's returns in the fit, or in one building of it."""
@@ -273,8 +273,8 @@ class Tokenizer:
         ]
         if len(fitting_ids) != 1:
             raise DataError(
-                f"Default keys name nothing outside their layout, and {len(fitting_ids)} layouts of the fit have these. "
-                f"Pass layout=, one of: {listing(fitting_ids or ids)}."
+                f"Default keys name nothing outside their layout, and {len(fitting_ids)} layouts of the fit have "
+                f"these. Pass layout=, one of: {listing(fitting_ids or ids)}."
             )
         return fitting_ids[0]
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -269,8 +268,9 @@ def _check_sampling(lake: Lake, sampling: str, length: int, stride: int, block_f
 
 
 def _checked_preference(preference: Any) -> float | list[float]:
-    if isinstance(preference, numbers.Real) and 0 <= float(preference) <= 1:
-        return float(preference)
-    if np.shape(preference) == (2,) and all(0 < value < math.inf for value in preference):
-        return [float(value) for value in preference]
+    values = np.asarray(preference, float)
+    if values.shape == () and 0 <= values <= 1:
+        return float(values)
+    if values.shape == (2,) and all(0 < value < math.inf for value in values):
+        return values.tolist()
     raise ValueError(f"preference must be a float from 0 to 1, or two positive Beta parameters, not {preference!r}.")

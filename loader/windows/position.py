@@ -13,7 +13,7 @@ _MOST_WORKERS = 1024
 
 @dataclass
 class Run:
-    """One pass over an epoch. `window` is where the next batch that this process yields begins, counted over all ranks."""
+    """One pass over an epoch. `window` is where this process's next batch begins, counted over all ranks."""
 
     epoch: int
     window: int

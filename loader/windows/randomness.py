@@ -34,7 +34,7 @@ def uniform(keys: Keys, count: int, first: int = 0) -> Floats:
     """[keys, count] in (0, 1): each key's numbers from `first` on."""
     bits = _mix(keys[:, None] + np.arange(first + 1, first + count + 1, dtype=np.uint64) * _GOLDEN)
     bits >>= np.uint64(12)
-    return (bits.view(np.int64) + 0.5) * 2.0**-52
+    return (bits.view(np.int64).astype(np.float64) + 0.5) * 2.0**-52
 
 
 def normal(keys: Keys, count: int) -> NDArray[np.float32]:

@@ -74,7 +74,7 @@ def trade_off(population: Population) -> Figure:
     )
     drawn, in_legend = 0, set()
     for number, rows in enumerate(panels.values()):
-        place = {"row": number // columns + 1, "col": number % columns + 1}
+        place: dict[str, Any] = {"row": number // columns + 1, "col": number % columns + 1}
         members = {name: np.intersect1d(rows, group) for name, group in population.colours.items()}
         # The selection gets its own share of the points, so that a small one is shown whole.
         share = _MOST_POINTS // len(panels) // (1 + population.is_subset)
@@ -216,7 +216,8 @@ def ranges(stats: pl.DataFrame) -> Figure:
         orientation="h",
         marker_color=_PALETTE[0],
         customdata=shown.select("min", "mean", "max").rows(),
-        hovertemplate="%{y}<br>min %{customdata[0]:.6g}, mean %{customdata[1]:.6g}, max %{customdata[2]:.6g}<extra></extra>",
+        hovertemplate="%{y}<br>min %{customdata[0]:.6g}, mean %{customdata[1]:.6g}, max %{customdata[2]:.6g}",
+        name="",
     )
     figure = go.Figure(bars).update_yaxes(type="category", autorange="reversed", dtick=1)
     figure.update_xaxes(title_text="standard deviations from the mean")

@@ -87,7 +87,7 @@ def test_a_missing_final_observation_is_said_and_never_invented(tmp_path, sample
     assert "next_observations" not in np.load(tmp_path / "flat.npz") and any(
         "no final observation" in note for note in notes
     )
-    with pytest.raises(DataError, match="final observation.*--drop-last-step"):
+    with pytest.raises(DataError, match=r"final observation.*--drop-last-step"):
         export(chosen, tmp_path / "warehouse-v0", format="minari")
     with pytest.raises(DataError, match="one layout"):
         export(sample, tmp_path / "all.npz", format="d4rl")

@@ -187,7 +187,7 @@ def test_observations_spread_over_arrays_with_vector_rewards_and_side_fields(tmp
 
 def test_unknown_keys_are_asked_for(tmp_path):
     write(tmp_path / "a.npz", {"s": OBS, "a": ACTIONS, "r": REWARDS})
-    with pytest.raises(DataError, match="no observations found among s, a, r. Name them: --key obs=s"):
+    with pytest.raises(DataError, match=r"no observations found among s, a, r. Name them: --key obs=s"):
         ingest(tmp_path, tmp_path / "lake")
     ingest(tmp_path, tmp_path / "lake", keys={"obs": "s", "action": "a", "reward": "r"})
     assert Lake(tmp_path / "lake").episodes()["return_total"].to_list() == [15]

@@ -67,7 +67,7 @@ def test_a_new_session_drops_the_partial_fragment():
 
 def test_a_fragment_checks_its_lengths_and_prints_a_summary(capsys):
     ((fragment, _),) = fragments(1)
-    with pytest.raises(DataError, match="'obs.x' has 2 rows"):
+    with pytest.raises(DataError, match=r"'obs.x' has 2 rows"):
         replace(fragment, obs={"x": np.zeros(2)})
     fragment.print()
     assert "3 steps" in (text := capsys.readouterr().out) and "obs.deep.image uint8[3, 2, 2]" in text

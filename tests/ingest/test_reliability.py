@@ -136,10 +136,10 @@ def test_a_damaged_file_is_named_never_served_and_can_be_mended(tmp_path, cache,
 def test_a_damaged_or_missing_commit_is_not_read_as_a_smaller_lake(tmp_path):
     path = Path(lake_of(tmp_path, episode()).path)
     flip(path / "_meta/commits/0000000001.json")
-    with pytest.raises(DataError, match="1.json is damaged"):
+    with pytest.raises(DataError, match=r"1.json is damaged"):
         Lake(path)
     (path / "_meta/commits/0000000001.json").unlink()
-    with pytest.raises(DataError, match="1.json is missing"):
+    with pytest.raises(DataError, match=r"1.json is missing"):
         Lake(path)
 
 

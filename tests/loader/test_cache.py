@@ -103,7 +103,7 @@ def test_a_killed_build_is_finished_without_litter(many_files, cache):
 def test_too_little_space_is_said_before_building(sample, cache, monkeypatch):
     usage = shutil.disk_usage("/")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
-    with pytest.raises(OSError, match="needs .* MB .*TRAJLAKE_CACHE"):
+    with pytest.raises(OSError, match=r"needs .* MB .*TRAJLAKE_CACHE"):
         WindowDataset(sample)
     assert not list(cache.glob("*.*"))
 

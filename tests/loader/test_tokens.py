@@ -57,7 +57,7 @@ def test_no_two_features_of_a_real_building_share_a_token(hvac):
     ids = tokens(tokenizer)
     assert (ids["outdoor_temperature"][1], ids["perimeter_zn_1_air_temperature"][1]) == (0, 1)
     assert len({feature for key, (feature, _) in ids.items() if key.endswith("air_temperature")}) == 1
-    with pytest.raises(DataError, match="needs 105 tokens.*max_tokens"):
+    with pytest.raises(DataError, match=r"needs 105 tokens.*max_tokens"):
         Tokenizer.fit(hvac, max_tokens=64)
 
 

@@ -194,6 +194,6 @@ def test_wrong_options_are_explained(sample, options, message):
 
 
 def test_values_that_float32_cannot_hold_are_refused(tmp_path):
-    for item in (Episode([1e300], [0.0]), Episode([0.0], [2**24 + 1])):
+    for item in (Episode([1e300], [0.0]), Episode([0.0], [2**24 + 1]), Episode([0.0], [0], [1e300])):
         with pytest.raises(DataError, match="too large for the loader's float32"):
             WindowDataset(lake_of(tmp_path, item))

@@ -83,7 +83,7 @@ def test_steps_unite_layouts_and_follow_the_selection(tmp_path):
 
 
 def test_sql_joins_episodes_and_steps(sample):
-    query = "SELECT policy, SUM(CAST(reward_energy AS DOUBLE)) AS e FROM steps JOIN episodes USING (episode_id) GROUP BY policy"
+    query = "SELECT policy, SUM(CAST(reward_energy AS DOUBLE)) FROM steps JOIN episodes USING (episode_id) GROUP BY 1"
     expected = sample.episodes().group_by("policy").agg(pl.col("return_energy").sum())
     assert dict(sample.sql(query).rows()) == pytest.approx(dict(expected.rows()))
 

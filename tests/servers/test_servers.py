@@ -30,7 +30,7 @@ def run_cases(name, **variables):
         "no:cacheprovider",
         Path(__file__).with_name(name),
     ]
-    # In a group of its own, so that its servers end with it even if it hangs. A file, since they would hold a pipe open.
+    # Its own group, so that its servers end with it even if it hangs. A file, since they would hold a pipe open.
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
             isolated(command), env=kept | variables, cwd=ROOT, stdout=log, stderr=log, process_group=0

@@ -1,0 +1,71 @@
+"""Deciding whether arrays are trajectories, and whether those that have a role can play it."""
+
+from ..schema.columns import is_number_dtype
+from ..schema.errors import DataError, listing
+from .arrays import Arrays, NotTrajectoriesError
+from .keys import MissingKeyError, Roles, assign_roles, is_descriptive, recognised
+from .options import ReadOptions
+
+
+def checked_roles(arrays: Arrays, options: ReadOptions) -> Roles:
+    names = [*arrays.fields, *arrays.unreadable]
+    try:
+        roles = assign_roles(names, options.keys, is_table=arrays.is_table)
+    except MissingKeyError as error:
+        raise (error if _may_hold_steps(arrays, options) else NotTrajectoriesError(str(error))) from None
+    if not arrays.is_table:
+        roles = _without_descriptions(arrays, roles, options)
+    for role, plural in (("obs", "observations"), ("action", "actions")):
+        if not getattr(roles, role):
+            kind = DataError if _may_hold_steps(arrays, options) else NotTrajectoriesError
+            example = next((name for name in roles.others if name in arrays.fields), "NAME")
+            raise kind(
+                f"no {plural} found among {listing(names)}. Name them: --key {role}={example} (keys={{{role!r}: ...}})"
+            )
+    for name in roles.used():
+        if name in arrays.unreadable and name != roles.single.get("step"):
+            raise DataError(f"{name!r} {arrays.unreadable[name]}")
+    for name in (*roles.obs.values(), *roles.next_obs.values(), *roles.action.values(), *roles.reward.values()):
+        array = arrays.fields[name]
+        if not is_number_dtype(array.dtype):
+            raise DataError(f"{name!r} holds {array.dtype} values, not real numbers. Leave it out: --key ignore={name}")
+        if array.ndim == 0:
+            raise DataError(f"{name!r} is a single value. It needs one row per step.")
+    return roles
+
+
+def _without_descriptions(arrays: Arrays, roles: Roles, options: ReadOptions) -> Roles:
+    """`obs_mean` or `obs_dim` beside the steps is no observation, nor is a vector reward's part named again."""
+    steps = {array.shape[0] for name, array in arrays.fields.items() if array.ndim and name == roles.action.get("")}
+    steps |= {count + 1 for count in steps}
+    stray = {
+        name
+        for group in (roles.obs, roles.action, roles.reward)
+        for key, name in group.items()
+        if key and name in arrays.fields
+        if not arrays.fields[name].ndim or (is_descriptive(key) and len(arrays.fields[name]) not in steps)
+    }
+    reward, action = (arrays.fields.get(group.get("", "")) for group in (roles.reward, roles.action))
+    parts = [name for key, name in roles.reward.items() if key and name in arrays.fields]
+    if reward is not None and action is not None and reward.ndim and reward.shape[-1] > 1:
+        stray.update(name for name in parts if arrays.fields[name].ndim < reward.ndim)
+    if not stray:
+        return roles
+    kept = assign_roles([name for name in [*arrays.fields, *arrays.unreadable] if name not in stray], options.keys)
+    return Roles(kept.obs, kept.next_obs, kept.action, kept.reward, kept.single, [*kept.others, *sorted(stray)])
+
+
+def _may_hold_steps(arrays: Arrays, options: ReadOptions) -> bool:
+    """Whether to ask for keys, rather than pass the file over."""
+    stepwise = {name: array for name, array in arrays.fields.items() if array.ndim and is_number_dtype(array.dtype)}
+    names = [name for name in stepwise if not is_descriptive(name.rpartition("_")[2])]
+    if not arrays.is_table:
+        names += arrays.unreadable
+    roles = assign_roles(names, {})
+    if roles.obs or roles.action or (options.keys and recognised(names, options.keys) > recognised(names, {})):
+        return True
+    lengths = [len(array) for array in stepwise.values()]
+    return not arrays.is_table and any(
+        array.ndim > 1 and len(array) > 1 and lengths.count(len(array)) + lengths.count(len(array) - 1) > 1
+        for array in stepwise.values()
+    )

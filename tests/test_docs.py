@@ -1,0 +1,85 @@
+import os
+import re
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+from trajlake.loader import Tokenizer
+from trajlake.schema import Episode
+
+from support import ROOT, lake_of, run_examples
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "performance.md"], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, cache):
+    assert run_examples(page, tmp_path) > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+class LikeSinergym(gym.Env):
+    observation_variables = ("outdoor_temperature", "air_temperature")
+    action_variables = ("heating_setpoint", "cooling_setpoint")
+    action_space = gym.spaces.Box(np.float32([12, 23.25]), np.float32([23.25, 30]))
+
+    def reset(self):
+        self.actions = []
+        return np.float32([0, 20]), {}
+
+    def step(self, action):
+        self.actions.append(action.tolist())
+        return np.float32([0, 20]), -3, False, len(self.actions) == 60, {"energy_term": -1, "comfort_term": -2}
+
+
+def test_the_sinergym_loop(tmp_path):
+    env, space = LikeSinergym(), {}
+    keys = {"obs_keys": env.observation_variables, "action_keys": env.action_variables}
+    logged = Episode(np.eye(2), [[15.0, 24], [21, 31]], {"energy": [-5, -5], "comfort": [0, -1]}, **keys)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/acting.md").read_text(), re.S)[1], space)
+    left = space["control"](
+        env, lambda _: torch.arange(64).expand(1, 48, 64, 64), Tokenizer.fit(lake_of(tmp_path, logged))
+    )
+    assert env.actions == [[21, 30]] * 60 and left == {"energy": 50, "comfort": 119}
+
+
+def example(name, *args):
+    command = [sys.executable, ROOT / "examples" / f"{name}.py", *map(str, args)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=280, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_resumed_decision_transformer_ends_exactly_as_an_uninterrupted_one(tmp_path):
+    whole = example("decision_transformer", "--steps", 20, "--folder", tmp_path / "a")
+    example("decision_transformer", "--steps", 20, "--folder", tmp_path / "b", "--stop-after", 7)
+    assert (
+        example("decision_transformer", "--steps", 20, "--folder", tmp_path / "b") == f"Resumed after step 7\n{whole}"
+    )
+    assert re.search(r"rule_based .* 98\.0%", whole)
+
+
+def test_the_closed_loop_beats_its_data():
+    data, policy = map(
+        float, re.findall(r"mean return ([\d.]+)", example("closed_loop", "--episodes", 60, "--steps", 400))
+    )
+    assert policy > data
+
+
+def test_offline_to_online_records_what_it_collects():
+    text = example("offline_to_online", "--episodes", 3, "--updates", 20, "--online-episodes", 1)
+    assert "offline: 3 episodes" in text and "online: 1 episodes" in text
