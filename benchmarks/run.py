@@ -12,6 +12,16 @@ from workspace import Workspace
 GROUPS = ("tokenized", "ingesting", "querying", "scale")
 
 
+def _headline(rows: list[list[str]]) -> str:
+    """`tokenized` measures each kernel against the npz baseline."""
+    parts = [
+        f"{basis.split()[0]} windows a CPU second with {'Numba' if 'numba' in what else 'NumPy'} ({ratio} times)"
+        for what, ratio, _, basis in rows
+        if "npz per sample" in what
+    ]
+    return f"- Tokenized batches, against opening an npz file for each sample: {'; '.join(parts)}."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of real episodes")
@@ -26,6 +36,8 @@ def main() -> None:
                 print(" | ".join(rows[-1]), flush=True)
         if args.write:
             write_section("docs/performance.md", group, markdown(["Measure", "Result", "Target", "Basis"], rows))
+            if group == "tokenized":
+                write_section("README.md", group, _headline(rows))
             write_section("docs/performance.md", "machine", machine("numpy", "pyarrow", "polars", "torch"))
 
 

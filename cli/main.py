@@ -5,6 +5,7 @@ Subcommands import the library only when they run, so that --help starts at once
 
 import argparse
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -46,6 +47,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     args = parser.parse_args(argv)
     try:

@@ -136,7 +136,8 @@ def _split_points(role: str, name: str, values: NDArray[Any], count: int) -> Ind
         values.dtype.kind == "b" or (len(values) == count and values.dtype.kind in "iuf" and values.max() <= 1)
     ):
         return None
-    if _is_whole(values):
+    # A number for each row, such as a replay buffer's slots, would make each step an episode.
+    if _is_whole(values) and not (role == "ends" and len(values) == count > 2):
         points = values.astype(np.int64)
         if role == "lengths":
             # A table repeats an episode's length on each of its rows.

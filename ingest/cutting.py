@@ -131,7 +131,8 @@ class _Run:
         ):
             raise DataError(
                 f"it has {flag!r} and no rewards, so a flagged row may be a last step or, as in OGBench, only the "
-                "final observation. Pass --format ogbench (format='ogbench'), or --format flat to keep every row as a step."
+                "final observation. Pass --format ogbench (format='ogbench'), or --format flat to keep every row "
+                "as a step."
             )
         return bounds
 
@@ -266,6 +267,8 @@ class _Run:
             shapes = ((name, self._array(name).shape[1:]) for name in group.values())
             return listing((f"{name} {list(shape)}" if math.prod(shape) > 1 else name for name, shape in shapes), 6)
 
+        if not self._roles.reward:
+            self._reading.notes.add("no rewards were found; if there are some, name them with --key reward=NAME")
         if not self._reading.roles:
             self._reading.roles = {
                 "obs": shown(self._roles.obs),

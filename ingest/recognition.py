@@ -2,7 +2,7 @@
 
 from ..schema.columns import is_number_dtype
 from ..schema.errors import DataError, listing
-from .arrays import Arrays, NotTrajectoriesError
+from .arrays import Array, Arrays, NotTrajectoriesError
 from .keys import MissingKeyError, Roles, assign_roles, is_descriptive, recognised
 from .options import ReadOptions
 
@@ -38,13 +38,14 @@ def _without_descriptions(arrays: Arrays, roles: Roles, options: ReadOptions) ->
     """`obs_mean` or `obs_dim` beside the steps is no observation, nor is a vector reward's part named again."""
     steps = {array.shape[0] for name, array in arrays.fields.items() if array.ndim and name == roles.action.get("")}
     steps |= {count + 1 for count in steps}
-    stray = {
-        name
-        for group in (roles.obs, roles.action, roles.reward)
-        for key, name in group.items()
-        if key and name in arrays.fields
-        if not arrays.fields[name].ndim or (is_descriptive(key) and len(arrays.fields[name]) not in steps)
-    }
+
+    def is_stray(key: str, array: Array | None) -> bool:
+        if is_descriptive(key.partition("/")[0]):
+            return array is None or not array.ndim or len(array) not in steps
+        return array is not None and not array.ndim
+
+    groups = (roles.obs, roles.action, roles.reward)
+    stray = {name for group in groups for key, name in group.items() if key and is_stray(key, arrays.fields.get(name))}
     reward, action = (arrays.fields.get(group.get("", "")) for group in (roles.reward, roles.action))
     parts = [name for key, name in roles.reward.items() if key and name in arrays.fields]
     if reward is not None and action is not None and reward.ndim and reward.shape[-1] > 1:

@@ -68,6 +68,8 @@ def parse_columns(
             raise _unclear(table, name, ~reads[mark], f"is not a number with {mark!r} as its decimal mark")
         bare = pc.replace_substring_regex(column, f"{_SPACING}|^[+]|[{',' if mark == '.' else '.'}]", "")
         bare = pc.replace_substring(bare, mark, ".")
+        if name in integral and name not in numeric:  # An id or a step number, which some tools write as 1.0.
+            bare = pc.replace_substring_regex(bare, r"^(\d+)\.0*$", r"\1")
         whole = len(bare) and _matches(bare, r"^-?\d{1,18}$").all()
         keep_whole = whole and (name in integral or (name not in numeric and _matches(bare, r"\d{16}").any()))
         parsed[name] = bare.cast(pa.int64() if keep_whole else pa.float64()).to_numpy()

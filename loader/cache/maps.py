@@ -134,6 +134,7 @@ class Maps:
     def __init__(self, folder: Path, files: Sequence[CacheFile], limit: int | None = None) -> None:
         self.folder, self.files = folder, files
         self._limit = min(limit or math.inf, MOST_MAPS)
+        self.can_hold_all = len(files) <= self._limit
         self._current = MapSet({}, len(files))
         self._lock = os.getpid(), threading.Lock()
 
@@ -149,7 +150,7 @@ class Maps:
 
     def map_all(self) -> None:
         """Where the limit allows. From then on, clearing the cache or vacuuming the lake changes nothing here."""
-        if len(self.files) <= self._limit:
+        if self.can_hold_all:
             self._extend(index for index, file in enumerate(self.files) if file.size)
 
     def _extend(self, needed: Iterable[int]) -> MapSet:

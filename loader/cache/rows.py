@@ -118,10 +118,10 @@ class Cursor:
         return maps.holding(self._files).locate(name, dtype, self._files, self._at * width, width).read()[:, None]
 
     def locate(self, name: str, count: int) -> Runs | None:
-        """The runs of `count` rows from each position, unless one of them leaves its episode."""
-        if self._least_ahead < count:
-            return None
+        """The runs of `count` rows from each position, unless one leaves its episode or maps must come and go."""
         maps, dtype, width = self._rows._columns[self.layout, name, BASE]
+        if self._least_ahead < count or not maps.can_hold_all:
+            return None
         return maps.holding(self._files).locate(name, dtype, self._files, self._at * width, count * width)
 
     def has(self, name: str, variant: Variant) -> bool:

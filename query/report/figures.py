@@ -72,7 +72,7 @@ def trade_off(population: Population) -> Figure:
         horizontal_spacing=0.06,
         vertical_spacing=0.3 / lines,
     )
-    drawn, in_legend = 0, set()
+    drawn = 0
     for number, rows in enumerate(panels.values()):
         place: dict[str, Any] = {"row": number // columns + 1, "col": number % columns + 1}
         members = {name: np.intersect1d(rows, group) for name, group in population.colours.items()}
@@ -90,9 +90,11 @@ def trade_off(population: Population) -> Figure:
             )
         for (name, group), colour in zip(members.items(), _PALETTE, strict=False):
             if len(points := np.intersect1d(group, np.concatenate(shown))):
-                figure.add_trace(_points(population, points, x, y, name, colour, name not in in_legend), **place)
+                figure.add_trace(_points(population, points, x, y, name, colour), **place)
                 drawn += len(points)
-                in_legend.add(name)
+    # Traces of their own, or the legend would copy the hollow marker of a dropped episode.
+    for name, colour in zip(map(_text, population.colours), _PALETTE, strict=False):
+        figure.add_scatter(x=[None], y=[None], mode="markers", name=name, legendgroup=name, marker_color=colour)
     figure.update_layout(legend_title_text=_text(population.color or ""), showlegend=population.color is not None)
     notes = [
         "Each point is an episode; hover for details.",
@@ -109,7 +111,7 @@ def trade_off(population: Population) -> Figure:
     return " ".join(filter(None, notes)), _styled(figure, 520 if lines == 1 else 250 * lines + 60)
 
 
-def _points(population: Population, rows: Indices, x: Any, y: Any, name: str, colour: str, in_legend: bool) -> Any:
+def _points(population: Population, rows: Indices, x: Any, y: Any, name: str, colour: str) -> Any:
     names = [
         "episode_id",
         "source",
@@ -124,7 +126,7 @@ def _points(population: Population, rows: Indices, x: Any, y: Any, name: str, co
         mode="markers",
         name=_text(name),
         legendgroup=_text(name),
-        showlegend=in_legend,
+        showlegend=False,
         marker={
             "color": colour,
             "size": 9 if len(population.table) < 500 else 5,

@@ -27,6 +27,7 @@ def read(folder, text, encoding="utf-8", **options):
         (CLEAN, "utf-8"),
         (CLEAN, "utf-8-sig"),
         (CLEAN, "cp1252"),
+        (CLEAN.replace("\n1,", "\n1.0,"), "utf-8"),
         (CLEAN.replace("\n", "\r\n"), "utf-8"),
         (CLEAN.replace("\n", "\r"), "utf-8"),
         (CLEAN.replace("\n", "\n\n,,,,,,\n"), "utf-8"),

@@ -390,3 +390,15 @@ def test_a_missing_extra_gives_the_install_command(tmp_path):
     code = "import sys; sys.modules['h5py'] = None; from trajlake.cli import main; sys.exit(main(sys.argv[1:]))"
     done = python(code, "ingest", write(tmp_path / "a.h5", FLAT), "--into", tmp_path / "lake", check=False)
     assert done.returncode == 1 and "pip install 'trajlake[hdf5]'" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_arrays_that_only_describe_the_steps_are_left_out(tmp_path):
+    described = {"observation_space": Maker(tmp_path / "ran"), "obs_rms": {"mean": OBS[0]}, "reward_threshold": 9.0}
+    (item,) = read(tmp_path, FLAT | described)
+    assert item.obs_keys == ["0", "1"] and list(item.rewards) == ["total"]
+
+
+def test_row_numbers_are_not_taken_for_split_indices(tmp_path):
+    with pytest.raises(DataError, match="--key ignore=indices"):
+        read(tmp_path, FLAT | {"indices": np.arange(5)})
+    assert lengths(read(tmp_path, FLAT | {"indices": np.arange(5)}, keys={"ignore": "indices"})) == [5]

@@ -10,7 +10,7 @@ from trajlake.schema import Episode
 
 from support import lake_of
 
-TRACES = "[...document.querySelectorAll('.figure')[0]._fullData].map(t => [t.mode, [...t.x], t.marker?.symbol])"
+TRACES = "document.querySelector('.figure')._fullData.filter(t => !t.showlegend).map(t => [t.mode, [...t.x], t.marker?.symbol])"
 
 
 @pytest.fixture(scope="module")

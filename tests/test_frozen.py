@@ -1,0 +1,66 @@
+"""What earlier releases wrote, and the names that they gave out, must go on working."""
+
+import importlib
+import json
+import shutil
+
+import numpy as np
+import torch
+
+from trajlake.cli import SAMPLE
+from trajlake.ingest import compact, ingest, verify
+from trajlake.loader import ReplayBuffer, Tokenizer, WindowDataset
+from trajlake.query import Lake
+
+from support import LABELS, ROOT, assert_same
+
+FROZEN = ROOT / "tests/frozen/1"
+PUBLIC = {
+    "schema": "DataError Episode Field FragmentIndex FragmentMetadata Layout SampleFragment StepRecord",
+    "ingest": "ExportReport Fragmenter IngestReport Limits RayExecutor Recorder Writer compact export ingest "
+    "record_env remove vacuum verify",
+    "query": "Lake Stats",
+    "loader": "CommandHistory FragmentBuffer FragmentDataDict LiveWindow Mix ReplayBuffer Scaler Take Tokenizer "
+    "Transitions WindowDataset",
+    "cli": "SAMPLE main",
+}
+
+
+def test_the_public_names():
+    for package, names in PUBLIC.items():
+        assert importlib.import_module(f"trajlake.{package}").__all__ == names.split()
+
+
+def test_a_format_1_lake_opens_whole_and_takes_more(tmp_path):
+    lake, train = Lake(FROZEN / "lake"), Lake(FROZEN / "lake", selection="train")
+    assert len(lake) == 4 and verify(lake.path) == []
+    assert sorted(train.episodes().select("month", "weight").rows()) == [(1, 2), (7, 1), (7, 1)]
+    sources = [np.load(SAMPLE / item.source) for item in train]
+    for item, source in zip(train, sources, strict=True):
+        assert np.array_equal(item.obs, source["observations"][:24])
+        assert np.array_equal(item.rewards["energy"], source["rewards_energy"][:24])
+    outdoor = np.concatenate([source["observations"][:24, 3] for source in sources]).astype(float)
+    np.testing.assert_allclose(train.stats().table.row(3)[1:4], [72, outdoor.mean(), outdoor.std()])
+    (made_up,) = lake.filter("seed = 7")
+    assert made_up.final_columns["obs_image"].tolist() == [[12, 13], [14, 15]] and made_up.terminated
+    assert made_up.extras["note"].tolist() == ["a", "b", "c"] and np.isnan(made_up.obs[1, 0])
+    copy = shutil.copytree(lake.path, tmp_path / "lake")
+    ingest(SAMPLE, copy, labels=LABELS)
+    compact(copy)
+    assert len(Lake(copy)) == 38 and Lake(copy, "train").episodes().equals(train.episodes())
+
+
+def test_a_format_1_tokenizer_and_state_give_the_same_next_batch():
+    lake, tokenizer = Lake(FROZEN / "lake", selection="train"), Tokenizer.load(FROZEN / "tokenizer.json")
+    dataset = WindowDataset(
+        lake, tokenizer, length=3, batch_size=2, windows=8, seed=5, sampling="reward", rtg_noise=0.01
+    )
+    dataset.load_state_dict(json.loads((FROZEN / "state.json").read_text()))
+    expected = {name: torch.from_numpy(array) for name, array in np.load(FROZEN / "next_batch.npz").items()}
+    assert_same(next(iter(dataset)), expected, atol=1e-6)
+
+
+def test_a_format_1_replay_buffer():
+    buffer = ReplayBuffer.load(FROZEN / "buffer.arrow")
+    assert [row["x"].tolist() for row in buffer] == [[6, 7], [2, 3], [4, 5]]
+    assert buffer.sample(9)["index"].tolist() == [2] * 9
