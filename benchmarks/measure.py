@@ -21,7 +21,7 @@ class Result:
 
     def row(self) -> list[str]:
         target = f"≥ {self.at_least:g}" if self.at_least else f"≤ {self.at_most:g}" if self.at_most else ""
-        missed = self.value < (self.at_least or 0) or self.value > (self.at_most or float("inf"))
+        missed = not (self.at_least or 0) <= self.value <= (self.at_most or float("inf"))
         return [
             self.what,
             f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}",

@@ -81,6 +81,7 @@ class Blocks:
 
     def __init__(self, file_of: Indices, mass: Floats, size: int, seed: int, total: int) -> None:
         self._size, self._seed, self._total = size, seed, total
+        self._deals: dict[int, tuple[Indices, Floats, Floats]] = {}
         # Files are ranked by their first episode, since their names and order in the lake are arbitrary.
         self._files = np.argsort(np.unique(file_of, return_index=True)[1])
         ranks = np.argsort(self._files)[file_of]
@@ -91,9 +92,14 @@ class Blocks:
 
     def _dealt(self, epoch: int) -> tuple[Indices, Floats, Floats]:
         """The files' order, the cumulative mass in that order, and its value at each block's bounds."""
-        order = np.argsort(keys_for("files", self._seed, epoch, np.arange(len(self._files))))
-        cumulative = np.cumsum(np.diff(self._file_bounds)[order])
-        return order, cumulative, np.concatenate([[0], cumulative[self._size - 1 : -1 : self._size], cumulative[-1:]])
+        dealt = self._deals.get(epoch)
+        if dealt is None:
+            order = np.argsort(keys_for("files", self._seed, epoch, np.arange(len(self._files))))
+            cumulative = np.cumsum(np.diff(self._file_bounds)[order])
+            bounds = np.concatenate([[0], cumulative[self._size - 1 : -1 : self._size], cumulative[-1:]])
+            dealt = order, cumulative, bounds
+            self._deals = {epoch: dealt}
+        return dealt
 
     def block_of(self, epoch: int, indices: Indices) -> Indices:
         bounds = self._dealt(epoch)[2]

@@ -10,7 +10,8 @@ from trajlake.schema import Episode
 
 from support import lake_of
 
-TRACES = "document.querySelector('.figure')._fullData.filter(t => !t.showlegend).map(t => [t.mode, [...t.x], t.marker?.symbol])"
+TRACES = """document.querySelector('.figure')._fullData
+    .filter(trace => !trace.showlegend).map(trace => [trace.mode, [...trace.x], trace.marker?.symbol])"""
 
 
 @pytest.fixture(scope="module")
