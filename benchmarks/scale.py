@@ -87,7 +87,8 @@ def run(space: Workspace) -> Iterator[Result]:
 def _mixing(lake: Lake, windows: int, block_files: int | None) -> tuple[float, float]:
     """File numbers stand for the worst case: a property that is the same throughout each file."""
     files = lake.episodes()["number"].to_numpy() // EPISODES_A_FILE
-    batches = [
-        batch["episode"] for batch in WindowDataset(lake, batch_size=BATCH, windows=windows, block_files=block_files)
-    ]
+    datasets = (
+        WindowDataset(lake, batch_size=BATCH, windows=windows, block_files=block_files, seed=n) for n in range(5)
+    )
+    batches = [batch["episode"] for dataset in datasets for batch in dataset]
     return statistics.mean(len(torch.unique(b)) for b in batches), float(np.std([files[b].mean() for b in batches]))

@@ -65,13 +65,15 @@ class Encoder:
         layouts: Indices,
         steps: Indices,
         allocate: Allocate = np.empty,
+        *,
+        mapped: bool = False,
     ) -> Batch:
         """`groups` may be lazy: rows gathered before the constants are written would be pushed out of the cache."""
         settings, length, size = self._settings, self._length, len(steps)
-        batch = {
-            name: table.take(layouts, axis=0, out=allocate((size, *table.shape[1:]), table.dtype), mode="clip")
-            for name, table in self._templates.items()
-        }
+        batch = {name: allocate((size, *table.shape[1:]), table.dtype) for name, table in self._templates.items()}
+        for name, table in self._templates.items():
+            if not (mapped and name == "target_action_tokens"):  # The kernel writes those whole.
+                table.take(layouts, axis=0, out=batch[name], mode="clip")
         batch["feature_values"] = allocate((size, length, settings.max_tokens), np.float32)
         if self._compact:
             batch["future_obs"] = allocate((size, settings.horizon, settings.max_obs), np.float32)

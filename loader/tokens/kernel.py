@@ -12,6 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from ..hvac.context import FORECAST_STEPS
+from .encoder import NO_TARGET
 
 
 def _pointer_to(item: Any) -> Any:
@@ -160,6 +161,7 @@ def encode(windows: Any, layout: Any, scales: Any, bins: Any, sensors: Any, outp
     chosen = np.zeros((length, actions), np.float32)
     # Assembled here, where the padding stays zero, and then sent to the batch in one piece.
     line, wide = np.zeros((length, tokens), np.float32), np.zeros((rows, max_obs), np.float32)
+    labels, moves = np.full(targets.shape[1:], NO_TARGET, targets.dtype), np.zeros((length, max_obs), np.float32)
     for index in range(len(places)):
         place, source, acted, ahead = places[index], obs_addresses[index], action_addresses[index], aheads[index]
         steps, observed = min(ahead, length), min(ahead + (not is_compat), rows + 1)
@@ -186,7 +188,8 @@ def encode(windows: Any, layout: Any, scales: Any, bins: Any, sensors: Any, outp
         _discretise(chosen, acted, steps * actions, bins)
         for row in range(steps):
             for column in range(action_tokens):
-                targets[place, row, np.uint64(first_target + column)] = chosen[row, column]
+                labels[row, np.uint64(first_target + column)] = np.int32(chosen[row, column])
+        _copy(_at(targets, place), _at(labels, 0), labels.nbytes)
 
         padded = _at(obs, 0)
         if width < max_obs:
@@ -198,9 +201,10 @@ def encode(windows: Any, layout: Any, scales: Any, bins: Any, sensors: Any, outp
                 _copy(_at(cut, place), padded, 4 * length * max_obs)
             continue
         _copy(_at(next_obs, place), padded + 4 * max_obs, 4 * length * max_obs)
-        now, later, change = _floats(padded), _floats(padded + 4 * horizon * max_obs), _floats(_at(delta, place))
+        now, later, change = _floats(padded), _floats(padded + 4 * horizon * max_obs), _floats(_at(moves, 0))
         for i in range(length * max_obs):
             change[i] = later[i] - now[i]
+        _copy(_at(delta, place), _at(moves, 0), moves.nbytes)
         for row in range(length):
             if not masks[2][place, row]:
                 _zero(_at(next_obs, place) + 4 * row * max_obs, max_obs)

@@ -104,11 +104,11 @@ class TokenBuilder:
 
     def build(self, cursors: Cursors, layouts: Indices, steps: Indices, allocate: Allocate) -> Batch:
         size, length = len(steps), self._length
-        if self._kernel.use_compiled(size):
+        if mapped := self._kernel.use_compiled(size):
             groups = (MappedWindows(cursor.layout, where, cursor, steps[where]) for where, cursor in cursors)
         else:
             groups = (self._raw(where, cursor, steps) for where, cursor in cursors)
-        batch = self._encoder.encode(groups, layouts, steps, allocate)
+        batch = self._encoder.encode(groups, layouts, steps, allocate, mapped=mapped)
         rewards = self._reward.read(cursors, size, length, lambda cursor, name: cursor.run(name, length, BASE))
         rtg = self._rtg.read(cursors, size, length, lambda cursor, name: cursor.run(name, length, self.variant))
         rtg /= self._scales

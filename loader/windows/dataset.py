@@ -1,6 +1,8 @@
 """`WindowDataset`: an exact, resumable stream of windows."""
 
 import contextlib
+import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,10 +17,10 @@ from ..cache.rows import CachedRows, require_episodes
 from ..tensors import Tensors, as_tensors
 from ..tokens.tokenizer import Tokenizer
 from ..union import Union
-from .batches import BatchMaker, Windows, one_window
+from .batches import BatchMaker, Indices, Windows, one_window
 from .buffers import BufferPool
 from .builders import RawBuilder, TokenBuilder
-from .feeding import ReadAhead, Transfer, built_ahead
+from .feeding import ReadAhead, Threads, Transfer
 from .kernels import KernelChoice
 from .position import Position, Run
 from .sampling import SAMPLINGS, RandomWindows, Sweep
@@ -77,7 +79,7 @@ class WindowDataset(IterableDataset[Tensors]):
         if self._device and self._device.type == "cuda" and not torch.cuda.is_available():
             raise ValueError(f"device={device!r}, but torch finds no CUDA device. Leave out `device`.")
         self._threads = whole_number("threads", threads)
-        ahead = 2 * self._threads if self._threads > 1 or device is not None else 0
+        ahead = 3 * self._threads if self._threads > 1 or device is not None else 0
         self._prefetch = (
             ahead if prefetch is None else whole_number("prefetch", prefetch, self._threads * (threads > 1))
         )
@@ -225,10 +227,10 @@ class WindowDataset(IterableDataset[Tensors]):
             reader = self._blocks and ReadAhead(self._maker.rows, self._blocks, run.epoch)
             if reader:
                 stack.callback(reader.close)
-            drawn = self._drawn(run.epoch, range(run.window, self._sampler.total, step), offset, reader)
-            for items in stack.enter_context(
-                contextlib.closing(built_ahead(build, drawn, self._prefetch, self._threads))
-            ):
+            threads = stack.enter_context(contextlib.closing(Threads(self._threads)))
+            indices = self._indices(run.epoch, range(run.window, self._sampler.total, step), offset, reader)
+            drawn = threads.ahead(functools.partial(self._draw, run.epoch), indices, min(self._prefetch, 1))
+            for items in threads.ahead(build, itertools.chain.from_iterable(drawn), self._prefetch):
                 while items:
                     if transfer:
                         transfer.hand_over(items[-1])
@@ -236,20 +238,21 @@ class WindowDataset(IterableDataset[Tensors]):
                     # Popped, so that this frame does not keep the batch's memory from being recycled.
                     yield items.pop()
 
-    def _drawn(self, epoch: int, firsts: range, offset: int, reader: ReadAhead | None) -> Iterator[Windows]:
-        """The windows of each batch that this process builds. `firsts` holds where each global batch begins."""
+    def _indices(self, epoch: int, firsts: range, offset: int, reader: ReadAhead | None) -> Iterator[Indices]:
+        """This process's windows, many at a time. `firsts` holds where each of its global batches begins."""
         size = self.batch_size or 1
-        built = self.batch_size or _UNBATCHED_AT_ONCE
-        batches = max(1, (built if self._blocks else _DRAWN_AT_ONCE) // size)
+        batches = max(1, (_UNBATCHED_AT_ONCE if self._blocks else _DRAWN_AT_ONCE) // size)
         for begin in range(0, len(firsts), batches):
-            indices = (np.array(firsts[begin : begin + batches])[:, None] + np.arange(offset, offset + size)).reshape(
-                -1
-            )
+            indices = np.add.outer(firsts[begin : begin + batches], np.arange(offset, offset + size)).reshape(-1)
             if reader and self._blocks:
                 reader.reach(int(self._blocks.block_of(epoch, indices[:1])[0]))
-            windows = self._maker.windows(epoch, indices, *self._sampler.draw(epoch, indices))
-            for start in range(0, len(indices), built):
-                yield windows.part(slice(start, start + built))
+            yield indices
+
+    def _draw(self, epoch: int, indices: Indices) -> list[Windows]:
+        """The windows at these indices, in the groups that are built together."""
+        windows = self._maker.windows(epoch, indices, *self._sampler.draw(epoch, indices))
+        size = self.batch_size or _UNBATCHED_AT_ONCE
+        return [windows.part(slice(start, start + size)) for start in range(0, len(indices), size)]
 
 
 def _is_distributed() -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -18,22 +18,31 @@ from .sampling import Blocks
 T = TypeVar("T")
 R = TypeVar("R")
 
+_NAME = "trajlake"
 
-def built_ahead(build: Callable[[T], R], items: Iterable[T], depth: int, threads: int) -> Generator[R]:
-    """`map(build, items)`, up to `depth` results ahead. An error comes in its turn; closing ends the threads."""
-    if not depth:
-        yield from map(build, items)
-        return
-    pool, waiting = ThreadPoolExecutor(threads, thread_name_prefix="trajlake"), iter(items)
-    try:
-        pending = deque(pool.submit(build, item) for item in itertools.islice(waiting, depth))
+
+class Threads:
+    """Threads that are started when first needed, and have all ended once this is closed."""
+
+    def __init__(self, count: int) -> None:
+        self._pool = ThreadPoolExecutor(count, thread_name_prefix=_NAME)
+        self.submit = self._pool.submit
+
+    def ahead(self, build: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
+        """`map(build, items)`, up to `depth` results ahead. An error comes in its turn."""
+        if not depth:
+            yield from map(build, items)
+            return
+        waiting = iter(items)
+        pending = deque(self.submit(build, item) for item in itertools.islice(waiting, depth))
         while pending:
             pending[0].result()
-            pending.extend(pool.submit(build, item) for item in itertools.islice(waiting, 1))
+            pending.extend(self.submit(build, item) for item in itertools.islice(waiting, 1))
             yield pending.popleft().result()
-    finally:
-        # The garbage collector may close an abandoned stream on one of its own threads, which cannot wait for itself.
-        pool.shutdown(wait=not threading.current_thread().name.startswith("trajlake"), cancel_futures=True)
+
+    def close(self) -> None:
+        # The garbage collector may close an abandoned stream on one of these threads, which cannot wait for itself.
+        self._pool.shutdown(wait=not threading.current_thread().name.startswith(_NAME), cancel_futures=True)
 
 
 class Transfer:
@@ -65,7 +74,7 @@ class ReadAhead:
 
     def __init__(self, rows: CachedRows, blocks: Blocks, epoch: int) -> None:
         self._rows, self._blocks, self._epoch = rows, blocks, epoch
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="trajlake-read")
+        self._thread = Threads(1)
         self._stopping = threading.Event()
         self._present = self._asked = -1
 
@@ -73,11 +82,11 @@ class ReadAhead:
         self._present = block
         for number in range(max(block, self._asked + 1), block + 2):
             self._asked = number
-            self._pool.submit(self._read, number)
+            self._thread.submit(self._read, number)
 
     def close(self) -> None:
         self._stopping.set()
-        self._pool.shutdown(wait=not threading.current_thread().name.startswith("trajlake"), cancel_futures=True)
+        self._thread.close()
 
     def _read(self, block: int) -> None:
         """One pass from start to end brings a file into the page cache far faster than scattered faults do."""
