@@ -1,6 +1,5 @@
 """The loader that trajlake replaces, in outline: every sample opens its episode's npz file."""
 
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,11 +28,10 @@ def _sample(path: Path, rng: np.random.Generator) -> dict[str, np.ndarray]:
     odds = np.exp((scores - scores.max()) / (scores.std() + 1e-6))
     start = rng.choice(candidates, p=odds / odds.sum())
     rows = (obs[start : start + LENGTH + HORIZON] - obs[0]) / 10
-    # Step by step over the whole episode, as there.
-    to_go = [
-        np.array(list(itertools.accumulate(r[::-1], lambda later, now: now + 1.0 * later)))[::-1]
-        for r in (energy, comfort)
-    ]
+    to_go = np.zeros((2, len(obs) + 1), np.float32)
+    for values, rewards in zip(to_go, (energy, comfort), strict=True):
+        for step in reversed(range(len(obs))):  # Step by step over the whole episode, as there.
+            values[step] = rewards[step] + 1.0 * values[step + 1]
     width, used = obs.shape[1], obs.shape[1] + actions.shape[1]
     sample = {name: np.zeros((LENGTH, TOKENS), np.int64) for name in ("ids", "zones", "attention", "targets")}
     sample |= {name: np.zeros((LENGTH, TOKENS), np.float32) for name in ("values", "target_mask")}

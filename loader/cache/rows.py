@@ -71,12 +71,15 @@ class CachedRows:
         return [(where, Cursor(self, layout, episodes[where], starts[where])) for layout, where in groups.items()]
 
     def window_returns(self, episodes: Indices, starts: Indices, length: int) -> NDArray[np.float64]:
-        """Reward summed over windows that begin at `starts` [episodes, K], and stop at their episode's end."""
-        files, first = self.file_of[episodes], self._first_row[episodes, None]
-        maps, dtype = self._base.holding(files), np.dtype(np.float64)
-        ends = np.minimum(starts + length, self.lengths[episodes, None])
-        before, after = (maps.locate("ahead", dtype, files[:, None], first + rows, 1).read() for rows in (starts, ends))
-        return (before - after)[..., 0]
+        """Reward summed over the windows that begin at `starts` [K, episodes]. Each lies within its episode, or is all
+        of a short one."""
+        files = self.file_of[episodes]
+        runs = self._base.holding(files).locate("ahead", np.dtype(np.float64), files, self._first_row[episodes], 1)
+        positions = runs.positions + starts
+        returns = runs._replace(positions=positions).read()
+        positions += np.minimum(self.lengths[episodes], length)
+        returns -= runs._replace(positions=positions).read()
+        return returns[..., 0]
 
 
 class Cursor:

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
-_WIDTH = 32
-_TOP = 1024
+_WIDTH = 16
+_TOP = 4096
 
 
 class SumTree:

@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from ..cache.folder import ensure
@@ -91,7 +93,9 @@ class ReadAhead:
     def _read(self, block: int) -> None:
         """One pass from start to end brings a file into the page cache far faster than scattered faults do."""
         scratch = bytearray(4 << 20)
-        for index, maps in itertools.product(self._blocks.files(self._epoch, block), self._rows.maps.values()):
+        # Each process starts elsewhere, so that the ranks on one machine share the building.
+        files = np.roll(self._blocks.files(self._epoch, block), os.getpid())
+        for index, maps in itertools.product(files, self._rows.maps.values()):
             if self._stopping.is_set() or block < self._present:
                 return
             # A failure here will come again, to the consumer, when the file is needed.

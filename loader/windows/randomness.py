@@ -32,7 +32,8 @@ def keys_for(purpose: str, seed: int, epoch: int, indices: NDArray[np.int64]) ->
 
 def uniform(keys: Keys, count: int, first: int = 0) -> Floats:
     """[keys, count] in (0, 1): each key's numbers from `first` on."""
-    bits = _mix(keys[:, None] + np.arange(first + 1, first + count + 1, dtype=np.uint64) * _GOLDEN)
+    # Stored with the keys as the fast axis, since NumPy is slow over a short one.
+    bits = _mix(keys + np.arange(first + 1, first + count + 1, dtype=np.uint64)[:, None] * _GOLDEN).T
     bits >>= np.uint64(12)
     return (bits.view(np.int64).astype(np.float64) + 0.5) * 2.0**-52
 

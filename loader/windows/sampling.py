@@ -65,12 +65,17 @@ class RandomWindows:
         counts = self._start_counts[episodes]
         if not self._by_reward:
             return episodes, (draws[:, 1] * counts).astype(np.int64) * self._stride
-        candidates = (uniform(keys, _CANDIDATES, 2) * counts[:, None]).astype(np.int64) * self._stride
-        scores = self._rows.window_returns(episodes, candidates, self._length)
-        odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / (scores.std(axis=1, keepdims=True) + 1e-6))
-        odds = odds.cumsum(axis=1)
-        chosen = (odds[:, :-1] < draws[:, 1:] * odds[:, -1:]).sum(axis=1)
-        return episodes, candidates[np.arange(len(candidates)), chosen]
+        # Candidates by windows, in place: NumPy is slow over a short last axis, and so are fresh pages.
+        candidates = (uniform(keys, _CANDIDATES, 2).T * counts).astype(np.int64)
+        candidates *= self._stride
+        odds = self._rows.window_returns(episodes, candidates, self._length)
+        odds -= odds.mean(axis=0)
+        odds /= np.sqrt(np.einsum("kw,kw->w", odds, odds) / _CANDIDATES) + 1e-6
+        np.exp(odds, out=odds)
+        for candidate in range(1, _CANDIDATES):
+            odds[candidate] += odds[candidate - 1]
+        chosen = (odds[:-1] < draws[:, 1] * odds[-1]).sum(axis=0)
+        return episodes, candidates[chosen, np.arange(len(chosen))]
 
 
 class Blocks:

@@ -88,7 +88,7 @@ def test_sampling_is_seeded_on_its_own_and_refuses_the_impossible():
             call()
 
 
-@pytest.mark.parametrize("size", [5, 3000, 40_000])
+@pytest.mark.parametrize("size", [5, 5000, 70_000])
 def test_frequencies_and_weights_follow_the_priorities(size):
     buffer = filled(range(size), size + 3, alpha=0.5, beta=0.7)
     priorities = np.array([0, 1, 4, 9, 16])[np.arange(size) % 5]

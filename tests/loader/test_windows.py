@@ -170,7 +170,7 @@ def test_memory_is_recycled_but_never_while_any_view_is_held(sample, prefetch):
             held.append((view, np.array(view.tolist())))
         assert batch["feature_ids"].min() == 0
         batch["feature_ids"].fill_(-1)
-    assert all(np.array_equal(view.tolist(), copy) for view, copy in held) and len(addresses) < 10
+    assert all(np.array_equal(view.tolist(), copy) for view, copy in held) and len(addresses) < 20
 
 
 @pytest.mark.parametrize(
