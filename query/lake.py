@@ -1,5 +1,6 @@
 """`Lake`: an immutable selection of episodes."""
 
+import copy
 import hashlib
 import html
 import math
@@ -208,13 +209,19 @@ class Lake:
 
     def with_labels(self, /, **labels: pl.Expr | str) -> "Lake":
         """The same episodes with more labels, each an aggregate of an episode's steps. The lake is not changed."""
-        return self._with(relabelled(self._rows, computed_labels(self._snapshot, self._parts, labels)[0]))
+        return self._relabelled(computed_labels(self._snapshot, self._parts, labels)[0])
 
     def add_labels(self, /, **labels: pl.Expr | str) -> "Lake":
         """As `with_labels`, and the labels are committed to the lake."""
         values, kinds = computed_labels(self._snapshot, self._parts, labels)
         save_labels(self._snapshot, values, kinds)
-        return self._with(relabelled(self._rows, values))
+        return self._relabelled(values)
+
+    def _relabelled(self, values: pl.DataFrame) -> "Lake":
+        # The snapshot's table too, since audits and reports compare later selections with it.
+        snapshot = copy.copy(self._snapshot)
+        snapshot.table = relabelled(snapshot.table, values)
+        return self._with(relabelled(self._rows, values), snapshot)
 
     # Display
 

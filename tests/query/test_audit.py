@@ -64,3 +64,8 @@ def test_a_tokenizer_s_faults(hvac):
     assert "obs_month" in found(january.audit(office.filter("month = 7")), "out_of_range")
     own = Tokenizer.fit(hvac).audit(hvac)
     assert found(own, "token_collision") == found(own, "clipped_actions") == {}
+
+
+def test_dropping_a_group_of_a_new_label_is_noticed(sample):
+    january = sample.with_labels(month="FIRST(obs_month)").filter("month = 1")
+    assert "month is 7" in found(january.audit(), "dropped_group")["month"]
