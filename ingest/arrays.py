@@ -74,4 +74,6 @@ def take_rows(array: Array, rows: NDArray[np.int64]) -> NDArray[Any]:
 
 
 def as_text(value: object) -> str:
-    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
+    """Text that Parquet can hold: what is not valid UTF-8 is spelt out in escapes."""
+    encoded = value if isinstance(value, bytes) else str(value).encode("utf-8", "backslashreplace")
+    return encoded.decode("utf-8", "backslashreplace")

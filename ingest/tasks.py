@@ -15,7 +15,7 @@ from ..schema.errors import DataError, MissingExtraError
 from ..schema.labels import merge_label_kinds
 from ..schema.staging import Stage, file_sha256
 from ..schema.storage import is_url
-from .arrays import NotTrajectoriesError
+from .arrays import NotTrajectoriesError, as_text
 from .block import Block, content_key, episode_id, repeated, stored_block
 from .cutting import Reading, cut
 from .formats import CONTAINERS, DATASETS, container_by_content, container_by_suffix
@@ -160,8 +160,7 @@ class _Task:
 
     def _identified(self, blocks: list[Block], source: Source, outcome: Outcome, content: str) -> Iterator[Block]:
         """The blocks with their ids, source and path labels."""
-        # File names need not be valid UTF-8, but Parquet text must be.
-        name, path = (text.encode("utf-8", "backslashreplace").decode() for text in (source.name, source.path))
+        name, path = as_text(source.name), as_text(source.path)
         pattern = self._job.pattern
         from_path = pattern.match(pattern.tail(path) if source.is_named else name) if pattern else {}
         position = 0

@@ -37,6 +37,10 @@ def storable(name: str, value: Any, *, text: bool = False) -> NDArray[Any]:
     if text and array.dtype.kind == "S":
         return np.char.decode(array, "utf-8", "backslashreplace")
     if text and (array.dtype.kind == "U" or all(item is None or isinstance(item, str) for item in array.flat)):
+        try:
+            "".join(filter(None, array.reshape(-1).tolist())).encode()
+        except UnicodeEncodeError:
+            raise DataError(f"{name!r} holds text that is not valid Unicode. Repair it or leave it out.") from None
         return array
     raise DataError(f"{name!r} holds values of type {array.dtype}, not real numbers. Convert it or leave it out.")
 

@@ -64,7 +64,7 @@ def test_damaged_bytes(tmp_path_factory, suffix, edits):
 
 
 NAMES = ["obs", "obs_x", "next_obs", "rewards", "rewards_a", "dones", "timeouts", "episode_starts", "indices"]
-NAMES += ["episode_id", "step", "episode_lengths", "state_keys", "infos", "note"]
+NAMES += ["episode_id", "step", "episode_lengths", "state_keys", "infos", "note", "obs_\udc80"]
 ARRAYS = (
     npst.arrays(
         st.sampled_from(["f4", "i8", "u1", "?"]),
@@ -72,7 +72,7 @@ ARRAYS = (
         elements=st.booleans(),
     )
     | st.lists(st.integers(0, 4) | st.none(), min_size=4, max_size=4)
-    | st.lists(st.sampled_from("ab"), min_size=4, max_size=4)
+    | st.lists(st.sampled_from("aab\udc80"), min_size=4, max_size=4)
 )
 TREES = st.recursive(
     ARRAYS,
