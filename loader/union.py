@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..schema.errors import DataError
 from ..schema.layout import Field, Layout, is_default_key, qualified
 from .cache.rows import Cursor, Where
-from .hvac import objective_order
+from .hvac import OBJECTIVES, objective_order
 
 Cursors = list[tuple[Where, Cursor]]
 Fetch = Callable[[Cursor, str], NDArray[Any]]
@@ -83,15 +83,24 @@ def united_objectives(layouts: Sequence[Layout]) -> list[str]:
     return objective_order(dict.fromkeys(name for group in names for name in group))
 
 
-def objective_column(layouts: Sequence[Layout], objectives: Sequence[str], kind: str) -> Column:
+def reward_key(layout: Layout, objective: str, is_compat: bool) -> str | None:
+    """Which of a layout's rewards stands for an objective. The old loader calls a lone reward energy."""
+    if is_compat and OBJECTIVES[0] not in layout.objectives:
+        return "total" if objective == OBJECTIVES[0] and layout.objectives else None
+    if objective in layout.objectives or (objective == "total" and layout.objectives):
+        return objective
+    return next((key for key in layout.objectives if qualified(key, layout.id) == objective), None)
+
+
+def objective_column(
+    layouts: Sequence[Layout], objectives: Sequence[str], kind: str, *, is_compat: bool = False
+) -> Column:
     """`kind` is "reward" or "rtg". Any layout with rewards can give `total`."""
     places = []
     for layout in layouts:
-        width = len(layout.objectives)
-        place = {"total": (f"total_{kind}", 0, 1)} if width else {}
-        for index, name in enumerate(layout.objectives):
-            place |= dict.fromkeys((name, qualified(name, layout.id)), (kind, index, width))
-        places.append(place)
+        keys = {name: reward_key(layout, name, is_compat) for name in objectives}
+        own = {key: (kind, index, len(layout.objectives)) for index, key in enumerate(layout.objectives)}
+        places.append({name: own.get(key, (f"total_{kind}", 0, 1)) for name, key in keys.items() if key is not None})
     return vector_column(objectives, places)
 
 
@@ -116,7 +125,7 @@ class Union:
         self.rtg = objective_column(layouts, self.objectives, "rtg")
         self.tensors = self._own_columns([layout.tensors for layout in layouts])
         self.extras = self._own_columns(
-            [[field for field in layout.features + _shaped(layout) if field.role == "extra"] for layout in layouts]
+            [[field for field in layout.fields if field.role == "extra" and field.is_numeric] for layout in layouts]
         )
         self._masks = {}
         if len(layouts) > 1:
@@ -169,7 +178,3 @@ class Union:
             sources = tuple(((field.name, everything, everything),) if owner else () for owner in has)
             columns[name] = Column((field.name,), sources, field.dtype, field.shape, has)
         return columns
-
-
-def _shaped(layout: Layout) -> tuple[Field, ...]:
-    return tuple(field for field in layout.fields if field.shape and field.is_numeric)

@@ -56,6 +56,11 @@ class Lake:
         return self._snapshot.parts(self._ordered[INDEX].to_numpy())
 
     @cached_property
+    def _moments(self) -> pl.DataFrame:
+        """Kept, since a fit, its checks and each dataset all ask for them."""
+        return selection_stats(self._snapshot, self._parts).table
+
+    @cached_property
     def _fingerprint(self) -> str:
         """Equal for the same episodes with the same weights, in whatever lake or files."""
         rows = self._ordered
@@ -114,7 +119,7 @@ class Lake:
 
     def stats(self, *, quantiles: Sequence[float] = ()) -> Stats:
         """Exact statistics over every row. Only `quantiles` reads steps; 0.5 adds the column `p50`."""
-        return selection_stats(self._snapshot, self._parts, quantiles)
+        return selection_stats(self._snapshot, self._parts, quantiles) if quantiles else Stats(self._moments.clone())
 
     def audit(self, *, length: int = 48, against: "Lake | None" = None) -> pl.DataFrame:
         """A row per finding, each with a remedy. `length` is the window's; `against` is the other side of a split."""

@@ -104,17 +104,6 @@ class Cursor:
         width = self._rows._columns[self.layout, name, BASE][2] if self.has(name, BASE) else 0
         return maps, maps.addresses(name, self._files) + self._at * (4 * width), width
 
-    def moved(self, steps: Indices) -> "Cursor":
-        """Further on, at most to the row of each episode's final observation."""
-        moved = Cursor.__new__(Cursor)
-        moved.__dict__ = self.__dict__ | {
-            "starts": self.starts + steps,
-            "_at": self._at + steps,
-            "ahead": self.ahead - steps,
-        }
-        moved._least_ahead = 0
-        return moved
-
     def row(self, name: str) -> NDArray[Any]:
         """[B, 1, width]: the row at each position."""
         maps, dtype, width = self._rows._columns[self.layout, name, BASE]

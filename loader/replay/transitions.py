@@ -108,8 +108,7 @@ class Transitions(ReplaySource):
         left = self._counts[episodes] - steps
         spans = np.minimum(left, self.n_step)
         terminated = (spans == left) & self._terminated[episodes]
-        now = self._rows.cursors(episodes, steps)
-        later = [(where, cursor.moved(spans[where])) for where, cursor in now]
+        now, later = self._rows.cursors(episodes, steps), self._rows.cursors(episodes, steps + spans)
         batch = {"obs": _row(union.obs, now, size), "action": _row(union.action, now, size)}
         if self._reward is not None:
             if self.n_step == 1:

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from ...query import Lake
 from ...query.stats import feature_names
-from ...schema.arrow import from_arrow
+from ...query.survey import step_chunks
 from ...schema.errors import DataError, listing, unknown_name
-from ...schema.files import StepReader
 from ...schema.layout import Layout
 from ..hvac import OBJECTIVES, legacy
 from ..hvac.names import Meaning
 from ..returns import returns_to_go
+from ..union import reward_key
 from .settings import KnownLayout, Returns, Settings
 from .vocabulary import FIRST_ID, Feature, Vocabulary, meanings, number_zones, own_keys, plain_key
 
@@ -178,16 +178,6 @@ class _Ranges:
         return replace(feature, low=low, high=pooled.high, discrete=True)
 
 
-def reward_key(layout: Layout, objective: str, is_compat: bool) -> str | None:
-    """Which of a layout's rewards stands for an objective. The old loader calls a lone reward energy."""
-    if is_compat and OBJECTIVES[0] not in layout.objectives:
-        return "total" if objective == OBJECTIVES[0] and layout.objectives else None
-    names = dict(zip(own_keys(layout.objectives, layout.id), layout.objectives, strict=True))
-    if objective in layout.objectives or (objective == "total" and layout.objectives):
-        return objective
-    return names.get(objective)
-
-
 def fit_returns(lake: Lake, settings: Settings, objectives: Sequence[str]) -> tuple[Returns, list[KnownLayout]]:
     episodes, layouts = lake.episodes(), lake.layouts
     scales, percentiles = {}, {}
@@ -225,11 +215,11 @@ def _step_returns(lake: Lake, layout_id: str, key: str, settings: Settings) -> N
     found, name = [], f"reward_{key}"
     for part in lake._parts:
         if part.layout.id == layout_id:
-            groups = StepReader(lake._snapshot.store, part.segment.steps, part.layout).groups(part.step_rows(), [name])
-            rewards = np.concatenate([from_arrow(table[name])[inside] for table, inside in groups])
+            fields = [field for field in part.layout.fields if field.name == name]
+            columns, _, steps = zip(*step_chunks(lake._snapshot, part, fields), strict=True)
+            rewards = np.concatenate([chunk[name] for chunk in columns])
             to_go = returns_to_go(rewards, part.lengths, settings.gamma, settings.rtg_horizon)
-            step = np.arange(len(to_go)) - np.repeat(np.cumsum(part.lengths) - part.lengths, part.lengths)
-            found.append(to_go[step % every == 0])
+            found.append(to_go[np.concatenate(steps) % every == 0])
     return np.concatenate(found)
 
 

@@ -1,22 +1,19 @@
 """From episodes and starts to the arrays of a batch, raw or tokenized."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...query import Lake
 from ...schema.errors import listing
-from ...schema.layout import Layout
 from ..cache.build import BASE, Variant
 from ..cache.maps import Runs
 from ..cache.rows import Cursor, Where
 from ..hvac.context import FORECAST_STEPS, known_mean
 from ..tokens.encoder import Allocate, Batch, Encoder, MappedWindows, RawWindows
-from ..tokens.fitting import reward_key
 from ..tokens.tokenizer import Tokenizer
-from ..union import Column, Cursors, Union, vector_column
+from ..union import Cursors, Union, objective_column
 from .kernels import KernelChoice
 
 Indices = NDArray[np.int64]
@@ -81,7 +78,10 @@ class TokenBuilder:
         )
         self.variant = Variant(settings.gamma, settings.rtg_horizon)
         layouts = list(lake.layouts.values())
-        self._reward, self._rtg = (self._objective_column(layouts, kind) for kind in ("reward", "rtg"))
+        self._reward, self._rtg = (
+            objective_column(layouts, self._objectives, kind, is_compat=settings.is_compat)
+            for kind in ("reward", "rtg")
+        )
         self._scales = np.tile(np.array(list(tokenizer.return_scales.values()), np.float32), (length, 1))
         # Without noise these repeat `rtg`, so a compact batch leaves them to `expand`.
         self._splits_rtg = noisy or not compact
@@ -93,14 +93,6 @@ class TokenBuilder:
                 f"Some episodes have no {listing(lacking)} reward. They get zeros, and `reward_mask` marks them.",
                 stacklevel=3,
             )
-
-    def _objective_column(self, layouts: Sequence[Layout], kind: str) -> Column:
-        places = []
-        for layout in layouts:
-            keys = {name: reward_key(layout, name, self._settings.is_compat) for name in self._objectives}
-            own = {key: (kind, index, len(layout.objectives)) for index, key in enumerate(layout.objectives)}
-            places.append({name: own.get(key, (f"total_{kind}", 0, 1)) for name, key in keys.items() if key})
-        return vector_column(self._objectives, places)
 
     def build(self, cursors: Cursors, layouts: Indices, steps: Indices, allocate: Allocate) -> Batch:
         size, length = len(steps), self._length
