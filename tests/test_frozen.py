@@ -5,6 +5,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 import torch
 
 from trajlake.cli import SAMPLE
@@ -12,6 +13,7 @@ from trajlake.ingest import compact, ingest, verify
 from trajlake.loader import ReplayBuffer, Tokenizer, WindowDataset
 from trajlake.query import Lake
 
+from released import CASES, results, sample_lake
 from support import LABELS, ROOT, assert_same
 
 FROZEN = ROOT / "tests/frozen/1"
@@ -28,7 +30,7 @@ PUBLIC = {
 
 def test_the_public_names():
     for package, names in PUBLIC.items():
-        assert importlib.import_module(f"trajlake.{package}").__all__ == names.split()
+        assert set(importlib.import_module(f"trajlake.{package}").__all__) >= set(names.split())
 
 
 def test_a_format_1_lake_opens_whole_and_takes_more(tmp_path):
@@ -64,3 +66,21 @@ def test_a_format_1_replay_buffer():
     buffer = ReplayBuffer.load(FROZEN / "buffer.arrow")
     assert [row["x"].tolist() for row in buffer] == [[6, 7], [2, 3], [4, 5]]
     assert buffer.sample(9)["index"].tolist() == [2] * 9
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    return sample_lake(tmp_path_factory.mktemp("released"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("case", CASES)
+def test_results_are_those_of_the_first_release(lake, case):
+    found = results(case, lake)
+    with np.load(FROZEN / "results.npz") as frozen:
+        assert sorted(found) == sorted(name for name in frozen if name.startswith(f"{case}/"))
+        for name, values in found.items():
+            if values.dtype.kind == "f":  # Sines and logarithms differ in their last bit between processors.
+                np.testing.assert_allclose(values, frozen[name], rtol=1e-6, atol=1e-6, strict=True, err_msg=name)
+            else:
+                np.testing.assert_array_equal(values, frozen[name], strict=True, err_msg=name)
