@@ -10,6 +10,7 @@ import torch
 
 from trajlake.loader import WindowDataset
 from trajlake.query import Lake
+from trajlake.query.lake import selection_of
 
 from measure import Result, in_new_process, seconds
 from workspace import BATCH, Workspace
@@ -44,7 +45,7 @@ def run(space: Workspace) -> Iterator[Result]:
     began = time.process_time()
     WindowDataset(lake)
     taken, size = time.process_time() - began, sum(path.stat().st_size for path in cache.glob("*.arrow"))
-    stored = sum(file.size for file in lake._snapshot.manifest.files())
+    stored = sum(file.size for file in selection_of(lake).snapshot.manifest.files())
     yield Result(
         "Cache built, MB a CPU second",
         size / 1e6 / taken,

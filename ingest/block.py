@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..schema.arrays import Columns, Indices
 from ..schema.arrow import from_arrow
 from ..schema.episode import Episode
-from ..schema.files import StepReader, read_finals, read_table
+from ..schema.format.files import StepReader, read_finals, read_table
+from ..schema.format.manifest import Segment
 from ..schema.labels import is_reserved
-from ..schema.layout import Columns, Layout
-from ..schema.manifest import Segment
+from ..schema.layout import Layout
 from ..schema.storage import Store
-
-Indices = NDArray[np.int64]
 
 _CONTENT_DIGITS = 20
 

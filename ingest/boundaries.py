@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..schema.arrays import Indices
 from ..schema.errors import DataError
 from .arrays import Arrays, as_text, take_rows, whole
-from .block import Indices
 from .keys import Roles
 
 Flags = NDArray[np.bool_]

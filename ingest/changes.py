@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..schema.errors import DataError, listing
-from ..schema.files import read_table
+from ..schema.format.files import read_table
+from ..schema.format.manifest import Change, DataFile, Manifest, Segment
+from ..schema.format.selections import stage_selection
+from ..schema.format.staging import Stage
 from ..schema.labels import merge_label_kinds
-from ..schema.manifest import Change, DataFile, Manifest, Segment
-from ..schema.selections import stage_selection
-from ..schema.staging import Stage
 from .block import Block, stored_block
 from .registry import Registry, among
 from .segments import SegmentPool, Staged

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..schema.arrays import Columns, Indices
 from ..schema.columns import check_finite, extra_columns, feature_columns, is_number_dtype, reward_columns
 from ..schema.errors import DataError, listing
 from ..schema.labels import is_reserved
-from ..schema.layout import Columns, Layout, check_distinct
+from ..schema.layout import Layout, check_distinct
 from .arrays import EPISODE_NAME_LABEL, Array, Arrays, NotTrajectoriesError, as_text, take_rows, whole
-from .block import Block, Indices, repeated
+from .block import Block, repeated
 from .boundaries import Boundaries, find_boundaries, rows_differ
 from .keys import EXTRA_PREFIX, Roles
 from .lanes import lanes

@@ -2,8 +2,8 @@
 
 import time
 
-from ..schema.manifest import Change, Manifest
-from ..schema.transaction import Transaction
+from ..schema.format.manifest import Change, Manifest
+from ..schema.format.transaction import Transaction
 from .changes import addition, removal, without_duplicates
 from .registry import Registry, among, contents, shared
 from .report import IngestReport

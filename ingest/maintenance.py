@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..schema.errors import DataError, listing, unknown_name
-from ..schema.files import open_checked, read_table
-from ..schema.manifest import RETIRED, Change, DataFile, Manifest, Segment, load_manifest
+from ..schema.format.files import open_checked, read_table
+from ..schema.format.manifest import RETIRED, Change, DataFile, Manifest, Segment, load_manifest
+from ..schema.format.transaction import Transaction
 from ..schema.storage import Location, Store, open_store
-from ..schema.transaction import Transaction
 from .block import stored_block
 from .changes import removal, restage, trimmed_selections
 from .registry import Registry, shared

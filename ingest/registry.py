@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..schema.files import read_table
-from ..schema.manifest import Manifest, Segment
+from ..schema.format.files import read_table
+from ..schema.format.manifest import Manifest, Segment
 from ..schema.storage import Store
 
 

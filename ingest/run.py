@@ -11,10 +11,10 @@ from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecu
 from tqdm import tqdm
 
 from ..schema.errors import DataError, counted, listing, unknown_name, whole_number
+from ..schema.format.manifest import FORMAT_KEY, Manifest, load_manifest
+from ..schema.format.transaction import Transaction, check_partitions
 from ..schema.labels import check_label_names
-from ..schema.manifest import FORMAT_KEY, Manifest, load_manifest
 from ..schema.storage import Location, open_store
-from ..schema.transaction import Transaction, check_partitions
 from .formats import FORMATS
 from .keys import check_keys
 from .landing import Landing

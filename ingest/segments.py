@@ -10,14 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..schema.arrays import Columns, Indices, run_starts
 from ..schema.arrow import arrow_field, parquet_options, to_arrow
 from ..schema.errors import DataError
+from ..schema.format.manifest import Segment
+from ..schema.format.staging import Stage
 from ..schema.labels import label_kind, merge_label_kinds
-from ..schema.layout import Columns, Layout
-from ..schema.manifest import Segment
-from ..schema.staging import Stage
-from .block import Block, Indices
-from .moments import Moments
+from ..schema.layout import Layout
+from ..schema.moments import Moments
+from .block import Block
 
 SEGMENT_BYTES = 128 << 20  # Decoded. Few enough files for terabytes, small enough to fetch or rewrite one.
 _ROW_GROUP_BYTES = 8 << 20
@@ -136,7 +137,8 @@ class _SegmentWriter:
         self._stage, self._layout, self._partition, self._folder = stage, layout, partition, folder
         self._key = stage.new_key()
         self._file: pq.ParquetWriter | None = None
-        self._moments = Moments(layout)
+        self._moments: list[Moments] = []
+        self._owners: list[Indices] = []
         self._ids: list[str] = []
         self._described: list[tuple[Columns, Columns, Columns]] = []
         self._pending: list[tuple[Columns, Indices, Indices]] = []
@@ -171,7 +173,11 @@ class _SegmentWriter:
         self._pending, self.pending_bytes = [], 0
         owners = np.concatenate(owner_parts)
         columns = {field.name: np.concatenate([part[field.name] for part in parts]) for field in self._layout.fields}
-        self._moments.add(columns, owners)
+        starts = run_starts(owners)
+        self._owners.append(owners[starts])
+        # A column at a time, which stays in the processor's cache.
+        by_feature = np.array([Moments.of(columns[field.name], starts) for field in self._layout.features])
+        self._moments.append(Moments(*by_feature.reshape(-1, 5, len(starts)).swapaxes(0, 1)))
         ids = pa.array(self._ids[owners[0] : owners[-1] + 1], pa.string()).take(to_arrow(owners - owners[0]))
         fields = map(arrow_field, self._layout.fields)
         schema = pa.schema([("episode_id", pa.string()), ("step", pa.int64()), *fields])
@@ -190,7 +196,10 @@ class _SegmentWriter:
         self.flush()
         assert self._file is not None
         self._file.close()
-        stats, sums = self._moments.finish()
+        # An episode may go on in the next row group.
+        moments = Moments.joined(self._moments).merged(run_starts(np.concatenate(self._owners)))
+        stats = pa.table({name: to_arrow(values.reshape(-1)) for name, values in moments.stored().items()})
+        sums = dict(zip((field.name for field in self._layout.features), moments.total, strict=True))
         about = {name: np.concatenate([part[0][name] for part in self._described]) for name in self._described[0][0]}
         labels = self._labels()
         returns = {f"return_{field.key}": to_arrow(sums[field.name]) for field in self._layout.scalars("reward")}

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..schema.errors import DataError
+from ..schema.format.manifest import FORMAT_KEY, Segment, load_manifest
 from ..schema.layout import Layout
-from ..schema.manifest import FORMAT_KEY, Segment, load_manifest
 from ..schema.storage import Location, Store, is_url, local_path, open_store
 from .formats import CONTAINERS, container_by_suffix, lerobot, minari, sinergym
 from .formats.nested import natural_order

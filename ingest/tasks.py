@@ -12,8 +12,8 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from ..schema.errors import DataError, MissingExtraError
+from ..schema.format.staging import Stage, file_sha256
 from ..schema.labels import merge_label_kinds
-from ..schema.staging import Stage, file_sha256
 from ..schema.storage import is_url
 from .arrays import NotTrajectoriesError, as_text
 from .block import Block, content_key, episode_id, repeated, stored_block

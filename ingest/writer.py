@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 
 from ..schema.episode import Episode
+from ..schema.format.manifest import Change, Manifest
+from ..schema.format.transaction import Transaction
 from ..schema.labels import label_kind, merge_label_kinds
-from ..schema.manifest import Change, Manifest
 from ..schema.storage import Location, open_store
-from ..schema.transaction import Transaction
 from .block import episode_block, episode_id, stored_block
 from .changes import addition, restage, without_duplicates
 from .registry import Registry, among, contents, shared

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..schema.layout import Columns
+from ..schema.arrays import Columns
 
 Tensors = dict[str, torch.Tensor]
 

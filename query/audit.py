@@ -28,7 +28,7 @@ _RANKED = "policy"  # The label that a ranking is supposed to tell apart.
 def audit(lake: "Lake", length: int, against: "Lake | None") -> pl.DataFrame:
     if not len(lake):
         return findings_table([Finding("warning", "empty", "selection", "It has no episodes.", "Check the filters.")])
-    episodes, seen = lake.episodes(), survey(lake._snapshot, lake._parts)
+    episodes, seen = lake.episodes(), survey(lake._selection.snapshot, lake._selection.parts)
     checks = [
         _duplicates(episodes, seen),
         () if against is None else _leaks(episodes, seen, against),
@@ -81,7 +81,9 @@ def _duplicates(episodes: pl.DataFrame, seen: Survey) -> Iterator[Finding]:
 
 
 def _leaks(episodes: pl.DataFrame, seen: Survey, other: "Lake") -> Iterator[Finding]:
-    leaked = episodes["episode_id"].filter(np.isin(seen.digests, survey(other._snapshot, other._parts).digests))
+    leaked = episodes["episode_id"].filter(
+        np.isin(seen.digests, survey(other._selection.snapshot, other._selection.parts).digests)
+    )
     if len(leaked):
         text = f"{len(leaked):,} episodes have a duplicate across the split, so held-out error will look too good."
         yield Finding("warning", "leak", listing(leaked, 4), text, "Remove duplicates first, or split with by=.")
@@ -93,7 +95,7 @@ def grouping_labels(table: pl.DataFrame, labels: list[str]) -> list[str]:
 
 
 def _dropped_groups(lake: "Lake") -> Iterator[Finding]:
-    whole = lake._snapshot.table
+    whole = lake._selection.snapshot.table
     if len(lake) == len(whole):
         return
     kept = whole.join(lake.episodes().select("episode_id"), on="episode_id")

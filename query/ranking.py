@@ -7,13 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from ..schema.arrays import Floats, Indices, Mask
 from ..schema.errors import DataError
-
-Mask = NDArray[np.bool_]
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
 
 
 def check_k(k: float) -> None:

@@ -7,12 +7,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..schema.files import read_bytes
+from ..schema.arrays import Indices
+from ..schema.format.files import read_bytes
+from ..schema.format.manifest import DataFile, Manifest, Segment
 from ..schema.layout import Layout
-from ..schema.manifest import DataFile, Manifest, Segment
 from ..schema.storage import Store
-
-Indices = NDArray[np.int64]
 
 INDEX = "__index"
 """An episode's row in the snapshot's table: the segments' episode files laid end to end."""

@@ -10,7 +10,7 @@ from polars.io.plugins import register_io_source
 
 from ..schema.arrow import arrow_field, to_arrow
 from ..schema.episode import Episode
-from ..schema.files import StepReader, read_finals
+from ..schema.format.files import StepReader, read_finals
 from ..schema.labels import is_reserved
 from ..schema.layout import Field, Layout, qualified
 from .snapshot import INDEX, Part, Snapshot

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..schema.arrays import Columns, Indices
 from ..schema.arrow import from_arrow
-from ..schema.files import StepReader
-from ..schema.layout import Columns, Field
+from ..schema.format.files import StepReader
+from ..schema.layout import Field
 from .snapshot import Part, Snapshot
 from .stats import feature_names, layouts_of
-
-Indices = NDArray[np.int64]
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 

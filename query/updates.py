@@ -7,11 +7,11 @@ import polars as pl
 import pyarrow as pa
 
 from ..schema.errors import DataError, listing
-from ..schema.files import read_table
+from ..schema.format.files import read_table
+from ..schema.format.manifest import Change, Manifest
+from ..schema.format.selections import stage_selection
+from ..schema.format.transaction import Transaction
 from ..schema.labels import check_label_names, merge_label_kinds
-from ..schema.manifest import Change, Manifest
-from ..schema.selections import stage_selection
-from ..schema.transaction import Transaction
 from .expressions import col, explained, parse_sql
 from .snapshot import Part, Snapshot
 from .steps import scan_steps

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .arrays import Columns
 from .errors import DataError
-from .layout import Columns, check_distinct
+from .layout import check_distinct
 from .trees import leaves
 
 _TIME_UNITS = ("datetime64[ms]", "datetime64[us]", "datetime64[ns]")

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .arrays import Columns
 from .columns import check_finite, extra_columns, feature_columns, reward_columns, to_numpy
 from .errors import DataError
 from .labels import Label, check_label_names, plain_label
-from .layout import Columns, Layout
+from .layout import Layout
 
 Nested = ArrayLike | Mapping[str, Any]
 

@@ -59,3 +59,11 @@ def discount_factor(gamma: float) -> float:
     if not 0 <= gamma <= 1:
         raise ValueError(f"gamma must lie between 0 and 1, not {gamma!r}.")
     return float(gamma)
+
+
+def check_version(subject: str, found: object, *readable: int) -> None:
+    if found not in readable:
+        raise DataError(
+            f"{subject} has format version {found}, and this trajlake reads version {listing(readable)}. "
+            "Upgrade trajlake."
+        )

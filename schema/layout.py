@@ -13,9 +13,6 @@ from numpy.typing import NDArray
 
 from .errors import DataError
 
-Columns = dict[str, NDArray[Any]]
-"""Step columns by name, each [steps, *shape]."""
-
 _TEXT_BYTES = 32  # A guess; it only sizes buffers.
 
 

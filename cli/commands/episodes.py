@@ -56,7 +56,9 @@ def _split(texts: list[str], known: list[str]) -> list[str]:
 
 
 def _ranked(lake: "Lake", args: argparse.Namespace) -> "Lake":
-    known = lake._rows.columns
+    from ...query.lake import selection_of
+
+    known = selection_of(lake).rows.columns
     within = _columns(args.within, known)
     if args.pareto and args.by:
         raise ValueError("--pareto takes its own columns. Leave out --by.")

@@ -27,9 +27,10 @@ def run(args: argparse.Namespace) -> None:
 def _facts(lake: "Lake") -> dict[str, Any]:
     import polars as pl
 
-    from ...schema.manifest import FORMAT_VERSION
+    from ...query.lake import selection_of
+    from ...schema.format.manifest import FORMAT_VERSION
 
-    manifest, rows = lake._snapshot.manifest, lake._rows
+    manifest, rows = selection_of(lake).snapshot.manifest, selection_of(lake).rows
     counts = {row[0]: row[1:] for row in rows.group_by("layout").agg(pl.len(), pl.col("length").sum()).iter_rows()}
     return {
         "path": lake.path,

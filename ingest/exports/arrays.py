@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...schema.arrays import Columns
 from ...schema.episode import Episode
 from ...schema.errors import DataError, require
-from ...schema.layout import Columns
 from ..keys import EXTRA_PREFIX
 
 _HDF5_ROWS = 4096

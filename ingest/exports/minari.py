@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ...schema.arrays import Columns
 from ...schema.episode import Episode
 from ...schema.errors import DataError, require
-from ...schema.layout import Columns
 from .arrays import of_one_layout, vectors_and_tensors
 
 _VECTOR_KEY = "vector"

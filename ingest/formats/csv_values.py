@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute
 from numpy.typing import NDArray
 
+from ...schema.arrays import Columns
 from ...schema.errors import DataError
-from ...schema.layout import Columns
 
 pc: Any = pyarrow.compute  # Its functions are made at import, so a type checker cannot see them.
 

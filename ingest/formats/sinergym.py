@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+from ...schema.arrays import Columns
 from ...schema.errors import DataError
-from ...schema.layout import Columns
 from ..arrays import Arrays
 from ..keys import EXTRA_PREFIX
 from ..options import ReadOptions

@@ -18,11 +18,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from ...schema.arrays import Columns
 from ...schema.arrow import from_arrow, to_arrow
 from ...schema.errors import DataError
-from ...schema.files import open_checked, read_columns, read_finals
-from ...schema.layout import Columns, Field, Layout
-from ...schema.manifest import Segment
+from ...schema.format.files import open_checked, read_columns, read_finals
+from ...schema.format.manifest import Segment
+from ...schema.layout import Field, Layout
 from ...schema.storage import Store
 from ..returns import returns_to_go
 

@@ -18,11 +18,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ...schema.arrays import Indices
 from ...schema.errors import DataError
 from .build import CacheFile
 from .folder import ensure, path_of
-
-Indices = NDArray[np.int64]
 
 MOST_MAPS = 8_000  # Linux allows a process 65,530, and it may hold several datasets.
 

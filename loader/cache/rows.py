@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...query import Lake
+from ...query.lake import selection_of
+from ...schema.arrays import Indices
 from ...schema.errors import DataError
 from .build import BASE, CacheFile, Variant
 from .folder import cache_folder, ensure_all
-from .maps import Indices, Maps, MapSet, Runs
+from .maps import Maps, MapSet, Runs
 
 Where = slice | Indices
 """Some of the windows of a batch."""
@@ -30,7 +32,10 @@ def require_episodes(lake: Lake, purpose: str) -> None:
 
 
 def cache_files(lake: Lake, variant: Variant) -> list[CacheFile]:
-    return [CacheFile(lake._snapshot.store, part.segment, part.layout, variant) for part in lake._parts]
+    return [
+        CacheFile(selection_of(lake).snapshot.store, part.segment, part.layout, variant)
+        for part in selection_of(lake).parts
+    ]
 
 
 class CachedRows:
@@ -43,7 +48,7 @@ class CachedRows:
         self.lengths: Indices = episodes["length"].to_numpy(writable=True)
         self.file_of, self.layout_of, self._first_row = np.empty((3, len(episodes)), np.int64)
         numbers = {layout.id: number for number, layout in enumerate(self.layouts)}
-        for file, part in enumerate(lake._parts):
+        for file, part in enumerate(selection_of(lake).parts):
             self.file_of[part.chosen] = file
             self.layout_of[part.chosen] = numbers[part.layout.id]
             self._first_row[part.chosen] = part.offsets + part.rows

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ...schema.arrays import Mask
 from .names import read_names
 
 Floats = NDArray[np.float32]
-Mask = NDArray[np.bool_]
 
 CONTEXT_SIZE = 10
 SUMMARY_SIZE = 7

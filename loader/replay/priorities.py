@@ -1,10 +1,8 @@
 """A sum tree that is wide and shallow, so that NumPy walks it in a few calls."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
+from ...schema.arrays import Floats, Indices
 
 _WIDTH = 16
 _TOP = 4096

@@ -5,20 +5,18 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from ...query import Lake
+from ...query.lake import selection_of
+from ...schema.arrays import Columns, Indices
 from ...schema.arrow import from_arrow
 from ...schema.errors import DataError, discount_factor, unknown_name, whole_number
-from ...schema.files import read_table
-from ...schema.layout import Columns
+from ...schema.format.files import read_table
 from ..cache.build import BASE
 from ..cache.rows import CachedRows, require_episodes
 from ..tensors import Tensors, as_tensors
 from ..union import Column, Cursors, Union, objective_column
 from .source import ReplaySource, check_sample
-
-Indices = NDArray[np.int64]
 
 _CHUNK_BYTES = 32 << 20
 _STOCK_ROWS, _STOCK_BYTES = 2048, 1 << 20
@@ -54,8 +52,8 @@ class Transitions(ReplaySource):
         episodes = lake.episodes()
         self._terminated = episodes["terminated"].to_numpy(writable=True)
         self._has_final = np.empty(len(episodes), bool)
-        for part in lake._parts:
-            details = read_table(lake._snapshot.store, part.segment.details, ["has_final"])
+        for part in selection_of(lake).parts:
+            details = read_table(selection_of(lake).snapshot.store, part.segment.details, ["has_final"])
             self._has_final[part.chosen] = from_arrow(details["has_final"])[part.rows]
         # A last step with no stored successor is of use only if nothing follows it.
         self._counts = self._rows.lengths - ~(self._terminated | self._has_final)

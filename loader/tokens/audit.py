@@ -9,6 +9,7 @@ import polars as pl
 
 from ...query import Lake
 from ...query.findings import Finding, findings_table
+from ...query.lake import selection_of
 from ...query.survey import step_chunks
 from ...schema.errors import DataError, listing
 from .fitting import spreads
@@ -55,10 +56,10 @@ def _tokens(layout: str, plan: Plan) -> Iterator[Finding]:
 def _actions(lake: Lake, plans: dict[str, Plan], bins: int) -> Iterator[Finding]:
     counts: dict[str, np.ndarray] = {}
     clipped: dict[str, int] = {}
-    for part in lake._parts:
+    for part in selection_of(lake).parts:
         if (plan := plans.get(part.layout.id)) is None:
             continue
-        for columns, _, _ in step_chunks(lake._snapshot, part, part.layout.scalars("action")):
+        for columns, _, _ in step_chunks(selection_of(lake).snapshot, part, part.layout.scalars("action")):
             table = plan.bins
             for feature, column, low, high, span in zip(
                 plan.actions, columns.values(), table.low, table.high, table.span, strict=True

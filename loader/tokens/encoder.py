@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...schema.arrays import Indices, Mask
 from ..cache.rows import Cursor, Where
 from ..hvac.context import CONTEXT_SIZE, SUMMARY_SIZE, context, summarise
 from .plan import Plan
 from .settings import Settings
 
 Floats = NDArray[np.float32]
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.int64]
 Batch = dict[str, NDArray[Any]]
 Allocate = Callable[[tuple[int, ...], Any], NDArray[Any]]
 

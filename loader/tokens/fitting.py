@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...query import Lake
+from ...query.lake import selection_of
 from ...query.stats import feature_names
 from ...query.survey import step_chunks
 from ...schema.errors import DataError, listing, unknown_name
@@ -213,10 +214,10 @@ def _step_returns(lake: Lake, layout_id: str, key: str, settings: Settings) -> N
     """With a discount or a horizon, return-to-go follows the time of day, so every step's counts."""
     every = 1 + int(lake.episodes()["length"].sum()) // _MOST_RETURNS
     found, name = [], f"reward_{key}"
-    for part in lake._parts:
+    for part in selection_of(lake).parts:
         if part.layout.id == layout_id:
             fields = [field for field in part.layout.fields if field.name == name]
-            columns, _, steps = zip(*step_chunks(lake._snapshot, part, fields), strict=True)
+            columns, _, steps = zip(*step_chunks(selection_of(lake).snapshot, part, fields), strict=True)
             rewards = np.concatenate([chunk[name] for chunk in columns])
             to_go = returns_to_go(rewards, part.lengths, settings.gamma, settings.rtg_horizon)
             found.append(to_go[np.concatenate(steps) % every == 0])

@@ -13,6 +13,7 @@ import polars as pl
 import torch
 
 from ...query import Lake
+from ...query.lake import selection_of
 from ...schema.columns import to_numpy
 from ...schema.errors import DataError, discount_factor, listing, unknown_name, whole_number
 from ...schema.layout import Layout, is_default_key
@@ -316,7 +317,9 @@ def _settings(
     require_episodes(lake, "a tokenizer")
     layouts, dropped = list(lake.layouts.values()), (drop_obs,) if isinstance(drop_obs, str) else tuple(drop_obs)
     # Checked against the whole lake, so that one list serves selections of different buildings.
-    known = {field.key: None for layout in lake._snapshot.manifest.layouts.values() for field in layout.observed}
+    known = {
+        field.key: None for layout in selection_of(lake).snapshot.manifest.layouts.values() for field in layout.observed
+    }
     for key in dropped:
         if key not in known:
             raise DataError(f"drop_obs: {unknown_name('observation', key, known)}")

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ...schema.arrays import Indices
 from ..cache.maps import Runs
 from ..cache.rows import CachedRows
 from ..tokens.encoder import NO_TARGET, Batch
@@ -13,8 +14,6 @@ from .buffers import BufferPool
 from .builders import RawBuilder, TokenBuilder
 from .randomness import beta, keys_for, normal
 from .takes import Taker
-
-Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import warnings
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...query import Lake
+from ...schema.arrays import Indices
 from ...schema.errors import listing
 from ..cache.build import BASE, Variant
 from ..cache.maps import Runs
@@ -15,8 +15,6 @@ from ..tokens.encoder import Allocate, Batch, Encoder, MappedWindows, RawWindows
 from ..tokens.tokenizer import Tokenizer
 from ..union import Cursors, Union, objective_column
 from .kernels import KernelChoice
-
-Indices = NDArray[np.int64]
 
 
 class RawBuilder:

@@ -12,12 +12,14 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ...query import Lake
+from ...query.lake import selection_of
+from ...schema.arrays import Indices
 from ...schema.errors import DataError, unknown_name, whole_number
 from ..cache.rows import CachedRows, require_episodes
 from ..tensors import Tensors, as_tensors
 from ..tokens.tokenizer import Tokenizer
 from ..union import Union
-from .batches import BatchMaker, Indices, Windows, one_window
+from .batches import BatchMaker, Windows, one_window
 from .buffers import BufferPool
 from .builders import RawBuilder, TokenBuilder
 from .feeding import ReadAhead, Threads, Transfer
@@ -119,7 +121,7 @@ class WindowDataset(IterableDataset[Tensors]):
         self._blocks = self._sampler.blocks if isinstance(self._sampler, RandomWindows) else None
         self._position = Position()
         self._settings = {
-            "selection": lake._fingerprint,
+            "selection": selection_of(lake).fingerprint,
             "tokenizer": tokenizer and tokenizer._fingerprint(),
             "length": self.length,
             "windows": self._sampler.total,

@@ -3,13 +3,10 @@
 import hashlib
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...schema.arrays import Floats, Indices
 from ..cache.rows import CachedRows
 from .randomness import keys_for, uniform
-
-Indices = NDArray[np.int64]
-Floats = NDArray[np.float64]
 
 SAMPLINGS = ("steps", "episodes", "reward", "sweep")
 _CANDIDATES = 20

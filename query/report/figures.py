@@ -9,10 +9,11 @@ import plotly.graph_objects as go
 import polars as pl
 from plotly.subplots import make_subplots
 
+from ...schema.arrays import Indices
 from ...schema.episode import Episode
 from ...schema.errors import listing
 from ..ranking import fronts
-from .population import Indices, Population
+from .population import Population
 
 Figure = tuple[str, Any]
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ...schema.arrays import Indices
 from ..audit import grouping_labels
 from ..expressions import evaluate
 from ..ranking import groups
@@ -14,14 +15,13 @@ from ..ranking import groups
 if TYPE_CHECKING:
     from ..lake import Lake
 
-Indices = NDArray[np.int64]
 
 MOST_COLOURS = 10
 
 
 class Population:
     def __init__(self, lake: "Lake", color: str | None, within: Sequence[str]) -> None:
-        chosen, whole = lake.episodes(), lake._snapshot.table
+        chosen, whole = lake.episodes(), lake._selection.snapshot.table
         rest = whole.join(chosen.select("episode_id"), on="episode_id", how="anti")
         self.table = pl.concat([chosen, rest], how="diagonal_relaxed")
         self.selected = np.arange(len(self.table)) < len(chosen)
@@ -39,7 +39,7 @@ class Population:
         self.groups = self._named_groups(self.within)
         lengths = self.table["length"].to_numpy()
         self.per_step = any(lengths[rows].max() > 1.1 * lengths[rows].min() for rows in self.groups.values())
-        layouts = (lake._snapshot.manifest.layouts[name] for name in sorted(self.table["layout"].unique()))
+        layouts = (lake._selection.snapshot.manifest.layouts[name] for name in sorted(self.table["layout"].unique()))
         self.objectives = list(dict.fromkeys(name for layout in layouts for name in layout.objectives))
 
     def _named_groups(self, names: Sequence[str]) -> dict[str, Indices]:

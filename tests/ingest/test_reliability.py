@@ -13,7 +13,9 @@ import pytest
 from trajlake.ingest import Writer, compact, ingest, remove, vacuum, verify
 from trajlake.loader import WindowDataset
 from trajlake.query import Lake
-from trajlake.schema import DataError, transaction
+from trajlake.query.lake import selection_of
+from trajlake.schema import DataError
+from trajlake.schema.format import transaction
 
 from support import assert_same, episode, files_in, in_order, lake_of, python, save, trajlake
 
@@ -56,8 +58,8 @@ def test_a_kill_at_each_step_of_a_commit(tmp_path, job, after):
     crashed, commits = list((tmp_path / "crashed").iterdir()), set()
     for path in crashed:
         lake = Lake(path)
-        commits.add(lake._snapshot.manifest.commit)
-        assert sorted(map(len, lake)) == (after if lake._snapshot.manifest.commit == 3 else [10, 20])
+        commits.add(selection_of(lake).snapshot.manifest.commit)
+        assert sorted(map(len, lake)) == (after if selection_of(lake).snapshot.manifest.commit == 3 else [10, 20])
         compact(path) if job == "compact" else ingest(tmp_path / "in", path, replace=True)
         assert sorted(map(len, Lake(path))) == after
         assert_tidy(path)

@@ -18,6 +18,7 @@ from trajlake.cli import SAMPLE
 from trajlake.ingest import Writer, compact, export, ingest, remove, vacuum, verify
 from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.query import Lake
+from trajlake.query.lake import selection_of
 from trajlake.schema import DataError
 from trajlake.schema.storage import open_store
 from trajlake.schema.storage.remote import RemoteStore
@@ -101,7 +102,9 @@ def upload(folder, prefix):
 def assert_tidy(url):
     lake, store = Lake(url), open_store(url)
     published = {entry.key for folder in ("steps", "episodes") for entry in store.entries(folder)}
-    assert published == {file.path for file in lake._snapshot.manifest.files() if not file.path.startswith("_meta")}
+    assert published == {
+        file.path for file in selection_of(lake).snapshot.manifest.files() if not file.path.startswith("_meta")
+    }
     assert store.entries("_meta/staging") == [] and verify(url) == []
 
 

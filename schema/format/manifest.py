@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from .errors import DataError
-from .layout import Layout
-from .storage import Store
+from ..errors import DataError
+from ..layout import Layout
+from ..storage import Store
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "_meta/format.json"

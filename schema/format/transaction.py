@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Self
 
-from .errors import DataError, listing
-from .labels import check_label_names
-from .layout import check_distinct
+from ..errors import DataError, listing
+from ..labels import check_label_names
+from ..layout import check_distinct
+from ..storage import Store
 from .manifest import (
     CHECKPOINTS,
     COMMITS,
@@ -25,7 +26,6 @@ from .manifest import (
     read_record,
 )
 from .staging import Lease, Stage, dead_writers, discard
-from .storage import Store
 
 _CHECKPOINT_EVERY = 100  # So that opening a lake reads at most this many commits.
 

@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from .arrow import from_arrow
-from .errors import DataError
-from .layout import Columns, Layout
+from ..arrays import Columns
+from ..arrow import from_arrow
+from ..errors import DataError
+from ..layout import Layout
+from ..storage import Store
 from .manifest import DataFile, Segment
-from .storage import Store
 
 T = TypeVar("T")
 

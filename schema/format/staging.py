@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from .arrow import parquet_options
+from ..arrow import parquet_options
+from ..storage import Store
 from .manifest import STAGING, DataFile
-from .storage import Store
 
 # A lock cannot be trusted across machines, so their writers count as dead only after this long a silence.
 _ABANDONED_SECONDS = 7 * 24 * 3600
