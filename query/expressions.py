@@ -8,8 +8,8 @@ import polars as pl
 
 from ..schema.errors import DataError, unknown_name
 
-Column = str | pl.Expr
-Columns = Column | Sequence[Column]
+Key = str | pl.Expr
+Keys = Key | Sequence[Key]
 
 
 def col(name: str) -> pl.Expr:
@@ -17,11 +17,11 @@ def col(name: str) -> pl.Expr:
     return pl.col(f"^{pl.escape_regex(name)}$" if name.startswith("^") or name == "*" else name)
 
 
-def as_list(columns: Columns | None) -> list[Column]:
+def as_list(columns: Keys | None) -> list[Key]:
     return [] if columns is None else [columns] if isinstance(columns, str | pl.Expr) else list(columns)
 
 
-def evaluate(table: pl.DataFrame, column: Column) -> pl.Series:
+def evaluate(table: pl.DataFrame, column: Key) -> pl.Series:
     """A value for each row."""
     if isinstance(column, str):
         if column not in table.columns:
@@ -49,8 +49,10 @@ def explained(columns: Iterable[str]) -> Iterator[None]:
         raise DataError(" ".join(text.partition("\n\n")[0].split())) from None
 
 
-def parse_sql(text: str) -> pl.Expr:
-    """A SQL expression, all of it: polars alone would drop whatever follows a complete one."""
+def as_expression(value: pl.Expr | str) -> pl.Expr:
+    """Text is SQL, all of it: polars alone would drop whatever follows a complete expression."""
+    if not isinstance(value, str):
+        return value
     with explained(()):
-        pl.sql_expr(f"({text}\n)")
-        return pl.sql_expr(text)
+        pl.sql_expr(f"({value}\n)")
+        return pl.sql_expr(value)

@@ -1,7 +1,8 @@
-"""Choosing episodes by their values: top k, Pareto fronts and splits. Each function gives a mask over the rows."""
+"""Choosing episodes by their values: filters, top k, Pareto fronts, boosts and splits."""
 
 import hashlib
 import json
+import math
 import numbers
 from collections.abc import Sequence
 
@@ -9,27 +10,78 @@ import numpy as np
 import polars as pl
 
 from ..schema.arrays import Floats, Indices, Mask
-from ..schema.errors import DataError
+from ..schema.errors import DataError, whole_number
+from .expressions import Keys, as_expression, as_list, evaluate
+from .pareto import best_spread, front
+from .selection import Selection
+from .snapshot import INDEX
 
 
-def check_k(k: float) -> None:
-    is_count = isinstance(k, numbers.Integral)
-    if isinstance(k, bool) or not isinstance(k, numbers.Real) or not (k >= 1 if is_count else 0 < float(k) <= 1):
-        raise ValueError(f"k must be a count of at least 1 (an int) or a fraction in (0, 1] (a float), not {k!r}.")
+def matching(selection: Selection, condition: pl.Expr | str) -> Selection:
+    matches = evaluate(selection.episodes, as_expression(condition))
+    if matches.dtype != pl.Boolean:
+        raise DataError(f"A filter must be true or false for each episode, but this one gives {matches.dtype}.")
+    return selection.of(selection.ordered.filter(matches))
 
 
-def quota(k: float, size: int) -> int:
-    return min(size, int(k) if isinstance(k, numbers.Integral) else max(1, round(k * size)))
+def top_k(selection: Selection, k: float, by: Keys, within: Keys) -> Selection:
+    _check_k(k)
+    if len(as_list(by)) != 1:
+        raise ValueError("top_k ranks by one column or expression. For several, use pareto.")
+    rows, (scores,), members = _scored(selection, by, within)
+    return selection.of(rows.filter(_best(scores, rows["episode_id"], members, k)))
 
 
-def as_scores(values: pl.Series, name: object) -> Floats:
-    """Float64, with NaN where there is no value."""
-    if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
-        raise DataError(f"Episodes are ranked by numbers, but {name} holds {values.dtype}.")
-    scores = values.cast(pl.Float64).to_numpy()
-    if len(scores) and np.isnan(scores).all():
-        raise DataError(f"None of these episodes has a value for {name}, so they cannot be ranked by it.")
-    return scores
+def top_union(selection: Selection, k: float, by: Keys) -> Selection:
+    _check_k(k)
+    rows, scores, everyone = _scored(selection, by, ())
+    if rows.is_empty():
+        return selection
+    balanced = np.sum([(values - np.nanmean(values)) / (np.nanstd(values) + 1e-6) for values in scores], axis=0)
+    share = max(1, (int(k) if isinstance(k, numbers.Integral) else _quota(k, len(rows))) // 3)
+    masks = [_best(values, rows["episode_id"], everyone, share) for values in (*scores, balanced)]
+    return selection.of(rows.filter(np.logical_or.reduce(masks)))
+
+
+def pareto(selection: Selection, k: float | None, by: Keys, within: Keys) -> Selection:
+    """Episodes that lack a score are behind every front."""
+    if k is not None:
+        _check_k(k)
+    rows, scores, members = _scored(selection, by, within)
+    ids, mask = rows["episode_id"], np.zeros(len(rows), bool)
+    complete = ~np.logical_or.reduce([np.isnan(values) for values in scores])
+    for group in members:
+        scored = group[complete[group]]
+        if k is None:
+            mask[front(scores, scored)] = True
+        elif (count := _quota(k, len(group))) >= len(scored):
+            mask[scored] = mask[_by_id(group[~complete[group]], ids)[: count - len(scored)]] = True
+        else:
+            mask[best_spread(scores, _by_id(scored, ids), count)] = True
+    return selection.of(rows.filter(mask))
+
+
+def boost(selection: Selection, subset: Selection, factor: float) -> Selection:
+    if not 0 < factor < math.inf:
+        raise ValueError(f"factor must be a positive number, not {factor!r}. To leave episodes out, use filter.")
+    inside = selection.rows["episode_id"].is_in(subset.rows["episode_id"].implode())
+    if len(subset.rows) and not inside.any():
+        raise DataError("None of the episodes to boost is in this selection. Select them from it.")
+    return selection.of(selection.rows.with_columns(pl.col("weight") * pl.when(inside).then(factor).otherwise(1.0)))
+
+
+def split(selection: Selection, fraction: float, by: Keys | None, seed: int) -> tuple[Selection, Selection]:
+    """Whole groups, in the order of a hash of the seed and each group's key, so on any machine the same."""
+    if not 0 < fraction < 1:
+        raise ValueError(f"fraction is the share to hold out, between 0 and 1, not {fraction!r}.")
+    keys = zip(*(evaluate(selection.episodes, key).to_list() for key in as_list(by) or ["episode_id"]), strict=True)
+    seed = whole_number("seed", seed, 0)
+    hashes = [hashlib.sha256(json.dumps([seed, *key], default=str).encode()).digest()[:8] for key in keys]
+    distinct, group = np.unique(np.frombuffer(b"".join(hashes), ">u8"), return_inverse=True)
+    if len(distinct) < 2:
+        raise DataError(f"A split needs at least two episodes or groups, and this selection has {len(distinct)}.")
+    held = group < min(_quota(fraction, len(distinct)), len(distinct) - 1)
+    return selection.of(selection.ordered.filter(np.logical_not(held))), selection.of(selection.ordered.filter(held))
 
 
 def groups(keys: Sequence[pl.Series], size: int) -> list[Indices]:
@@ -42,90 +94,43 @@ def groups(keys: Sequence[pl.Series], size: int) -> list[Indices]:
     return np.split(rows, np.cumsum(members.list.len().to_numpy())[:-1].astype(np.int64))
 
 
+def _check_k(k: float) -> None:
+    is_count = isinstance(k, numbers.Integral)
+    if isinstance(k, bool) or not isinstance(k, numbers.Real) or not (k >= 1 if is_count else 0 < float(k) <= 1):
+        raise ValueError(f"k must be a count of at least 1 (an int) or a fraction in (0, 1] (a float), not {k!r}.")
+
+
+def _quota(k: float, size: int) -> int:
+    return min(size, int(k) if isinstance(k, numbers.Integral) else max(1, round(k * size)))
+
+
+def _scored(selection: Selection, by: Keys, within: Keys) -> tuple[pl.DataFrame, list[Floats], list[Indices]]:
+    """The episodes, their scores with NaN where there is none, and the rows of each group."""
+    columns, keys = as_list(by), as_list(within)
+    if not columns:
+        raise ValueError("`by` must name at least one column.")
+    rows = selection.rows if all(isinstance(column, str) for column in columns + keys) else selection.ordered
+    table, scores = rows.drop(INDEX), []
+    for column in columns:
+        values = evaluate(table, column)
+        if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
+            raise DataError(f"Episodes are ranked by numbers, but {str(column)!r} holds {values.dtype}.")
+        scores.append(values.cast(pl.Float64).to_numpy())
+        if len(rows) and np.isnan(scores[-1]).all():
+            raise DataError(f"None of these episodes has a value for {str(column)!r}, so they cannot be ranked by it.")
+    return rows, scores, groups([evaluate(table, key) for key in keys], len(rows))
+
+
 def _by_id(rows: Indices, ids: pl.Series) -> Indices:
-    return rows[ids.gather(rows).arg_sort().to_numpy()]
+    return rows[ids.gather(rows).arg_sort().to_numpy()] if len(rows) > 1 else rows
 
 
-def _first_by_id(rows: Indices, count: int, ids: pl.Series) -> Indices:
-    return rows if count >= len(rows) else _by_id(rows, ids)[:count]
-
-
-def best(scores: Floats, ids: pl.Series, members: Sequence[Indices], k: float) -> Mask:
+def _best(scores: Floats, ids: pl.Series, members: Sequence[Indices], k: float) -> Mask:
     """Episodes with no score come last."""
     mask = np.zeros(len(scores), bool)
     for rows in members:
-        count, values = quota(k, len(rows)), scores[rows]
+        count, values = _quota(k, len(rows)), scores[rows]
         lowest = -np.partition(-values, count - 1)[count - 1]
         above, tied = (~np.isnan(values), np.isnan(values)) if np.isnan(lowest) else (values > lowest, values == lowest)
-        mask[rows[above]] = True
-        mask[_first_by_id(rows[tied], count - int(above.sum()), ids)] = True
+        mask[rows[above]] = mask[_by_id(rows[tied], ids)[: count - int(above.sum())]] = True
     return mask
-
-
-def union_of_best(scores: Sequence[Floats], ids: pl.Series, k: float) -> Mask:
-    if not len(ids):
-        return np.zeros(0, bool)
-    balanced = np.sum([(values - np.nanmean(values)) / (np.nanstd(values) + 1e-6) for values in scores], axis=0)
-    share = max(1, (int(k) if isinstance(k, numbers.Integral) else quota(k, len(ids))) // 3)
-    return np.logical_or.reduce([best(values, ids, [np.arange(len(ids))], share) for values in (*scores, balanced)])
-
-
-def fronts(scores: Sequence[Floats], ids: pl.Series, members: Sequence[Indices], k: float | None) -> Mask:
-    """Episodes that lack a score are behind every front."""
-    import moocore
-
-    mask = np.zeros(len(ids), bool)
-    complete = ~np.logical_or.reduce([np.isnan(values) for values in scores])
-    for group in members:
-        rows = group[complete[group]]
-        if k is None:
-            if len(rows):
-                rows = _contenders(scores, rows)
-                mask[rows[moocore.is_nondominated(_points(scores, rows), maximise=True, keep_weakly=True)]] = True
-        elif (count := quota(k, len(group))) >= len(rows):
-            mask[rows] = True
-            mask[_first_by_id(group[~complete[group]], count - len(rows), ids)] = True
-        else:
-            ranks = moocore.pareto_rank(_points(scores, rows), maximise=True)
-            last = np.partition(ranks, count - 1)[count - 1]
-            mask[rows[ranks < last]] = True
-            front = _by_id(rows[ranks == last], ids)
-            spread = np.argsort(-_crowding(_points(scores, front)), kind="stable")
-            mask[front[spread[: count - int((ranks < last).sum())]]] = True
-    return mask
-
-
-def _points(scores: Sequence[Floats], rows: Indices) -> Floats:
-    # moocore marks the ends of its lists with the largest floats.
-    return np.clip(np.stack([values[rows] for values in scores], axis=1), -1e307, 1e307)
-
-
-def _contenders(scores: Sequence[Floats], rows: Indices) -> Indices:
-    """Drop, in one pass, all that a single good point beats in every objective. That is most of a large lake."""
-    if len(rows) < 1_000:
-        return rows
-    columns = [values[rows] for values in scores]
-    sample = np.stack([column[:: len(rows) // 1_000] for column in columns])
-    pivot = sample[:, sample.argsort(axis=1).argsort(axis=1).min(axis=0).argmax()]
-    return rows[np.logical_or.reduce([column >= value for column, value in zip(columns, pivot, strict=True)])]
-
-
-def _crowding(points: Floats) -> Floats:
-    """NSGA-II's crowding distance: the gap between each point's neighbours, summed over the objectives."""
-    distance = np.zeros(len(points))
-    for values in points.T:
-        order = np.argsort(values, kind="stable")
-        if span := values[order[-1]] - values[order[0]]:
-            distance[order[1:-1]] += (values[order[2:]] - values[order[:-2]]) / span
-            distance[order[[0, -1]]] = np.inf
-    return distance
-
-
-def held_out(keys: Sequence[pl.Series], fraction: float, seed: int) -> Mask:
-    """Whole groups, in the order of a hash of the seed and each group's key, so on any machine the same."""
-    rows = zip(*(key.to_list() for key in keys), strict=True)
-    hashes = [hashlib.sha256(json.dumps([seed, *row], default=str).encode()).digest()[:8] for row in rows]
-    distinct, group = np.unique(np.frombuffer(b"".join(hashes), ">u8"), return_inverse=True)
-    if len(distinct) < 2:
-        raise DataError(f"A split needs at least two episodes or groups, and this selection has {len(distinct)}.")
-    return group < min(quota(fraction, len(distinct)), len(distinct) - 1)

@@ -1,14 +1,21 @@
 """`Selection`: the episodes that a `Lake` stands for, as other packages see them."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
 
+from ..schema.errors import DataError, listing, unknown_name
+from ..schema.format.manifest import Change, Manifest, load_manifest
+from ..schema.format.selections import stage_selection
+from ..schema.format.transaction import Transaction
+from ..schema.labels import is_reserved
 from ..schema.layout import Layout
-from .snapshot import INDEX, Part, Snapshot
-from .stats import selection_stats
+from ..schema.storage import Location, open_store
+from .parts import Part
+from .snapshot import INDEX, Snapshot
+from .stats import feature_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,10 +25,29 @@ class Selection:
     snapshot: Snapshot
     rows: pl.DataFrame
 
+    @staticmethod
+    def open(path: Location, name: str | None = None) -> "Selection":
+        store = open_store(path)
+        snapshot = Snapshot(store, load_manifest(store))
+        rows, saved = snapshot.table, snapshot.manifest.selections
+        if name is not None:
+            if name not in saved:
+                raise DataError(f"{store.root}: {unknown_name('saved selection', name, saved)}")
+            rows = rows.drop("weight").join(snapshot.read(saved[name]), on="episode_id")
+        return Selection(snapshot, rows)
+
+    def of(self, rows: pl.DataFrame) -> "Selection":
+        return replace(self, rows=rows)
+
     @cached_property
     def ordered(self) -> pl.DataFrame:
         """By id. Sorting a million ids costs more than most selections do, so it waits until the order matters."""
         return self.rows.sort("episode_id")
+
+    @property
+    def episodes(self) -> pl.DataFrame:
+        """`ordered`, as users see it."""
+        return self.ordered.drop(INDEX)
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -32,10 +58,18 @@ class Selection:
     def layouts(self) -> dict[str, Layout]:
         return {name: self.snapshot.manifest.layouts[name] for name in sorted(self.rows["layout"].unique())}
 
+    @property
+    def objectives(self) -> list[str]:
+        return list(dict.fromkeys(name for layout in self.layouts.values() for name in layout.objectives))
+
+    @property
+    def labels(self) -> list[str]:
+        return [name for name in self.rows.columns if not is_reserved(name)]
+
     @cached_property
     def moments(self) -> pl.DataFrame:
         """Kept, since a fit, its checks and each dataset all ask for them."""
-        return selection_stats(self.snapshot, self.parts).table
+        return feature_table(self.parts)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -46,3 +80,37 @@ class Selection:
             rows["length"].to_numpy().astype("<i8").tobytes() + rows["weight"].to_numpy().astype("<f8").tobytes()
         )
         return digest.hexdigest()[:24]
+
+    def summary(self) -> dict[str, str]:
+        count, whole = len(self.rows), len(self.snapshot.table)
+        return {
+            "episodes": f"{count:,}" if count == whole else f"{count:,} of {whole:,}",
+            "steps": f"{self.rows['length'].sum():,}",
+            "layouts": str(len(self.layouts)),
+            "objectives": listing(self.objectives),
+            "labels": listing(self.labels),
+        }
+
+    def save(self, name: str, *, overwrite: bool) -> None:
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"A selection's name must be text, not {name!r}.")
+        snapshot, chosen = self.snapshot, self.ordered.select("episode_id", "weight")
+        with Transaction(snapshot.store) as transaction:
+            file = stage_selection(transaction.stage, chosen.to_arrow())
+
+            def plan(manifest: Manifest) -> Change | None:
+                if snapshot.manifest.segments.keys() - manifest.segments.keys():
+                    gone = len(chosen.join(Snapshot(snapshot.store, manifest).table, on="episode_id", how="anti"))
+                    if gone:
+                        raise DataError(f"{gone:,} of these episodes have left the lake. Open it and select again.")
+                if name in manifest.selections:
+                    if snapshot.read(manifest.selections[name]).equals(chosen):
+                        return None
+                    if not overwrite:
+                        raise DataError(
+                            f"{snapshot.store.root} has a different selection named {name!r}. Choose another name, or "
+                            "pass --overwrite (overwrite=True)."
+                        )
+                return Change(selections={name: file})
+
+            transaction.commit(plan)

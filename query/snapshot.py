@@ -1,6 +1,5 @@
 """One commit of a lake, and where each of its episodes lies."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +8,9 @@ from numpy.typing import NDArray
 
 from ..schema.arrays import Indices
 from ..schema.format.files import read_bytes
-from ..schema.format.manifest import DataFile, Manifest, Segment
-from ..schema.layout import Layout
+from ..schema.format.manifest import DataFile, Manifest
 from ..schema.storage import Store
+from .parts import Part
 
 INDEX = "__index"
 """An episode's row in the snapshot's table: the segments' episode files laid end to end."""
@@ -25,22 +24,6 @@ _EMPTY = {
     "terminated": pl.Boolean,
     "truncated": pl.Boolean,
 }
-
-
-@dataclass(frozen=True)
-class Part:
-    """The chosen episodes of one segment: their rows in it, first steps, lengths, and places among the chosen."""
-
-    segment: Segment
-    layout: Layout
-    rows: Indices
-    offsets: Indices
-    lengths: Indices
-    chosen: Indices
-
-    def step_rows(self) -> Indices:
-        starts = np.cumsum(self.lengths) - self.lengths
-        return np.arange(self.lengths.sum()) + np.repeat(self.offsets - starts, self.lengths)
 
 
 class Snapshot:
@@ -73,7 +56,6 @@ class Snapshot:
             inside, start = slice(cuts[number], cuts[number + 1]), self.bounds[number]
             segment, here = self.segments[number], ordered[inside]
             offsets, lengths = first[here] - first[start], first[here + 1] - first[here]
-            parts.append(
-                Part(segment, self.manifest.layouts[segment.layout], here - start, offsets, lengths, order[inside])
-            )
+            layout = self.manifest.layouts[segment.layout]
+            parts.append(Part(self.store, segment, layout, here - start, offsets, lengths, order[inside]))
         return parts

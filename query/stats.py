@@ -1,19 +1,17 @@
 """Exact statistics of a selection, merged from those stored with each episode."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from ..schema.layout import Field, Layout, is_default_key, qualified
-from .expressions import col
-from .snapshot import Part, Snapshot
-from .steps import scan_steps
+from ..schema.arrays import run_starts
+from ..schema.layout import Layout
+from ..schema.moments import Moments
+from ..schema.union import United, unite
+from .parts import Part
 
-_MOMENTS = ("count", "mean", "m2", "min", "max")
-_MERGE_ROWS = 2_000_000
 _QUANTILE_BYTES = 1 << 30
 
 
@@ -31,85 +29,54 @@ class Stats:
 
 
 def feature_names(layouts: Sequence[Layout]) -> dict[str, list[str]]:
-    """By layout, the name under which each feature is pooled. A default key is never pooled with another layout's."""
-    uses = Counter(field.name for layout in layouts for field in layout.features)
-
-    def name(field: Field, layout: Layout) -> str:
-        return qualified(field.name, layout.id) if is_default_key(field.key) and uses[field.name] > 1 else field.name
-
-    return {layout.id: [name(field, layout) for field in layout.features] for layout in layouts}
+    features = unite(layouts, lambda layout: layout.features)
+    names = {(owner, field): name for name, united in features.items() for owner, field in united.members.items()}
+    return {layout.id: [names[layout.id, field] for field in layout.features] for layout in layouts}
 
 
 def layouts_of(parts: Sequence[Part]) -> list[Layout]:
-    return sorted({part.layout.id: part.layout for part in parts}.values(), key=lambda layout: layout.id)
+    return sorted({part.layout for part in parts}, key=lambda layout: layout.id)
 
 
-def selection_stats(snapshot: Snapshot, parts: Sequence[Part], quantiles: Sequence[float] = ()) -> Stats:
-    names = feature_names(layouts_of(parts))
-    order = {name: index for index, name in enumerate(dict.fromkeys(n for group in names.values() for n in group))}
-    pending = [pl.DataFrame(schema={"feature": pl.Int64} | dict.fromkeys(_MOMENTS, pl.Float64))]
-    for part in parts:
-        pending.append(episode_moments(snapshot, part, [order[name] for name in names[part.layout.id]]))
-        if sum(map(len, pending)) > _MERGE_ROWS:
-            pending = [_merged(pl.concat(pending))]
-    merged = _merged(pl.concat(pending)).sort("feature")
-    seen = pl.col("count") > 0
-    table = merged.select(
-        pl.Series("feature", list(order), pl.String),
-        pl.col("count").cast(pl.Int64),
-        pl.when(seen).then("mean"),
-        pl.when(seen).then((pl.col("m2") / pl.col("count")).sqrt()).alias("std"),
-        pl.when(seen).then("min"),
-        pl.when(seen).then("max"),
-    )
-    return Stats(table.hstack(_quantiles(snapshot, parts, names, list(order), quantiles)) if quantiles else table)
+def pooled_features(parts: Sequence[Part]) -> dict[str, United]:
+    return unite(layouts_of(parts), lambda layout: layout.features)
 
 
-def episode_moments(snapshot: Snapshot, part: Part, features: Sequence[int]) -> pl.DataFrame:
-    """A row per feature and chosen episode. The file lists all episodes of one feature, then the next."""
-    table = snapshot.read(part.segment.stats)
-    if len(part.rows) < part.segment.episode_count:
-        table = table[(np.arange(len(features))[:, None] * part.segment.episode_count + part.rows).reshape(-1)]
-    return table.insert_column(0, pl.Series("feature", np.repeat(np.array(features, np.int64), len(part.rows))))
+def pooled_names(features: dict[str, United], layout: Layout) -> dict[str, str]:
+    """For each of the layout's own names, the name under which it is pooled."""
+    return {united.members[layout.id].name: name for name, united in features.items() if layout.id in united.members}
 
 
-def _merged(moments: pl.DataFrame) -> pl.DataFrame:
-    """Chan's formula: spreads add up, together with those of the means about the pooled mean."""
-    count, mean = pl.col("count"), pl.col("mean")
-    pooled = (count * mean).sum() / count.sum().clip(lower_bound=1)
-    merged = moments.group_by("feature").agg(
-        count.sum(),
-        pooled.alias("mean"),
-        (pl.col("m2") + count * (mean - pooled) ** 2).sum(),
-        pl.col("min").min(),
-        pl.col("max").max(),
-    )
-    # Rounding must not give a constant column a spread.
-    constant = pl.col("min") == pl.col("max")
-    return merged.with_columns(
-        mean=pl.when(constant).then("min").otherwise("mean"), m2=pl.when(constant).then(0.0).otherwise("m2")
-    )
+def feature_table(parts: Sequence[Part]) -> pl.DataFrame:
+    features = pooled_features(parts)
+    numbers = {name: number for number, name in enumerate(features)}
+    names = {layout: pooled_names(features, layout) for layout in layouts_of(parts)}
+    owners = np.array([numbers[names[part.layout][f.name]] for part in parts for f in part.layout.features], np.int64)
+    merged = Moments(*np.empty((5, 0)))
+    if features:
+        order = np.argsort(owners, kind="stable")
+        pieces = np.concatenate([np.array(part.moments().merged())[..., 0] for part in parts], axis=1)
+        merged = Moments(*pieces[:, order]).merged(run_starts(owners[order]))
+    values = {"mean": merged.mean, "std": merged.std, "min": merged.low, "max": merged.high}
+    table = pl.DataFrame({"feature": pl.Series(list(features), dtype=pl.String), "count": merged.size, **values})
+    return table.with_columns(pl.col("count").cast(pl.Int64), *(pl.when(pl.col("count") > 0).then(n) for n in values))
 
 
-def _quantiles(
-    snapshot: Snapshot, parts: Sequence[Part], names: dict[str, list[str]], order: list[str], levels: Sequence[float]
-) -> list[pl.Series]:
+def quantile_columns(parts: Sequence[Part], levels: Sequence[float]) -> list[pl.Series]:
     """From every row, a few features at a time; interpolated linearly, as NumPy does."""
     if not all(0 <= level <= 1 for level in levels):
         raise ValueError(f"Quantiles lie between 0 and 1, not {list(levels)}.")
-    levels = list(dict.fromkeys(levels))
+    levels, features = list(dict.fromkeys(levels)), list(pooled_features(parts).items())
     at_once = max(1, _QUANTILE_BYTES // max(1, 8 * sum(int(part.lengths.sum()) for part in parts)))
     found: list[list[float | None]] = []
-    for start in range(0, len(order), at_once):
-        pieces: dict[str, list[np.ndarray]] = {name: [] for name in order[start : start + at_once]}
-        for layout in layouts_of(parts):
-            columns = {n: f.name for n, f in zip(names[layout.id], layout.features, strict=True) if n in pieces}
-            steps = scan_steps(snapshot, [part for part in parts if part.layout.id == layout.id])
-            table = steps.select(col(name).cast(pl.Float64) for name in columns.values()).collect()
-            for name, column in columns.items():
-                pieces[name].append(table[column].to_numpy())
+    for start in range(0, len(features), at_once):
+        some = dict(features[start : start + at_once])
+        pieces: dict[str, list[np.ndarray]] = {name: [] for name in some}
+        for part in parts:
+            names = pooled_names(some, part.layout)
+            for name, values in part.read(list(names)).items():
+                pieces[names[name]].append(values[np.isfinite(values)])
         for arrays in pieces.values():
-            values = np.concatenate(arrays)
-            values = values[np.isfinite(values)]
+            values = np.concatenate(arrays, dtype=np.float64)
             found.append(np.quantile(values, levels).tolist() if len(values) else [None] * len(levels))
     return [pl.Series(f"p{100 * level:g}", [row[i] for row in found], pl.Float64) for i, level in enumerate(levels)]

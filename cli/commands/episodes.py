@@ -45,9 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _columns(texts: list[str], known: list[str]) -> "list[str | pl.Expr]":
-    from ...query.expressions import parse_sql
+    from ...query.expressions import as_expression
 
-    return [text if text in known else parse_sql(text) for text in _split(texts, known)]
+    return [text if text in known else as_expression(text) for text in _split(texts, known)]
 
 
 def _split(texts: list[str], known: list[str]) -> list[str]:

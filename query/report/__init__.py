@@ -5,38 +5,39 @@ import json
 import string
 from collections.abc import Sequence
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
 from ...schema.errors import DataError, require
-
-if TYPE_CHECKING:
-    from ..lake import Lake
+from ..audit import audit
+from ..selection import Selection
+from ..steps import read_episode
+from .population import Population
 
 _TABLE_ROWS = 300
 
 
-def render(lake: "Lake", *, color: str | None, within: Sequence[str], episode: str | None, length: int) -> str:
-    offline = require("plotly.offline", "report", "The report")
+def render(selection: Selection, *, color: str | None, within: Sequence[str], episode: str | None, length: int) -> str:
+    offline, path = require("plotly.offline", "report", "The report"), selection.snapshot.store.root
     from . import figures
-    from .population import Population
 
-    if not len(lake):
-        raise DataError(f"{lake.path}: the selection is empty, so there is nothing to report.")
-    population, stats = Population(lake, color, within), lake.stats().table
-    chosen = lake.episode(episode or lake.episodes()["episode_id"][0])
+    if selection.rows.is_empty():
+        raise DataError(f"{path}: the selection is empty, so there is nothing to report.")
+    population, stats = Population(selection, color, within), selection.moments
+    chosen = read_episode(selection, episode or selection.ordered["episode_id"][0])
+    findings = audit(selection, length, None)
     sections = [
         ("Trade-off", *figures.trade_off(population), None),
         ("Returns", *figures.distributions(population), None),
-        ("Audit", "What may go wrong in training on these episodes.", None, lake.audit(length=length)),
+        ("Audit", "What may go wrong in training on these episodes.", None, findings),
         ("One episode", *figures.over_time(chosen), None),
         ("Feature ranges", *figures.ranges(stats), stats),
     ]
     body = "".join(_section(*section) for section in sections)
-    facts = " · ".join(f"{name}: <b>{html.escape(text)}</b>" for name, text in lake._summary().items())
+    facts = " · ".join(f"{name}: <b>{html.escape(text)}</b>" for name, text in selection.summary().items())
     page = string.Template(resources.files(__name__).joinpath("page.html").read_text(encoding="utf-8"))
-    name = html.escape(lake.path.rstrip("/").rpartition("/")[2])
+    name = html.escape(path.rstrip("/").rpartition("/")[2])
     return page.substitute(title=name, facts=facts, body=body, plotly=offline.get_plotlyjs())
 
 

@@ -12,7 +12,7 @@ from plotly.subplots import make_subplots
 from ...schema.arrays import Indices
 from ...schema.episode import Episode
 from ...schema.errors import listing
-from ..ranking import fronts
+from ..pareto import front
 from .population import Population
 
 Figure = tuple[str, Any]
@@ -82,12 +82,12 @@ def trade_off(population: Population) -> Figure:
         shown = [_spread_out(rows[population.selected[rows] == flag], share) for flag in (True, False)]
         rivals = [(rows, "#6b7785")] if population.within else list(zip(members.values(), _PALETTE, strict=False))
         for group, colour in rivals if has_fronts else ():
-            front = np.flatnonzero(fronts([x, y], table["episode_id"], [group], None))
-            front = _spread_out(front[np.argsort(x[front])], _MOST_FRONT_POINTS)
-            shown.append(front)
+            best = front([x, y], group[~np.isnan(x[group] + y[group])])
+            best = _spread_out(best[np.argsort(x[best])], _MOST_FRONT_POINTS)
+            shown.append(best)
             line = {"color": colour, "width": 1.2, "shape": "vh"}
             figure.add_scatter(
-                x=x[front], y=y[front], mode="lines", line=line, hoverinfo="skip", showlegend=False, **place
+                x=x[best], y=y[best], mode="lines", line=line, hoverinfo="skip", showlegend=False, **place
             )
         for (name, group), colour in zip(members.items(), _PALETTE, strict=False):
             if len(points := np.intersect1d(group, np.concatenate(shown))):

@@ -1,32 +1,27 @@
 """The episodes that a report plots: the whole lake, with the selection marked."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from ...schema.arrays import Indices
-from ..audit import grouping_labels
+from ...schema.arrays import Floats, Indices
+from ..audit.episodes import grouping_labels
 from ..expressions import evaluate
 from ..ranking import groups
-
-if TYPE_CHECKING:
-    from ..lake import Lake
-
+from ..selection import Selection
 
 MOST_COLOURS = 10
 
 
 class Population:
-    def __init__(self, lake: "Lake", color: str | None, within: Sequence[str]) -> None:
-        chosen, whole = lake.episodes(), lake._selection.snapshot.table
+    def __init__(self, selection: Selection, color: str | None, within: Sequence[str]) -> None:
+        chosen, whole = selection.episodes, selection.snapshot.table
         rest = whole.join(chosen.select("episode_id"), on="episode_id", how="anti")
         self.table = pl.concat([chosen, rest], how="diagonal_relaxed")
         self.selected = np.arange(len(self.table)) < len(chosen)
         self.is_subset = len(rest) > 0
-        self.labels = lake.labels
+        self.labels = selection.labels
         self.within = list(within)
         candidates = [name for name in grouping_labels(self.table, self.labels) if name not in within]
         few = [name for name in candidates if self.table[name].n_unique() <= MOST_COLOURS]
@@ -39,8 +34,7 @@ class Population:
         self.groups = self._named_groups(self.within)
         lengths = self.table["length"].to_numpy()
         self.per_step = any(lengths[rows].max() > 1.1 * lengths[rows].min() for rows in self.groups.values())
-        layouts = (lake._selection.snapshot.manifest.layouts[name] for name in sorted(self.table["layout"].unique()))
-        self.objectives = list(dict.fromkeys(name for layout in layouts for name in layout.objectives))
+        self.objectives = selection.of(whole).objectives
 
     def _named_groups(self, names: Sequence[str]) -> dict[str, Indices]:
         keys = [evaluate(self.table, name) for name in names]
@@ -56,7 +50,7 @@ class Population:
             sorted(((title(int(rows[0])), rows) for rows in groups(keys, len(self.table))), key=lambda item: item[0])
         )
 
-    def returns(self, objective: str) -> NDArray[np.float64]:
+    def returns(self, objective: str) -> Floats:
         values = self.table[f"return_{objective}"]
         return (values / self.table["length"] if self.per_step else values).to_numpy()
 

@@ -12,10 +12,11 @@ import pytest
 
 from trajlake.cli import SAMPLE, main
 from trajlake.cli.main import _COMMANDS
+from trajlake.ingest import Writer
 from trajlake.loader import Tokenizer
 from trajlake.query import Lake
 
-from support import LABELS, episode, lake_of, python, save, trajlake
+from support import LABELS, episode, files_in, lake_of, python, save, trajlake
 
 
 @pytest.fixture
@@ -90,36 +91,18 @@ def test_bad_files_exit_with_1_unless_skipped(tmp_path, run):
 
 
 def test_selecting_from_the_shell_equals_python(own, run):
-    rows = json.loads(
-        run(
-            "episodes",
-            own,
-            "--where",
-            "policy <> 'random'",
-            "--top-k",
-            "0.5",
-            "--by",
-            "return_energy / length",
-            "--within",
-            "building,climate",
-            "--sort",
-            "return_energy",
-            "--desc",
-            "--save",
-            "best",
-            "--json",
-        )
-    )
-    expected = Lake(own).filter("policy <> 'random'").top_k(0.5, by="return_energy", within=["building", "climate"])
+    ranking = ("--top-k", "0.5", "--by", "return_energy - return_comfort", "--within", "building,climate")
+    output = ("--sort", "return_energy", "--desc", "--save", "best", "--json")
+    rows = json.loads(run("episodes", own, "--where", "policy <> 'random'", *ranking, *output))
+    by = pl.col("return_energy") - pl.col("return_comfort")
+    expected = Lake(own).filter("policy <> 'random'").top_k(0.5, by=by, within=["building", "climate"])
     assert rows == expected.episodes().sort("return_energy", descending=True).to_dicts()
     front = run(
         "episodes", own, "--selection", "best", "--pareto", "return_energy", "return_comfort", "--columns", "episode_id"
     )
     assert front.split()[1:] == expected.pareto(["return_energy", "return_comfort"]).episodes()["episode_id"].to_list()
     assert run("sql", own, "SELECT COUNT(*) AS n FROM steps", "--selection", "best") == f"n\n{432 * len(rows)}\n"
-    assert f"{len(rows)} episodes" in run("info", own, "--selection", "best") and "matches" in run(
-        "verify", own, "--selection", "best"
-    )
+    assert f"{len(rows)} episodes" in run("info", own, "--selection", "best")
     run("stats", own, "--selection", "best", "--quantiles", "0.5", "-o", own / "stats.parquet")
     assert pl.read_parquet(own / "stats.parquet")["p50"].equals(expected.stats(quantiles=[0.5]).table["p50"])
 
@@ -133,8 +116,22 @@ def test_label_audit_remove_compact_vacuum(own, run, tmp_path):
     }
     assert "Would remove 17" in run("remove", own, "--where", "month = 7", "--dry-run") and len(Lake(own)) == 34
     run("remove", own, "--where", "month = 7")
-    run("compact", own)
-    assert "Freed" in run("vacuum", own) and Lake(own).episodes()["month"].to_list() == [1] * 17
+    run("vacuum", own)
+    assert not files_in(own / "_meta/retired") and Lake(own).episodes()["month"].to_list() == [1] * 17
+
+
+def test_compact_merges_files_and_verify_looks_only_at_the_selection(tmp_path, run):
+    for steps in (5, 6):
+        with Writer(tmp_path) as writer:
+            writer.add(episode(steps))
+    run("compact", tmp_path)
+    (merged,) = (tmp_path / "steps").rglob("*.parquet")
+    with Writer(tmp_path) as writer:
+        writer.add(episode(7))
+    Lake(tmp_path).filter("length = 7").save("new")
+    merged.write_text("no")
+    assert "Every file matches" in run("verify", tmp_path, "--selection", "new")
+    run("verify", tmp_path, status=1)
 
 
 def test_a_terminal_gets_aligned_columns(sample):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trajlake.query import Lake, ranking
+from trajlake.query import Lake, pareto
 from trajlake.schema import DataError, Episode
 
 from support import lake_of
@@ -54,7 +54,7 @@ def test_the_shortcut_for_large_lakes_drops_no_point_of_the_front():
     x, y = np.random.default_rng(0).integers(0, 60, (2, 3000)).astype(float)
     y = (y - x) // 3
     expected = [not ((x >= a) & (y >= b) & ((x > a) | (y > b))).any() for a, b in zip(x, y, strict=True)]
-    assert ranking.fronts([x, y], pl.Series(range(3000)), [np.arange(3000)], None).tolist() == expected
+    assert pareto.front([x, y], np.arange(3000)).tolist() == np.flatnonzero(expected).tolist()
 
 
 def test_the_last_front_keeps_its_ends_and_its_loneliest_point(tmp_path):

@@ -63,7 +63,8 @@ def test_statistics_read_no_steps(tmp_path):
 
 def test_quantiles_are_of_all_rows(tmp_path):
     lake = lake_of(tmp_path, one([0] * 98), one([5]), one([10]))
-    assert row(lake, "obs_x", quantiles=[0.5, 0.975])["p50"] == 0
+    found = row(lake, "obs_x", quantiles=[0.5, 0.995])
+    assert (found["p50"], found["p99.5"]) == pytest.approx((0, 5 + 0.505 * 5))
 
 
 def test_features_pool_by_name_and_default_keys_never(tmp_path):

@@ -1,6 +1,6 @@
-"""The two things that a query writes back to a lake: selections and labels."""
+"""Labels that are computed from a selection's steps, and kept in memory or in the lake."""
 
-from collections.abc import Sequence
+import copy
 from dataclasses import replace
 
 import polars as pl
@@ -9,49 +9,31 @@ import pyarrow as pa
 from ..schema.errors import DataError, listing
 from ..schema.format.files import read_table
 from ..schema.format.manifest import Change, Manifest
-from ..schema.format.selections import stage_selection
 from ..schema.format.transaction import Transaction
 from ..schema.labels import check_label_names, merge_label_kinds
-from .expressions import col, explained, parse_sql
-from .snapshot import Part, Snapshot
+from .expressions import as_expression, col, explained
+from .selection import Selection
+from .snapshot import Snapshot
 from .steps import scan_steps
 
 
-def save_selection(snapshot: Snapshot, name: str, rows: pl.DataFrame, *, overwrite: bool) -> None:
-    if not isinstance(name, str) or not name:
-        raise ValueError(f"A selection's name must be text, not {name!r}.")
-    chosen = rows.select("episode_id", "weight")
-    with Transaction(snapshot.store) as transaction:
-        file = stage_selection(transaction.stage, chosen.to_arrow())
-
-        def plan(manifest: Manifest) -> Change | None:
-            if snapshot.manifest.segments.keys() - manifest.segments.keys():
-                gone = chosen.join(Snapshot(snapshot.store, manifest).table, on="episode_id", how="anti")
-                if len(gone):
-                    raise DataError(f"{len(gone):,} of these episodes have left the lake. Open it and select again.")
-            if name in manifest.selections:
-                if snapshot.read(manifest.selections[name]).equals(chosen):
-                    return None
-                if not overwrite:
-                    raise DataError(
-                        f"{snapshot.store.root} has a different selection named {name!r}. Choose another name, or pass "
-                        "--overwrite (overwrite=True)."
-                    )
-            return Change(selections={name: file})
-
-        transaction.commit(plan)
+def with_labels(selection: Selection, labels: dict[str, pl.Expr | str], *, commit: bool) -> Selection:
+    values, kinds = _computed(selection, labels)
+    if commit:
+        _commit(selection.snapshot, values, kinds)
+    # The snapshot's table too, since audits and reports compare later selections with it.
+    snapshot = copy.copy(selection.snapshot)
+    snapshot.table = _relabelled(snapshot.table, values)
+    return Selection(snapshot, _relabelled(selection.rows, values))
 
 
-def computed_labels(
-    snapshot: Snapshot, parts: Sequence[Part], labels: dict[str, pl.Expr | str]
-) -> tuple[pl.DataFrame, dict[str, str]]:
+def _computed(selection: Selection, labels: dict[str, pl.Expr | str]) -> tuple[pl.DataFrame, dict[str, str]]:
     """episode_id and a column per label, as a lake keeps them, and the kind of each. Dates become text."""
-    manifest, names = snapshot.manifest, list(labels)
+    manifest, names = selection.snapshot.manifest, list(labels)
     check_label_names(names)
     if fixed := [name for name in names if name in manifest.partition_by]:
         raise DataError(f"The lake is partitioned by {listing(fixed)}, which never changes. Choose another name.")
-    expressions = (parse_sql(expr) if isinstance(expr, str) else expr for expr in labels.values())
-    steps = scan_steps(snapshot, parts)
+    expressions, steps = map(as_expression, labels.values()), scan_steps(selection)
     with explained(steps.collect_schema()):
         # A sensor gap is no value, so it must not turn a whole episode's mean into NaN.
         steps = steps.with_columns(pl.selectors.float().fill_nan(None))
@@ -75,7 +57,7 @@ def computed_labels(
     return pl.DataFrame(columns), kinds
 
 
-def relabelled(table: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
+def _relabelled(table: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
     """`table` with the labels of the episodes in `values` set; other episodes keep theirs."""
     names = values.columns[1:]
     new = pl.DataFrame([values["episode_id"], *(values[name].alias(f"__{i}") for i, name in enumerate(names))])
@@ -87,7 +69,7 @@ def relabelled(table: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(list(({c.name: c for c in table.get_columns()} | {c.name: c for c in columns}).values()))
 
 
-def save_labels(snapshot: Snapshot, values: pl.DataFrame, kinds: dict[str, str]) -> None:
+def _commit(snapshot: Snapshot, values: pl.DataFrame, kinds: dict[str, str]) -> None:
     """Only episode files are written anew; steps stay where they are."""
     with Transaction(snapshot.store) as transaction:
 
@@ -98,7 +80,7 @@ def save_labels(snapshot: Snapshot, values: pl.DataFrame, kinds: dict[str, str])
                 table = pl.DataFrame(read_table(snapshot.store, segment.episodes))
                 here = values.join(table.select("episode_id"), on="episode_id", how="semi")
                 if len(here):
-                    arrow = relabelled(table, here).to_arrow()
+                    arrow = _relabelled(table, here).to_arrow()
                     types = [(f.name, pa.string() if f.type == pa.large_string() else f.type) for f in arrow.schema]
                     file = transaction.stage.write(arrow.cast(pa.schema(types)), "episodes")
                     added.append(replace(segment, episodes=file))
