@@ -2,6 +2,7 @@
 
 from .cluster import RayExecutor
 from .exports import ExportReport, export
+from .formats import Format, register_format
 from .maintenance import compact, remove, vacuum, verify
 from .options import Limits
 from .recording.environments import record_env
@@ -13,6 +14,7 @@ from .writer import Writer
 
 __all__ = [
     "ExportReport",
+    "Format",
     "Fragmenter",
     "IngestReport",
     "Limits",
@@ -23,6 +25,7 @@ __all__ = [
     "export",
     "ingest",
     "record_env",
+    "register_format",
     "remove",
     "vacuum",
     "verify",

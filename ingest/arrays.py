@@ -11,10 +11,19 @@ from ..schema.errors import DataError
 from ..schema.labels import Label
 
 EPISODE_NAME_LABEL = "source_episode"
+EXTRA_PREFIX = "extra/"
+"""A reader that knows its format puts this before a name to keep it from being taken for a role."""
 
 
 class NotTrajectoriesError(DataError):
     """The file is sound but holds something else. In a folder it is passed over."""
+
+
+@dataclass(eq=False)
+class Unreadable:
+    """Stands for a field that could not be read. `cause` follows its name in a sentence."""
+
+    cause: str
 
 
 @dataclass(frozen=True)

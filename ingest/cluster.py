@@ -1,13 +1,73 @@
-"""Running the tasks of an ingest on a Ray cluster."""
+"""Sharing the sources of an ingest among threads, processes or a Ray cluster."""
 
+import contextlib
+import itertools
 import os
-from collections.abc import Callable
-from concurrent.futures import Executor, Future
+import threading
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from ..schema.errors import require
+from tqdm import tqdm
 
+from ..schema.errors import require
+from ..schema.format.segments import Staged
+from .report import Outcome
+from .sources import Source
+from .tasks import Job, run_task
+
+_TASK_BYTES = 128 << 20
+_SMALLEST_TASK_BYTES = 1 << 20  # Below this, more workers would only make more small files.
+_TASK_FILES = 2_000
 _RETRIES = 5
+
+
+def run_tasks(job: Job, sources: list[Source], executor: Executor | None) -> Generator[tuple[Staged, list[Outcome]]]:
+    """Each task's result, in the order of the files. No task is still running when this generator is closed."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = job.options.workers or getattr(executor, "_max_workers", cores)
+    stopping, pending = threading.Event(), deque[Future[tuple[Staged, list[Outcome]]]]()
+    with tqdm(total=len(sources), unit="file", desc="Ingesting", disable=None, leave=False) as bar:
+
+        def tick() -> None:
+            if stopping.is_set():
+                raise CancelledError
+            bar.update()
+
+        batches = _batches(sources, workers)
+        if executor is None and (workers == 1 or len(batches) <= 1):
+            yield from (run_task(job, batch, tick) for batch in batches)
+            return
+        # Threads suffice: decompressing, hashing and encoding all release the GIL.
+        with contextlib.nullcontext(executor) if executor else ThreadPoolExecutor(workers) as pool:
+            try:
+                # A few at a time, since a task that a cluster has taken cannot be called back.
+                submitted = (pool.submit(run_task, job, batch, None if executor else tick) for batch in batches)
+                pending.extend(itertools.islice(submitted, 4 * workers))
+                while pending:
+                    result = pending[0].result()
+                    pending.popleft()
+                    pending.extend(itertools.islice(submitted, 1))
+                    bar.update(len(result[1]) if executor else 0)
+                    yield result
+            finally:
+                stopping.set()
+                wait([future for future in pending if not future.cancel()])
+
+
+def _batches(sources: list[Source], workers: int) -> list[list[Source]]:
+    """Runs of neighbouring files, which tend to share a layout and a partition."""
+    share = min(max(sum(source.size for source in sources) // workers + 1, _SMALLEST_TASK_BYTES), _TASK_BYTES)
+    batches: list[list[Source]] = []
+    size = share
+    for source in sources:
+        if size >= share or len(batches[-1]) == _TASK_FILES:
+            batches.append([])
+            size = 0
+        batches[-1].append(source)
+        size += source.size
+    return batches
 
 
 class RayExecutor(Executor):

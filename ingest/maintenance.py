@@ -6,14 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..schema.errors import DataError, listing, unknown_name
+from ..schema.format.changes import removal, restage, trimmed_selections
 from ..schema.format.files import open_checked, read_table
+from ..schema.format.index import EpisodeIndex, among
 from ..schema.format.manifest import RETIRED, Change, DataFile, Manifest, Segment, load_manifest
+from ..schema.format.segments import SEGMENT_BYTES, episode_cost, step_cost, stored_block
 from ..schema.format.transaction import Transaction
 from ..schema.storage import Location, Store, open_store
-from .block import stored_block
-from .changes import removal, restage, trimmed_selections
-from .registry import Registry, shared
-from .segments import SEGMENT_BYTES, episode_cost, step_cost
 
 _PUBLISHED = ("steps", "episodes", "_meta/stats", "_meta/details", "_meta/selections")
 
@@ -22,12 +21,12 @@ def remove(lake: Location, episode_ids: Iterable[str], *, force: bool = False) -
     """Take episodes out in one commit, and return how many. `force` also takes them out of saved selections."""
     ids = {episode_ids} if isinstance(episode_ids, str) else set(episode_ids)
     with Transaction(open_store(lake)) as transaction:
-        registry = Registry(transaction.store)
-        if unknown := ids - shared(registry.ids(transaction.manifest.segments.values()), ids):
+        index = EpisodeIndex(transaction.store)
+        if unknown := ids - index.present(transaction.manifest, ids):
             raise DataError(f"{transaction.store.root} has no episode {listing(sorted(unknown))}. Nothing was removed.")
 
         def plan(manifest: Manifest) -> Change | None:
-            change = removal(transaction.stage, manifest, registry, ids, force=force)
+            change = removal(transaction.stage, manifest, index, ids, force=force)
             return change if change.drop else None
 
         transaction.commit(plan)
@@ -63,7 +62,7 @@ def _merge(transaction: Transaction, group: list[Segment]) -> None:
             return None
         if keys not in merged:
             blocks = (stored_block(transaction.store, s, manifest.layouts[s.layout]) for s in live)
-            merged[keys] = tuple(restage(transaction.stage, manifest, blocks).segments)
+            merged[keys] = tuple(restage(transaction.stage, manifest, blocks))
         return Change(merged[keys], keys)
 
     transaction.commit(plan)
@@ -113,10 +112,10 @@ def verify(lake: Location, *, selection: str | None = None, drop_damaged: bool =
 def _files_of(store: Store, manifest: Manifest, selection: str) -> Iterator[DataFile]:
     if selection not in manifest.selections:
         raise DataError(f"{store.root}: {unknown_name('saved selection', selection, manifest.selections)}")
-    ids, registry = read_table(store, manifest.selections[selection])["episode_id"].to_pylist(), Registry(store)
+    ids, index = read_table(store, manifest.selections[selection])["episode_id"].to_pylist(), EpisodeIndex(store)
     for segment in manifest.segments.values():
         try:
-            is_used = bool(shared(registry.ids([segment]), ids))
+            is_used = among(index.ids([segment]), ids).any()
         except DataError:
             is_used = True
         yield from segment.files if is_used else ()
@@ -124,14 +123,12 @@ def _files_of(store: Store, manifest: Manifest, selection: str) -> Iterator[Data
 
 def _drop_damaged(store: Store, paths: set[str]) -> None:
     with Transaction(store) as transaction:
-        registry = Registry(store)
 
         def plan(manifest: Manifest) -> Change:
             lost = [key for key, s in manifest.segments.items() if any(file.path in paths for file in s.files)]
-            kept = registry.ids(segment for key, segment in manifest.segments.items() if key not in lost)
             sound = {name: file for name, file in manifest.selections.items() if file.path not in paths}
             selected = {i for file in sound.values() for i in read_table(store, file)["episode_id"].to_pylist()}
-            gone = selected - shared(kept, selected)
+            gone = selected - EpisodeIndex(store).present(manifest.after(Change(drop=tuple(lost)), 0), selected)
             trimmed = trimmed_selections(transaction.stage, replace(manifest, selections=sound), gone, force=True)
             return Change(drop=tuple(lost), selections=dict.fromkeys(manifest.selections.keys() - sound) | trimmed)
 

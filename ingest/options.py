@@ -1,9 +1,13 @@
-"""How to read source files, and how much of one to accept."""
+"""The options of an ingest, and the limits on one source."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
 
-from ..schema.errors import DataError
+from ..schema.errors import DataError, whole_number
+from ..schema.labels import check_label_names
+from .patterns import LabelPattern
 
 Keys = Mapping[str, str | Sequence[str]]
 
@@ -39,9 +43,40 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class ReadOptions:
+class Options:
+    """The arguments of `ingest`, which docs/ingest.md describes."""
+
+    labels: str | None = None
+    partition_by: tuple[str, ...] = ()
     keys: Keys = field(default_factory=dict)
     format: str | None = None
     time_axis: int | None = None
     decimal: str | None = None
     limits: Limits = Limits()
+    skip_bad: bool = False
+    replace: bool = False
+    force: bool = False
+    rescan: bool = False
+    dry_run: bool = False
+    workers: int | None = None
+
+    @staticmethod
+    def of(arguments: Mapping[str, Any]) -> "Options":
+        """The options among `arguments`, checked. None stands for the default."""
+        given = {f.name: arguments[f.name] for f in fields(Options) if arguments.get(f.name) is not None}
+        names = given.get("partition_by", ())
+        given["partition_by"] = (names,) if isinstance(names, str) else tuple(names)
+        options = Options(**given)
+        if options.time_axis not in (None, 0, 1):
+            raise ValueError(f"time_axis must be 0 or 1, not {options.time_axis!r}.")
+        if options.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}.")
+        if options.workers is not None:
+            whole_number("workers", options.workers)
+        check_label_names([*options.partition_by], partition=True)
+        check_label_names(options.pattern.names if options.pattern else ())
+        return options
+
+    @cached_property
+    def pattern(self) -> LabelPattern | None:
+        return None if self.labels is None else LabelPattern(self.labels)

@@ -3,7 +3,6 @@
 import re
 
 from ..schema.errors import DataError
-from ..schema.labels import check_label_names
 from ..schema.layout import check_distinct
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -28,7 +27,6 @@ class LabelPattern:
         self.names = [piece[1:-1] for piece in pieces[1::2] if piece not in _WILDCARDS]
         if not self.names or any("{" in piece or "}" in piece for piece in pieces[::2]):
             raise DataError(f"The labels pattern {text!r} needs names in braces, as in '{{climate}}/{{policy}}/*'.")
-        check_label_names(self.names)
         check_distinct(self.names)
         parts = (_WILDCARDS.get(p, "([^/]+?)") if index % 2 else re.escape(p) for index, p in enumerate(pieces))
         self._regex = re.compile("".join(parts), re.S)

@@ -2,11 +2,34 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ..schema.errors import counted
-from .tasks import Outcome
 
 _SHOWN = 5
+
+
+@dataclass
+class Reading:
+    """How a source was understood: a line for each role, and notes on all that was assumed or left out."""
+
+    roles: dict[str, str] = field(default_factory=dict)
+    notes: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Outcome:
+    """What became of one source."""
+
+    path: str
+    status: Literal["read", "known", "passed over", "rejected"] = "read"
+    cause: str = ""
+    content: str = ""
+    place: str = ""
+    format: str = ""
+    episodes: int = 0
+    steps: int = 0
+    reading: Reading = field(default_factory=Reading)
 
 
 @dataclass
@@ -30,11 +53,19 @@ class IngestReport:
     readings: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """How each kind of file was read, with the files of that kind."""
 
-    def _count_read(self, outcome: Outcome) -> None:
-        self.files += 1
-        self.notes.update(sorted(outcome.reading.notes))
-        lines = [f"{role:<10} {text}" for role, text in ({"format": outcome.format} | outcome.reading.roles).items()]
-        self.readings.setdefault("\n".join(lines), []).append(outcome.path)
+    def _count(self, outcome: Outcome, *, is_moved: bool) -> None:
+        if outcome.status == "known":
+            self.known += 1
+            self.moved += [outcome.path] if is_moved else []
+        elif outcome.status != "read":
+            (self.rejected if outcome.status == "rejected" else self.passed_over).append((outcome.path, outcome.cause))
+        else:
+            self.files += 1
+            if self.dry_run:
+                self.added, self.steps = self.added + outcome.episodes, self.steps + outcome.steps
+            self.notes.update(sorted(outcome.reading.notes))
+            roles = {"format": outcome.format} | outcome.reading.roles
+            self.readings.setdefault("\n".join(f"{r:<10} {text}" for r, text in roles.items()), []).append(outcome.path)
 
     def __str__(self) -> str:
         lines = []

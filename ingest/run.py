@@ -1,34 +1,30 @@
-"""`ingest`: share the source files among tasks, and commit what they stage."""
+"""`ingest`: find the sources, have tasks stage their episodes, and commit those through a `Writer`."""
 
 import contextlib
-import itertools
 import os
-import threading
-from collections import deque
-from collections.abc import Generator, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 
-from tqdm import tqdm
-
-from ..schema.errors import DataError, counted, listing, unknown_name, whole_number
+from ..schema.errors import DataError, counted, listing, unknown_name
+from ..schema.format.index import EpisodeIndex
 from ..schema.format.manifest import FORMAT_KEY, Manifest, load_manifest
-from ..schema.format.transaction import Transaction, check_partitions
-from ..schema.labels import check_label_names
+from ..schema.format.segments import Staged
+from ..schema.format.staging import Stage
+from ..schema.format.transaction import check_partitions
+from ..schema.ids import content_keys
 from ..schema.storage import Location, open_store
-from .formats import FORMATS
-from .keys import check_keys
-from .landing import Landing
-from .options import Keys, Limits, ReadOptions
-from .patterns import LabelPattern
-from .registry import Registry
-from .report import IngestReport
-from .segments import Staged
+from .cluster import run_tasks
+from .detect.alignment import TERMINALS_FORMATS
+from .detect.names import check_keys
+from .formats import known_formats
+from .options import Keys, Limits, Options
+from .report import IngestReport, Outcome
 from .sources import Source, find_sources
-from .tasks import Job, Outcome, run_task
+from .tasks import Job, run_task
+from .writer import Writer
 
-_TASK_BYTES = 128 << 20
-_SMALLEST_TASK_BYTES = 1 << 20  # Below this, more workers would only make more small files.
-_TASK_FILES = 2_000
+_COMMIT_SECONDS = 10.0
 
 
 def ingest(
@@ -54,75 +50,97 @@ def ingest(
 
     Good files are always committed. If any is bad, `DataError` then lists them, unless `skip_bad`.
     """
-    options = _checked(ReadOptions(dict(keys or {}), format, time_axis, decimal, limits or Limits()))
-    workers = whole_number("workers", getattr(executor, "_max_workers", _cores()) if workers is None else workers)
-    partition_by = [partition_by] if isinstance(partition_by, str) else list(partition_by)
-    check_label_names(partition_by, partition=True)
-    pattern = None if labels is None else LabelPattern(labels)
+    options = Options.of(locals())
+    check_keys(options.keys)
+    if options.format not in (None, *(formats := [*known_formats(), *TERMINALS_FORMATS])):
+        raise ValueError(unknown_name("format", options.format, formats))
     store = open_store(into)
     locations = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    found = find_sources(locations, store, format)
-    report = IngestReport(store.root, dry_run, passed_over=found.passed_over)
+    found = find_sources(locations, store, options.format)
+    report = IngestReport(store.root, options.dry_run, passed_over=found.passed_over)
     exists = store.exists(FORMAT_KEY)
-    manifest = load_manifest(store) if exists else Manifest(tuple(partition_by))
-    check_partitions(store, manifest, partition_by)
-    registry = Registry(store)
-    places = registry.files(manifest)
-
-    def job(transaction: Transaction | None) -> Job:
-        return Job(
-            transaction and transaction.stage,
-            transaction.manifest.partition_by if transaction else manifest.partition_by,
-            manifest.labels,
-            options,
-            pattern,
-            known=frozenset(places),
-            guarded_places=frozenset(() if replace else places.values()),
-            rescan=rescan,
-        )
-
-    if not exists and not dry_run and set(partition_by) - set(pattern.names if pattern else ()):
-        _check_partition_labels(job(None), found.sources)
-    with contextlib.ExitStack() as stack:
-        transaction = None
-        if not dry_run and found.sources:
-            transaction = stack.enter_context(Transaction(store, partition_by=partition_by))
-        landing = Landing(transaction, registry, places, report, replace=replace, force=force)
-        results = stack.enter_context(contextlib.closing(_run(job(transaction), found.sources, workers, executor)))
-        for staged, outcomes in results:
-            landing.add(staged, outcomes)
-        landing.commit()
-    return _concluded(report, locations, skip_bad)
+    if options.dry_run or not found.sources:
+        manifest = load_manifest(store) if exists else Manifest(options.partition_by)
+        check_partitions(store, manifest, options.partition_by)
+        _Run(None, manifest, EpisodeIndex(store), options, report).add(found.sources, executor)
+    else:
+        if not exists:
+            _check_partition_labels(found.sources, options)
+        with Writer(into, partition_by=options.partition_by) as writer:
+            _Run(writer, writer._transaction.manifest, writer._index, options, report).add(found.sources, executor)
+    return _concluded(report, locations, options)
 
 
-def _checked(options: ReadOptions) -> ReadOptions:
-    check_keys(options.keys)
-    if options.format not in (None, *FORMATS):
-        raise ValueError(unknown_name("format", options.format, FORMATS))
-    if options.time_axis not in (None, 0, 1):
-        raise ValueError(f"time_axis must be 0 or 1, not {options.time_axis!r}.")
-    if options.decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}.")
-    return options
+def _job(stage: Stage | None, manifest: Manifest, places: Mapping[str, str], options: Options) -> Job:
+    known = frozenset(places), frozenset(places.values())
+    return Job(stage, manifest.partition_by, manifest.labels, options, known_formats(), *known)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class _Run:
+    """Commits from time to time what the tasks stage, and keeps the report true to what was committed."""
+
+    def __init__(
+        self, writer: Writer | None, manifest: Manifest, index: EpisodeIndex, options: Options, report: IngestReport
+    ) -> None:
+        self._writer, self._index, self._options, self._report = writer, index, options, report
+        self._places = index.places(manifest)
+        self._job = _job(writer and writer._transaction.stage, manifest, self._places, options)
+
+    def add(self, sources: list[Source], executor: Executor | None) -> None:
+        staged, outcomes, since = Staged(), list[Outcome](), time.monotonic()
+        with contextlib.closing(run_tasks(self._job, sources, executor)) as results:
+            for more, their_outcomes in results:
+                staged.extend(more)
+                outcomes += their_outcomes
+                # What is replaced depends on all the files, since old content may turn up under another name.
+                if not self._options.replace and time.monotonic() - since > _COMMIT_SECONDS:
+                    self._commit(staged, outcomes)
+                    staged, outcomes, since = Staged(), [], time.monotonic()
+        self._commit(staged, outcomes)
+
+    def _commit(self, staged: Staged, outcomes: list[Outcome]) -> None:
+        report, index = self._report, self._index
+        sound = [outcome for outcome in outcomes if outcome.status in ("read", "known")]
+
+        def outdated(manifest: Manifest) -> set[str]:
+            visited, current = {outcome.place for outcome in sound}, {outcome.content for outcome in sound}
+            old = {content for content, place in index.places(manifest).items() if place in visited}
+            return index.of_contents(manifest, old - current)
+
+        if self._writer:
+            replacing = outdated if self._options.replace else None
+            added, removed = self._writer._commit_staged(staged, replacing, force=self._options.force)
+            report.added += sum(segment.episode_count for segment in added)
+            report.steps += sum(segment.step_count for segment in added)
+            report.replaced += len(removed)
+            new = set(content_keys(index.ids(added)).unique().to_pylist())
+        else:
+            new = {outcome.content for outcome in sound} - self._places.keys()
+        for outcome in outcomes:
+            if outcome.status == "read" and outcome.content not in new:
+                outcome.status = "known"
+            elif outcome.status == "read":
+                self._places.setdefault(outcome.content, outcome.place)
+                if outcome.format != "lake" or not self._writer:
+                    new.remove(outcome.content)
+            report._count(outcome, is_moved=self._places.get(outcome.content, outcome.place) != outcome.place)
 
 
-def _check_partition_labels(job: Job, sources: list[Source]) -> None:
+def _check_partition_labels(sources: list[Source], options: Options) -> None:
     """A lake's partition labels never change, so none is made with labels that no file has."""
-    outcomes = []
+    if set(options.partition_by) <= set(options.pattern.names if options.pattern else ()):
+        return
+    job, outcomes = _job(None, Manifest(options.partition_by), {}, options), []
     for source in sources:
         outcomes += run_task(job, [source])[1]
         if outcomes[-1].status == "read":
             return
-    if rejected := [(outcome.path, outcome.cause) for outcome in outcomes if outcome.status == "rejected"]:
-        raise DataError(f"No lake was made. {rejected[0][0]}: {rejected[0][1]}")
+    if rejected := [outcome for outcome in outcomes if outcome.status == "rejected"]:
+        raise DataError(f"No lake was made. {rejected[0].path}: {rejected[0].cause}")
 
 
-def _concluded(report: IngestReport, locations: Sequence[Location], skip_bad: bool) -> IngestReport:
-    if report.rejected and not skip_bad:
+def _concluded(report: IngestReport, locations: Sequence[Location], options: Options) -> IngestReport:
+    if report.rejected and not options.skip_bad:
         lines = [f"{path}: {cause}" for path, cause in report.rejected]
         others = f"; {counted(report.files, 'good file')} went in" if report.files and not report.dry_run else ""
         lines.append(f"{counted(len(lines), 'file')} rejected{others}. To accept that: --skip-bad (skip_bad=True)")
@@ -135,50 +153,3 @@ def _concluded(report: IngestReport, locations: Sequence[Location], skip_bad: bo
     error = DataError("\n".join(lines))
     error.report = report
     raise error
-
-
-def _batches(sources: list[Source], workers: int) -> list[list[Source]]:
-    """Runs of neighbouring files, which tend to share a layout and a partition."""
-    share = min(max(sum(source.size for source in sources) // workers + 1, _SMALLEST_TASK_BYTES), _TASK_BYTES)
-    batches: list[list[Source]] = []
-    size = share
-    for source in sources:
-        if size >= share or len(batches[-1]) == _TASK_FILES:
-            batches.append([])
-            size = 0
-        batches[-1].append(source)
-        size += source.size
-    return batches
-
-
-def _run(
-    job: Job, sources: list[Source], workers: int, executor: Executor | None
-) -> Generator[tuple[Staged, list[Outcome]]]:
-    """Each task's result, in the order of the files. No task is still running when this generator is closed."""
-    stopping, pending = threading.Event(), deque[Future[tuple[Staged, list[Outcome]]]]()
-    with tqdm(total=len(sources), unit="file", desc="Ingesting", disable=None, leave=False) as bar:
-
-        def tick() -> None:
-            if stopping.is_set():
-                raise CancelledError
-            bar.update()
-
-        batches = _batches(sources, workers)
-        if executor is None and (workers == 1 or len(batches) <= 1):
-            yield from (run_task(job, batch, tick) for batch in batches)
-            return
-        # Threads suffice: decompressing, hashing and encoding all release the GIL.
-        with contextlib.nullcontext(executor) if executor else ThreadPoolExecutor(workers) as pool:
-            try:
-                # A few at a time, since a task that a cluster has taken cannot be called back.
-                submitted = (pool.submit(run_task, job, batch, None if executor else tick) for batch in batches)
-                pending.extend(itertools.islice(submitted, 4 * workers))
-                while pending:
-                    result = pending[0].result()
-                    pending.popleft()
-                    pending.extend(itertools.islice(submitted, 1))
-                    bar.update(len(result[1]) if executor else 0)
-                    yield result
-            finally:
-                stopping.set()
-                wait([future for future in pending if not future.cancel()])

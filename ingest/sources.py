@@ -1,25 +1,31 @@
-"""Finding the files to ingest below paths, folders, globs and URLs."""
+"""Finding the sources to ingest below paths, folders, globs and URLs, and the format of each."""
 
+import contextlib
+import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from ..schema.errors import DataError
 from ..schema.format.manifest import FORMAT_KEY, Segment, load_manifest
 from ..schema.layout import Layout
 from ..schema.storage import Location, Store, is_url, local_path, open_store
-from .formats import CONTAINERS, container_by_suffix, lerobot, minari, sinergym
-from .formats.nested import natural_order
+from .formats import Format, known_formats
 from .patterns import glob_regex
+from .remote_paths import RemotePath
+from .trees import natural_order
 
 _WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
 class Source:
-    """One file to read, at `key` in `store`. `name` is its path below the source folder."""
+    """One file or folder to read, at `key` in `store`. `name` is its path below the source folder."""
 
     store: Store
     key: str
@@ -27,17 +33,42 @@ class Source:
     size: int
     is_named: bool = False
     """Given outright, rather than found in a folder."""
-    dataset: str | None = None
-    parts: tuple[str, ...] = ()
-    """Other files that hold part of its content."""
+    format: Format | None = None
+    """The one that recognised it."""
+    files: tuple[str, ...] = ()
+    """Those that hold its content."""
     context: tuple[str, ...] = ()
     """Other files that its reader consults."""
+    is_dataset: bool = False
+    """Known by more than one file, so that its first bytes need no check."""
     stored: tuple[Segment, Layout] | None = None
     """Set where the source is another lake."""
 
     @property
     def path(self) -> str:
         return self.store.address(self.key)
+
+    @property
+    def place(self) -> str:
+        """Stands for where it lies, without putting this machine's paths into the lake."""
+        folder, name = os.path.split(self.path)
+        address = self.path if is_url(folder) else os.path.join(os.path.realpath(folder), name)
+        return hashlib.sha256(os.fsencode(address)).hexdigest()[:20]
+
+    @contextlib.contextmanager
+    def fetched(self) -> Iterator[Path]:
+        """A local folder with its files and context at their keys. Remote ones are copied."""
+        if not is_url(self.store.root):
+            yield Path(self.store.root)
+            return
+        with tempfile.TemporaryDirectory(prefix="trajlake-") as scratch:
+            for key in (*self.files, *self.context):
+                Path(scratch, key).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    self.store.download(key, Path(scratch, key))
+                except FileNotFoundError:
+                    raise DataError("it was deleted while the ingest ran.") from None
+            yield Path(scratch)
 
 
 @dataclass
@@ -47,9 +78,9 @@ class Found:
 
 
 def find_sources(locations: Sequence[Location], into: Store, format: str | None) -> Found:
-    found = Found()
+    found, formats = Found(), known_formats()
     for location in locations:
-        _find(os.fspath(location), into, format, found)
+        _find(os.fspath(location), into, formats.get(format or ""), found)
     # The first mention of a file counts, unless a later one names it outright.
     unique: dict[str, Source] = {}
     for source in found.sources:
@@ -59,7 +90,7 @@ def find_sources(locations: Sequence[Location], into: Store, format: str | None)
     return found
 
 
-def _find(location: str, into: Store, format: str | None, found: Found) -> None:
+def _find(location: str, into: Store, asked: Format | None, found: Found) -> None:
     remote = is_url(location)
     if not remote:
         location = os.path.abspath(local_path(location))
@@ -67,9 +98,9 @@ def _find(location: str, into: Store, format: str | None, found: Found) -> None:
     root, key = re.findall(r"(.+?://[^/]*|)/?(.*)", location.rstrip("/"), re.S)[0] if remote else ("/", location[1:])
     store = open_store(root)
     if key and store.exists(key):
-        folder, sizes, is_named = posixpath.dirname(key), {key: store.size(key)}, True
+        folder, sizes = posixpath.dirname(key), {key: store.size(key)}
     else:
-        is_named, folder, sizes = False, key, _listing(store, key)
+        folder, sizes = key, _listing(store, key)
         if not sizes and (wildcard := _WILDCARD.search(key)):
             folder = posixpath.dirname(key[: wildcard.start()])
             pattern = glob_regex(key)
@@ -85,7 +116,7 @@ def _find(location: str, into: Store, format: str | None, found: Found) -> None:
     # The target may lie inside the source folder, or be that folder.
     inside = tuple(f"{lake}{part}/" for lake in (*lakes, own) for part in ("steps", "episodes", "_meta"))
     found.passed_over += [(store.address(lake), "another lake") for lake in lakes if lake != own]
-    _classify(store, folder, {n: s for n, s in sizes.items() if not n.startswith(inside)}, is_named, format, found)
+    _Folder(store, folder, key, {n: s for n, s in sizes.items() if not n.startswith(inside)}, asked).sort_into(found)
 
 
 def _listing(store: Store, folder: str) -> dict[str, int]:
@@ -109,67 +140,87 @@ def _walk(folder: str, above: set[str]) -> Iterator[tuple[str, int]]:
 def _stored(store: Store) -> list[Source]:
     manifest = load_manifest(store)
     return [
-        Source(store, s.steps.path, s.steps.path, s.steps.size, dataset="lake", stored=(s, manifest.layouts[s.layout]))
+        Source(store, s.steps.path, s.steps.path, s.steps.size, stored=(s, manifest.layouts[s.layout]))
         for s in manifest.segments.values()
     ]
 
 
-def _classify(
-    store: Store, folder: str, sizes: dict[str, int], is_named: bool, format: str | None, found: Found
-) -> None:
-    sources, unused = [], {}
-    for key in sorted(sizes, key=natural_order):
-        name = key.removeprefix(folder).lstrip("/")
-        if not is_named and any(
-            part.startswith(".") or part in ("__MACOSX", "__pycache__") for part in name.split("/")
-        ):
-            unused[key] = "hidden"
-        elif format not in CONTAINERS and (member := _dataset_member(store, key, sizes)):
-            dataset, parts, context = member
-            if dataset == "sinergym":
-                episode = posixpath.dirname(posixpath.dirname(key))
-                name = posixpath.dirname(posixpath.dirname(name)) or posixpath.basename(episode)
-            sources.append(Source(store, key, name, sizes[key], is_named, dataset, parts, context))
-        elif is_named or container_by_suffix(name) or (format in CONTAINERS and not name.endswith((".json", ".md"))):
-            sources.append(Source(store, key, name, sizes[key], is_named))
-        else:
-            unused[key] = "not a kind of file that holds trajectories"
-    described = {key for source in sources for key in (*source.parts, *source.context)}
-    # The rest of a dataset's folders describes its steps, or repeats them.
-    homes = tuple(
-        f"{posixpath.dirname(source.context[0] if source.dataset == 'lerobot' else source.key)}/"
-        for source in sources
-        if source.dataset in ("lerobot", "sinergym")
-    )
-    for source in sources:
-        if source.dataset is None and not is_named and source.key.startswith(homes):
-            unused[source.key] = "beside a dataset's steps"
-        else:
-            found.sources.append(source)
-    found.passed_over += [(store.address(key), cause) for key, cause in unused.items() if key not in described]
+class _Folder:
+    """Offers the files in `sizes`, and the folders that hold them, to the formats. The user typed the key `given`."""
+
+    def __init__(self, store: Store, folder: str, given: str, sizes: dict[str, int], asked: Format | None) -> None:
+        self._store, self._folder, self._given, self._sizes = store, folder, given, sizes
+        # Whoever names a kind of file wants it read as such, even inside a dataset and whatever its name.
+        self._by_content = asked is not None and asked.signatures is not None
+        self._formats = [f for f in known_formats().values() if not (self._by_content and f.companions)]
+        self._formats.sort(key=lambda format: format is not asked)
+        self._homes: list[str] = []
+
+    def sort_into(self, found: Found) -> None:
+        sources, unused, taken = [], {}, set[str]()
+        for key in sorted(self._sizes.keys() | self._folders(), key=natural_order):
+            parts = key.removeprefix(self._folder).split("/")
+            if key in taken:
+                continue
+            if key != self._given and any(p.startswith(".") or p in ("__MACOSX", "__pycache__") for p in parts):
+                unused[key] = "hidden"
+            elif source := self._source(key):
+                sources.append(source)
+                if key not in self._sizes:
+                    taken.update(source.files, *(_above(file, key) for file in source.files))
+            else:
+                unused[key] = "not a kind of file that holds trajectories"
+        taken = {key for source in sources if source.is_dataset for key in (*source.files, *source.context)}
+        homes = tuple(set(self._homes))
+        for source in sources:
+            if source.is_dataset or source.is_named or not (source.key in taken or source.key.startswith(homes)):
+                found.sources.append(source)
+            else:
+                unused[source.key] = "beside a dataset's steps"
+        left = (key for key in unused if key in self._sizes and key not in taken)
+        found.passed_over += [(self._store.address(key), unused[key]) for key in left]
+
+    def _folders(self) -> set[str]:
+        inner = {folder for key in self._sizes for folder in _above(key, self._folder)}
+        return inner | {self._folder} if self._folder == self._given else inner
+
+    def _source(self, key: str) -> Source | None:
+        path: Any = RemotePath(self._store, self._sizes, key) if is_url(self._store.root) else Path("/", key)
+        format = next((format for format in self._formats if _recognises(format, path)), None)
+        is_file, is_named = key in self._sizes, key == self._given
+        if format is None and not (is_file and (is_named or (self._by_content and not key.endswith((".json", ".md"))))):
+            return None
+        files, context, known_as = (key,) if is_file else (), (), key
+        if format and format.companions:
+            companions = format.companions(path)
+            files, context = files + _present(companions.parts), _present(companions.context)
+            self._homes += [f"{_key(companions.home)}/"] if companions.home else []
+            known_as = _key(companions.known_as or path)
+        elif not is_file:
+            files = tuple(sorted(file for file in self._sizes if file.startswith(f"{key}/")))
+        is_below = f"/{known_as}".startswith(f"/{self._folder}".rstrip("/") + "/")
+        name = known_as.removeprefix(self._folder).lstrip("/") if is_below else posixpath.basename(known_as)
+        size = sum(self._sizes.get(file, 0) for file in files)
+        is_dataset = not is_file or bool(format and format.companions)
+        return Source(self._store, key, name, size, is_named, format, files, context, is_dataset)
 
 
-def _dataset_member(
-    store: Store, key: str, listed: Collection[str]
-) -> tuple[str, tuple[str, ...], tuple[str, ...]] | None:
-    """The format, parts and context of a file that holds the steps of a dataset."""
+def _recognises(format: Format, path: Path) -> bool:
+    try:
+        return format.recognise(path)
+    except (IsADirectoryError, FileNotFoundError, NotADirectoryError):
+        return False
 
-    def present(*keys: str) -> tuple[str, ...]:
-        return tuple(other for other in keys if other in listed or store.exists(other))
 
-    folder, name = posixpath.split(key)
-    above = posixpath.dirname(folder)
-    if name == minari.HDF5_FILE and (context := present(posixpath.join(folder, minari.METADATA))):
-        return "minari", (), context
-    if name in ("part-0.arrow", "part-0.parquet") and (context := present(posixpath.join(above, minari.METADATA))):
-        # The episode's own metadata tells apart episodes whose steps are equal.
-        return "minari", present(posixpath.join(folder, minari.METADATA)), context
-    if name.endswith(".parquet") and posixpath.basename(above) == "data":
-        info, tasks = (posixpath.join(posixpath.dirname(above), part) for part in (lerobot.INFO, lerobot.TASKS))
-        if present(info):
-            return "lerobot", (), present(info, tasks)
-    if name == sinergym.OBSERVATIONS:
-        parts = present(*(posixpath.join(folder, part) for part in sinergym.COMPANIONS))
-        if any(part.endswith("_actions.csv") for part in parts):
-            return "sinergym", parts, ()
-    return None
+def _above(key: str, top: str) -> Iterator[str]:
+    """The folders that hold `key`, up to but not including `top`."""
+    while len(key := key.rpartition("/")[0]) > len(top):
+        yield key
+
+
+def _key(path: Path) -> str:
+    return path.as_posix().lstrip("/")
+
+
+def _present(paths: Iterable[Path]) -> tuple[str, ...]:
+    return tuple(_key(path) for path in paths if path.is_file())

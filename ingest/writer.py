@@ -1,22 +1,25 @@
-"""Adding `Episode` objects to a lake."""
+"""The one way into a lake."""
 
+import contextlib
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from ..schema.block import episode_block
 from ..schema.episode import Episode
-from ..schema.format.manifest import Change, Manifest
+from ..schema.format.changes import removal, rewritten
+from ..schema.format.index import EpisodeIndex
+from ..schema.format.manifest import Change, Manifest, Segment
+from ..schema.format.segments import SegmentPool, Staged, partitions
 from ..schema.format.transaction import Transaction
-from ..schema.labels import label_kind, merge_label_kinds
+from ..schema.ids import content_key, episode_id, split_id
+from ..schema.labels import label_kinds, merge_label_kinds
 from ..schema.storage import Location, open_store
-from .block import episode_block, episode_id, stored_block
-from .changes import addition, restage, without_duplicates
-from .registry import Registry, among, contents, shared
-from .segments import SegmentPool, Staged, partitions
 
 
 class Writer:
@@ -29,7 +32,7 @@ class Writer:
     def __init__(self, into: Location, *, partition_by: Sequence[str] = ()) -> None:
         names = [partition_by] if isinstance(partition_by, str) else list(partition_by)
         self._transaction = Transaction(open_store(into), partition_by=names)
-        self._registry = Registry(self._transaction.store)
+        self._index = EpisodeIndex(self._transaction.store)
         self._pool = SegmentPool(self._transaction.stage, self._transaction.manifest.partition_by)
         self._label_kinds = self._transaction.manifest.labels
         self._numbered: Counter[str] = Counter()
@@ -46,35 +49,24 @@ class Writer:
 
     def add(self, episode: Episode) -> None:
         """The episode is copied, so its arrays may be reused."""
-        if self._closed:
-            raise ValueError("This Writer is closed. Open a new one.")
+        self._check_open()
         if not isinstance(episode, Episode):
             raise TypeError(f"Writer.add takes a trajlake.schema.Episode, not a {type(episode).__name__}.")
-        kinds = merge_label_kinds(self._label_kinds, {name: label_kind(v) for name, v in episode.labels.items()})
-        content = _content_hash(episode) if episode.id is None else ""
+        content = _content_key(episode) if episode.id is None else ""
         block = episode_block(episode, episode.id or episode_id(content, self._numbered[content]))
         partitions(block, self._transaction.manifest.partition_by)
-        self._label_kinds = kinds
+        self._label_kinds = merge_label_kinds(self._label_kinds, label_kinds(block.labels))
         if content:
             self._numbered[content] += 1
-        try:
+        with self._releasing_on_error():
             self._pool.append(block)
-        except BaseException:
-            # Rows may be half written, so nothing more may be committed.
-            self._release()
-            raise
 
     def commit(self) -> None:
         """Make all that was added visible to readers, and safe from a crash."""
-        if self._closed:
-            raise ValueError("This Writer is closed. Open a new one.")
-        try:
-            staged = self._pool.finish()
-            if staged.segments:
-                self._transaction.commit(lambda manifest: self._plan(manifest, staged))
-        except BaseException:
-            self._release()
-            raise
+        self._check_open()
+        with self._releasing_on_error():
+            if (staged := self._pool.finish()).segments:
+                self._commit_staged(staged)
         self._numbered.clear()
 
     def close(self) -> None:
@@ -83,41 +75,66 @@ class Writer:
             self.commit()
             self._release()
 
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError("This Writer is closed. Open a new one.")
+
+    @contextlib.contextmanager
+    def _releasing_on_error(self) -> Iterator[None]:
+        """Rows may be half written, so nothing more may be committed."""
+        try:
+            yield
+        except BaseException:
+            self._release()
+            raise
+
     def _release(self) -> None:
         if not self._closed:
             self._closed = True
             self._pool.close()
             self._transaction.close()
 
-    def _plan(self, manifest: Manifest, staged: Staged) -> Change | None:
-        stored = self._registry.ids(manifest.segments.values())
-        present = shared(stored, self._registry.ids(staged.segments).to_pylist())
-        fresh = [episode_id(content, n) for content, count in self._numbered.items() for n in range(count)]
-        if not present.isdisjoint(fresh):
-            # The lake has equal episodes already: number ours after them.
-            stems = {identity.rpartition("-")[0] for identity in fresh}
-            taken = sorted(stored.filter(among(contents(stored), stems)).to_pylist())
-            next_free = {stem: int(number) + 1 for stem, _, number in (name.rpartition("-") for name in taken)}
-            renamed = {name: _shifted(name, next_free) for name in fresh}
-            present -= set(fresh)
-            blocks = (stored_block(self._transaction.store, s, staged.layouts[s.layout]) for s in staged.segments)
-            blocks = (
-                block.with_about(episode_id=np.array([renamed.get(n, n) for n in block.about["episode_id"]], object))
-                for block in blocks
-            )
-            staged = restage(self._transaction.stage, manifest, blocks)
-        unique = without_duplicates(self._transaction.stage, manifest, self._registry, staged, present)
-        return addition(manifest, unique)
+    def _commit_staged(
+        self, staged: Staged, outdated: Callable[[Manifest], set[str]] | None = None, *, force: bool = False
+    ) -> tuple[list[Segment], set[str]]:
+        """Swap the episodes that `outdated` names for the staged ones that the lake lacks. Returns both.
+
+        `ingest` calls this with what its tasks have staged.
+        """
+        stage, index = self._transaction.stage, self._index
+        added, leaving = list[Segment](), set[str]()
+
+        def plan(manifest: Manifest) -> Change | None:
+            nonlocal added, leaving
+            added, leaving = [], outdated(manifest) if outdated else set()
+            taken = index.present(manifest, index.ids(staged.segments).to_pylist())
+            renamed = self._numbered_after(manifest, taken)
+            for segment in staged.segments:
+                ids = [renamed.get(name) or name for name in index.ids([segment]).to_pylist()]
+                kept = np.array([not (name in taken or taken.add(name)) for name in ids])
+                layout = staged.layouts[segment.layout]
+                added += rewritten(stage, manifest, segment, layout, kept, ids if renamed else None)
+            change = removal(stage, manifest, index, leaving, force=force)
+            if not added and not change.drop:
+                return None
+            merge_label_kinds(manifest.labels, staged.labels)
+            return replace(change, add=(*change.add, *added), layouts=staged.layouts, labels=staged.labels)
+
+        self._transaction.commit(plan)
+        return added, leaving
+
+    def _numbered_after(self, manifest: Manifest, taken: set[str]) -> dict[str, str]:
+        """New ids for the episodes that were numbered here, where the lake has equal ones already."""
+        ours = [(content, number) for content, count in self._numbered.items() for number in range(count)]
+        if taken.isdisjoint(episode_id(*parts) for parts in ours):
+            return {}
+        highest = dict(sorted(map(split_id, self._index.of_contents(manifest, self._numbered))))
+        return {episode_id(key, n): episode_id(key, n + highest.get(key, -1) + 1) for key, n in ours}
 
 
-def _shifted(identity: str, next_free: dict[str, int]) -> str:
-    stem, _, number = identity.rpartition("-")
-    return episode_id(stem[1:], int(number) + next_free.get(stem, 0))
-
-
-def _content_hash(episode: Episode) -> str:
+def _content_key(episode: Episode) -> str:
     described = [episode.layout.id, len(episode), episode.source, episode.terminated, episode.truncated, episode.labels]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
     for array in (*episode.columns.values(), *episode.final_columns.values()):
         digest.update(json.dumps(array.tolist()).encode() if array.dtype.kind in "UO" else array.tobytes())
-    return digest.hexdigest()
+    return content_key(digest.hexdigest())

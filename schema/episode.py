@@ -69,14 +69,9 @@ class Episode:
         self.source = str(source)
         self.id: str | None = None
 
-    @classmethod
-    def _stored(cls, columns: Columns, final: Columns, row: Mapping[str, Any], labels: dict[str, Label]) -> "Episode":
-        """An episode read back from a lake; `row` is its row of the episode table."""
-        episode = cls.__new__(cls)
-        episode.columns, episode.final_columns, episode.labels = columns, final, labels
-        episode.id, episode.source = row["episode_id"], row["source"]
-        episode.terminated, episode.truncated = row["terminated"], row["truncated"]
-        return episode
+    @staticmethod
+    def _stored(columns: Columns, final: Columns, row: Mapping[str, Any], labels: dict[str, Label]) -> "Episode":
+        return stored_episode(columns, final, row, labels)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -128,6 +123,15 @@ class Episode:
             return np.stack([columns[field.name] for field in scalars], axis=-1)
         tensors = [field for field in self.layout.tensors if field.role == role]
         return columns[tensors[0].name] if len(tensors) == 1 else np.empty((*lead, 0), np.float32)
+
+
+def stored_episode(columns: Columns, final: Columns, row: Mapping[str, Any], labels: dict[str, Label]) -> Episode:
+    """An episode read back from a lake; `row` is its row of the episode table."""
+    episode = Episode.__new__(Episode)
+    episode.columns, episode.final_columns, episode.labels = columns, final, labels
+    episode.id, episode.source = row["episode_id"], row["source"]
+    episode.terminated, episode.truncated = row["terminated"], row["truncated"]
+    return episode
 
 
 def _one_row(value: Any) -> Any:

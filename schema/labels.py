@@ -34,8 +34,14 @@ def plain_label(name: str, value: Any) -> Label:
     return value
 
 
-def label_kind(value: Label) -> str:
-    return "text" if isinstance(value, str) else "bool" if isinstance(value, bool) else "number"
+def label_kinds(labels: Mapping[str, Iterable[Any]]) -> dict[str, str]:
+    """Whether each label holds text, numbers or bools. None stands for no value."""
+    firsts = {name: next((value for value in values if value is not None), None) for name, values in labels.items()}
+    return {
+        name: "text" if isinstance(value, str) else "bool" if isinstance(value, bool) else "number"
+        for name, value in firsts.items()
+        if value is not None
+    }
 
 
 def merge_label_kinds(known: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:

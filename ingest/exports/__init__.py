@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...schema.episode import Episode
+from ...schema.episode import Episode, stored_episode
 from ...schema.errors import DataError, unknown_name
 from ...schema.storage import Location, is_url, local_path, open_store
 from . import arrays, lake, minari
@@ -74,7 +74,7 @@ class _Source:
                     continue
                 row = {"episode_id": episode.id, "source": episode.source, "terminated": False, "truncated": False}
                 final = {field.name: episode.columns[field.name][-1, ...] for field in episode.layout.observed}
-                episode = Episode._stored({n: c[:-1] for n, c in episode.columns.items()}, final, row, episode.labels)
+                episode = stored_episode({n: c[:-1] for n, c in episode.columns.items()}, final, row, episode.labels)
             self.episodes, self.steps = self.episodes + 1, self.steps + len(episode)
             yield episode
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...schema.arrays import Columns
 from ...schema.episode import Episode
 from ...schema.errors import DataError, require
-from ..keys import EXTRA_PREFIX
+from ..arrays import EXTRA_PREFIX
 
 _HDF5_ROWS = 4096
 

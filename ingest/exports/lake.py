@@ -20,9 +20,7 @@ def write(episodes: Iterable[Episode], to: Location) -> None:
         for episode in episodes:
             writer.add(episode)
             card.add(episode)
-    store = open_store(to)
-    store.draft(CARD).write_text(card.text(), encoding="utf-8")
-    store.seal(CARD)
+    open_store(to).write(CARD, card.text().encode())
 
 
 class _Card:

@@ -6,7 +6,6 @@ import io
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,9 @@ import pyarrow as pa
 from ...schema.errors import DataError
 from ...schema.layout import check_distinct
 from ..arrays import Arrays
-from ..keys import MissingKeyError, Roles, assign_roles, recognised
-from ..options import ReadOptions
+from ..detect.names import MissingKeyError, Roles, assign_roles, recognised
+from ..options import Options
+from .base import Format, suffixed
 from .csv_values import TextTable, parse_columns
 from .tables import check_header
 
@@ -28,7 +28,7 @@ _CHUNK_ROWS = 20_000
 _HAS_DIGIT = re.compile(r"\s*[-+−]?[.,]?\d[\d.,eE+\- ]*")
 
 
-def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
+def read(path: Path, options: Options) -> Iterator[Arrays]:
     table = load(
         path, options, lambda cells: recognised(cells, options.keys), lambda names: check_header(names, options)
     )
@@ -46,7 +46,7 @@ def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]
 
 def load(
     path: Path,
-    options: ReadOptions,
+    options: Options,
     score: Callable[[list[str]], int],
     check_names: Callable[[list[str]], None] = check_distinct,
 ) -> TextTable:
@@ -126,3 +126,6 @@ def _rows(reader: Any, names: list[str], skipped: int, lines: list[int]) -> Iter
             row = row[:named] + [""] * (width - named)
         lines.append(skipped + reader.line_num)
         yield row
+
+
+FORMAT = Format("csv", suffixed(".csv", ".tsv"), read, signatures=())

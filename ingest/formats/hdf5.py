@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.errors import DataError, require
-from ..arrays import Arrays, LazyArray
-from ..options import Limits, ReadOptions
-from .nested import Unreadable, runs
+from ..arrays import LazyArray, Unreadable
+from ..options import Limits, Options
+from .base import Format, suffixed
 
 # Small datasets are read at once, up to this much a file: opening one again costs more than reading it.
 _EAGER_DATASET_BYTES = 1 << 16
 _EAGER_FILE_BYTES = 128 << 20
 
 
-def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
-    return runs(open_tree(path, options.limits, stack), options)
-
-
-def open_tree(path: Path, limits: Limits, stack: ExitStack) -> dict[str, Any]:
+def read(path: Path, options: Options) -> Iterator[dict[str, Any]]:
     """The file's groups as dicts and its datasets as arrays."""
     h5py = require("h5py", "hdf5", "Reading HDF5")
-    file = stack.enter_context(h5py.File(path, "r", locking=False))
-    return _Walk(h5py, file, limits).group(file, 0)
+    with h5py.File(path, "r", locking=False) as file:
+        yield _Walk(h5py, file, options.limits).group(file, 0)
 
 
 class _Walk:
@@ -81,3 +76,5 @@ class _Walk:
 
 # An episode's id is a hash of one file, so its data must lie in that file.
 _ELSEWHERE = Unreadable("is stored in another file. Copy the data in, or ingest that file.")
+
+FORMAT = Format("hdf5", suffixed(".h5", ".hdf5", ".hdf"), read, signatures=(b"\x89HDF\r\n\x1a\n",))

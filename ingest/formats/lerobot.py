@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Arrays, whole
-from ..keys import EXTRA_PREFIX
-from ..options import ReadOptions
+from ..arrays import EXTRA_PREFIX, Array, Arrays, whole
+from ..options import Options
+from .base import Companions, Format
 from .images import decoded_frames
 from .tables import add_column, load_parquet, table_columns
 
@@ -19,7 +18,7 @@ TASKS = "meta/tasks.parquet"
 _ROLES = ("episode_index", "frame_index", "next.reward", "next.terminated", "next.truncated", "reward")
 
 
-def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
+def read(path: Path, options: Options) -> Iterator[Arrays]:
     """`path` is data/<chunk>/<file>.parquet."""
     root = path.parents[2]
     features = json.loads((root / INFO).read_bytes())["features"]
@@ -57,3 +56,15 @@ def _named(name: str, array: Array, names: Any) -> dict[str, Array]:
         return {name: array}
     stem = name.removesuffix(".state")
     return {f"{stem}/{key}": column for key, column in zip(names, columns, strict=True)}
+
+
+def _recognise(path: Path) -> bool:
+    return path.suffix == ".parquet" and (data := path.parent.parent).name == "data" and (data.parent / INFO).is_file()
+
+
+def _companions(path: Path) -> Companions:
+    root = path.parent.parent.parent
+    return Companions(context=[root / INFO, root / TASKS], home=root / "meta")
+
+
+FORMAT = Format("lerobot", _recognise, read, companions=_companions)

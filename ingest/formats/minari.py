@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +10,27 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Arrays, LazyArray, whole
-from ..options import ReadOptions
-from .hdf5 import open_tree
+from ..options import Options
+from ..trees import flatten, natural_order
+from . import hdf5
+from .base import Companions, Format
 from .images import decoded_frames
-from .nested import flatten, natural_order
 from .tables import add_column, load_arrow, load_parquet, table_columns
 
 METADATA = "metadata.json"
-HDF5_FILE = "main_data.hdf5"
+_STEP_FILES = ("main_data.hdf5", "part-0.arrow", "part-0.parquet")
 
 
-def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
+def read(path: Path, options: Options) -> Iterator[Arrays]:
     """`path` is the dataset's HDF5 file, or the one file of an episode."""
-    is_hdf5 = path.suffix == ".hdf5"
-    metadata = json.loads((path.parent if is_hdf5 else path.parent.parent).joinpath(METADATA).read_bytes())
+    metadata = json.loads(_metadata(path).read_bytes())
     shapes: dict[str, tuple[int, ...]] = {}
     for name, key in (("observations", "observation_space"), ("actions", "action_space")):
         if key in metadata:
             shapes |= _box_shapes(name, json.loads(metadata[key]))
-    if is_hdf5:
-        tree = open_tree(path, options.limits, stack)
-        episodes = (_hdf5_episode(tree[name], shapes, options) for name in sorted(tree, key=natural_order))
+    if path.suffix == ".hdf5":
+        groups = (tree[name] for tree in hdf5.read(path, options) for name in sorted(tree, key=natural_order))
+        episodes = (_hdf5_episode(group, shapes, options) for group in groups)
     else:
         episodes = [_table_episode(path, shapes, options)]
     for arrays in episodes:
@@ -48,7 +47,7 @@ def _box_shapes(name: str, space: dict[str, Any]) -> dict[str, tuple[int, ...]]:
     return {path: shape for key, part in named for path, shape in _box_shapes(f"{name}/{key}", part).items()}
 
 
-def _hdf5_episode(group: dict[str, Any], shapes: dict[str, tuple[int, ...]], options: ReadOptions) -> Arrays:
+def _hdf5_episode(group: dict[str, Any], shapes: dict[str, tuple[int, ...]], options: Options) -> Arrays:
     def restored(name: str, node: Any) -> Any:
         if isinstance(node, dict):
             keys = {re.sub(r"^_index_(?=\d+$)", "", key): key for key in node}
@@ -58,12 +57,12 @@ def _hdf5_episode(group: dict[str, Any], shapes: dict[str, tuple[int, ...]], opt
             return decoded_frames(name, frames, options.limits)
         return node
 
-    arrays = flatten(restored("", group), options)
+    arrays = flatten(restored("", group), options.limits)
     arrays.extent = "whole"
     return arrays
 
 
-def _table_episode(path: Path, shapes: dict[str, tuple[int, ...]], options: ReadOptions) -> Arrays:
+def _table_episode(path: Path, shapes: dict[str, tuple[int, ...]], options: Options) -> Arrays:
     table = (load_parquet if path.suffix == ".parquet" else load_arrow)(path, options.limits)
     arrays = Arrays({}, extent="whole")
     # The last row holds the final observation; its action, reward and flags are padding.
@@ -76,3 +75,19 @@ def _table_episode(path: Path, shapes: dict[str, tuple[int, ...]], options: Read
         if name in shapes and name in arrays.fields:
             arrays.fields[name] = whole(arrays.fields[name]).reshape(len(steps), *shapes[name])
     return arrays
+
+
+def _metadata(path: Path) -> Path:
+    return (path.parent if path.suffix == ".hdf5" else path.parent.parent) / METADATA
+
+
+def _recognise(path: Path) -> bool:
+    return path.name in _STEP_FILES and _metadata(path).is_file()
+
+
+def _companions(path: Path) -> Companions:
+    # An episode's own metadata tells apart episodes whose steps are equal.
+    return Companions([] if path.suffix == ".hdf5" else [path.with_name(METADATA)], [_metadata(path)])
+
+
+FORMAT = Format("minari", _recognise, read, companions=_companions)

@@ -6,7 +6,6 @@ import os
 import struct
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import IO, Any
@@ -17,9 +16,9 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from ...schema.errors import DataError
-from ..arrays import Arrays, LazyArray
-from ..options import Limits, ReadOptions
-from .nested import Unreadable, runs
+from ..arrays import LazyArray, Unreadable
+from ..options import Limits, Options
+from .base import Format, suffixed
 from .unpickle import unpickle
 
 _SMALL_PICKLE = 1 << 16
@@ -27,8 +26,12 @@ _LONGEST_HEADER = 1 << 16
 _READ_BYTES = 1 << 18
 
 
-def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
-    archive = stack.enter_context(zipfile.ZipFile(path))
+def read(path: Path, options: Options) -> Iterator[dict[str, Any]]:
+    with zipfile.ZipFile(path) as archive:
+        yield _tree(archive, options)
+
+
+def _tree(archive: zipfile.ZipFile, options: Options) -> dict[str, Any]:
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     options.limits.check_bytes(sum(member.file_size for member in members))
     tree: dict[str, Any] = {}
@@ -42,11 +45,7 @@ def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]
         if not isinstance(node, dict) or leaf in node:
             raise DataError(f"duplicate key: {name!r} appears twice. Save the file again with one of them.")
         node[leaf] = _member(archive, member, options.limits)
-    return runs(_unwrapped(tree), options)
-
-
-def _unwrapped(tree: dict[str, Any]) -> dict[str, Any]:
-    """numpy.savez stores a dict as an object array of no dimensions."""
+    # numpy.savez stores a dict as an object array of no dimensions.
     return {
         name: value.item() if isinstance(value, np.ndarray) and value.dtype == object and not value.ndim else value
         for name, value in tree.items()
@@ -120,3 +119,5 @@ def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, limits: Limits) -
 
 # The files of one run all carry the same pickled key arrays.
 _unpickle_small = lru_cache(maxsize=16)(unpickle)
+
+FORMAT = Format("npz", suffixed(".npz"), read, signatures=(b"PK\x03\x04", b"PK\x05\x06"))

@@ -2,28 +2,29 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ...schema.errors import DataError
-from ..arrays import Arrays, as_text
-from ..keys import matching
-from ..options import ReadOptions
-from .nested import find_refused, runs
+from ..arrays import as_text
+from ..detect.names import matching
+from ..options import Options
+from ..trees import find_unreadable
+from .base import Format, suffixed
 from .unpickle import unpickle
 
+_PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _SIDE_FIELD = re.compile(r"(\w+_)?infos?|meta(data)?", re.I)
 
 
-def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
+def read(path: Path, options: Options) -> Iterator[Any]:
     options.limits.check_bytes(path.stat().st_size)
     tree = unpickle(path.read_bytes(), options.limits)
     _refuse_classes(tree, "it", options)
-    return runs(tree, options)
+    yield tree
 
 
-def _refuse_classes(node: Any, name: str, options: ReadOptions) -> None:
+def _refuse_classes(node: Any, name: str, options: Options) -> None:
     """Other classes are put up with only inside side fields, which are then left out."""
     if isinstance(node, Mapping):
         ignored = matching([as_text(key) for key in node], options.keys.get("ignore", ()))
@@ -33,5 +34,8 @@ def _refuse_classes(node: Any, name: str, options: ReadOptions) -> None:
     elif isinstance(node, list) and node and isinstance(node[0], Mapping | list):
         for item in node:
             _refuse_classes(item, name, options)
-    elif refused := find_refused(node):
+    elif refused := find_unreadable(node):
         raise DataError(f"{name} {refused.cause}")
+
+
+FORMAT = Format("pickle", suffixed(".pkl", ".pickle"), read, signatures=_PROTOCOLS)

@@ -1,14 +1,13 @@
 """The monitor folders that Sinergym's CSVLogger writes."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 
 from ...schema.arrays import Columns
 from ...schema.errors import DataError
-from ..arrays import Arrays
-from ..keys import EXTRA_PREFIX
-from ..options import ReadOptions
+from ..arrays import EXTRA_PREFIX, Arrays
+from ..options import Options
+from .base import Companions, Format
 from .csv import load
 from .csv_values import parse_columns
 
@@ -16,7 +15,7 @@ OBSERVATIONS = "observations.csv"
 COMPANIONS = ("simulated_actions.csv", "agent_actions.csv", "rewards.csv", "infos.csv", "custom_metrics.csv")
 
 
-def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
+def read(path: Path, options: Options) -> Iterator[Arrays]:
     """`path` is one episode's observations.csv."""
 
     def table(name: str, *, needed: bool) -> Columns:
@@ -53,3 +52,14 @@ def read(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]
     for prefix, file in (("agent", "agent_actions.csv"), ("metric", "custom_metrics.csv")):
         fields |= {f"{EXTRA_PREFIX}{prefix}_{name}": column for name, column in table(file, needed=False).items()}
     yield arrays
+
+
+def _recognise(path: Path) -> bool:
+    return path.name == OBSERVATIONS and any(path.with_name(name).is_file() for name in COMPANIONS[:2])
+
+
+def _companions(path: Path) -> Companions:
+    return Companions([path.with_name(name) for name in COMPANIONS], home=path.parent, known_as=path.parent.parent)
+
+
+FORMAT = Format("sinergym", _recognise, read, companions=_companions)

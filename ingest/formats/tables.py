@@ -1,7 +1,6 @@
 """Wide tables in Parquet or Arrow: a row per step."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +12,23 @@ from numpy.typing import NDArray
 from ...schema.errors import DataError, listing
 from ...schema.layout import check_distinct
 from ..arrays import Arrays, NotTrajectoriesError
-from ..keys import recognised
-from ..options import Limits, ReadOptions
+from ..detect.names import recognised
+from ..options import Limits, Options
+from .base import Format, suffixed
 
 
-def read_parquet(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
+def read_parquet(path: Path, options: Options) -> Iterator[Arrays]:
     check_header(pq.read_schema(path).names, options)
     yield table_arrays(load_parquet(path, options.limits), options.limits)
 
 
-def read_arrow(path: Path, options: ReadOptions, stack: ExitStack) -> Iterator[Arrays]:
+def read_arrow(path: Path, options: Options) -> Iterator[Arrays]:
     table = load_arrow(path, options.limits)
     check_header(table.column_names, options)
     yield table_arrays(table, options.limits)
 
 
-def check_header(names: list[str], options: ReadOptions) -> None:
+def check_header(names: list[str], options: Options) -> None:
     if not recognised(names, options.keys):
         raise NotTrajectoriesError(
             f"no observations found among {listing(names)}. Name them: --key obs=A,B --key action=C (keys=...)"
@@ -117,3 +117,7 @@ def _to_numpy(column: Any) -> NDArray[Any]:
         widened = column.null_count and not types.is_floating(kind)
         return (column.cast(pa.float64()) if widened else column).to_numpy(zero_copy_only=False)
     raise DataError(f"holds values of type {kind}. Convert it to numbers.")
+
+
+PARQUET = Format("parquet", suffixed(".parquet", ".pq"), read_parquet, signatures=(b"PAR1",))
+ARROW = Format("arrow", suffixed(".arrow", ".feather"), read_arrow, signatures=(b"ARROW1",))

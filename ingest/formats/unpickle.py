@@ -16,10 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.errors import DataError
+from ..arrays import Unreadable
 from ..options import Limits
 
 
-class Refused:
+class Refused(Unreadable):
     """Stands where the pickle would have made an object of another class."""
 
     name = ""

@@ -39,7 +39,7 @@ def _conformed(space: Any, value: Any) -> Any:
     return {str(key): _conformed(part, value[key]) for key, part in _parts(space).items()}
 
 
-class _Lane:
+class _Feed:
     """One environment's way into the recorder."""
 
     def __init__(self, recorder: Recorder, session_id: str, obs_space: Any, action_space: Any) -> None:
@@ -72,37 +72,37 @@ class _Lane:
             self._recorder.end_episode(self._worker, reward, terminated=terminated, truncated=truncated, final_obs=obs)
 
 
-def _close(lanes: list[_Lane], recorder: Recorder) -> None:
+def _close(feeds: list[_Feed], recorder: Recorder) -> None:
     with recorder:
-        for lane in lanes:
-            lane.end()
+        for feed in feeds:
+            feed.end()
 
 
 class RecordedEnv(gymnasium.Wrapper):
     def __init__(self, env: Any, recorder: Recorder, session_id: str | None) -> None:
         super().__init__(env)
         self.recorder, self.model_version = recorder, 0
-        self._lane = _Lane(recorder, session_id or uuid.uuid4().hex, env.observation_space, env.action_space)
+        self._feed = _Feed(recorder, session_id or uuid.uuid4().hex, env.observation_space, env.action_space)
         self._autoresets = _autoresets(env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._lane.begin(obs)
+        self._feed.begin(obs)
         return obs, info
 
     def step(self, action: Any) -> Any:
         # Copied first: some environments change the action in place.
-        chosen = _conformed(self._lane.action_space, action)
+        chosen = _conformed(self._feed.action_space, action)
         obs, reward, terminated, truncated, _ = result = self.env.step(action)
-        if self._lane.is_running:
-            self._lane.step(chosen, obs, reward, terminated, truncated, self.model_version)
+        if self._feed.is_running:
+            self._feed.step(chosen, obs, reward, terminated, truncated, self.model_version)
         elif self._autoresets:
-            self._lane.begin(obs)
+            self._feed.begin(obs)
         return result
 
     def close(self) -> None:
         try:
-            _close([self._lane], self.recorder)
+            _close([self._feed], self.recorder)
         finally:
             self.env.close()
 
@@ -118,8 +118,8 @@ class RecordedVectorEnv(VectorWrapper):
         super().__init__(env)
         self.recorder, self.model_version = recorder, 0
         session = session_id or uuid.uuid4().hex
-        self._lanes = [
-            _Lane(recorder, session, env.single_observation_space, env.single_action_space) for _ in range(env.num_envs)
+        self._feeds = [
+            _Feed(recorder, session, env.single_observation_space, env.single_action_space) for _ in range(env.num_envs)
         ]
         # The attribute first: Gymnasium's vector environments of one class share a single metadata dict.
         default = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
@@ -128,30 +128,30 @@ class RecordedVectorEnv(VectorWrapper):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
         batch, infos = self.env.reset(seed=seed, options=options)
-        for lane, obs, is_reset in zip(self._lanes, iterate(self.observation_space, batch), chosen, strict=True):
+        for feed, obs, is_reset in zip(self._feeds, iterate(self.observation_space, batch), chosen, strict=True):
             if is_reset:
-                lane.begin(obs)
+                feed.begin(obs)
         return batch, infos
 
     def step(self, actions: Any) -> Any:
         chosen = [_conformed(self.single_action_space, action) for action in iterate(self.action_space, actions)]
         batch, rewards, terminations, truncations, infos = result = self.env.step(actions)
-        for index, (lane, obs) in enumerate(zip(self._lanes, iterate(self.observation_space, batch), strict=True)):
-            if not lane.is_running:
+        for index, (feed, obs) in enumerate(zip(self._feeds, iterate(self.observation_space, batch), strict=True)):
+            if not feed.is_running:
                 # The environment has only reset itself, and ignored the action.
-                lane.begin(obs)
+                feed.begin(obs)
                 continue
             has_reset = self._mode == AutoresetMode.SAME_STEP and (terminations[index] or truncations[index])
             following = infos["final_obs"][index] if has_reset else obs
-            lane.step(
+            feed.step(
                 chosen[index], following, rewards[index], terminations[index], truncations[index], self.model_version
             )
             if has_reset:
-                lane.begin(obs)
+                feed.begin(obs)
         return result
 
     def close(self, **kwargs: Any) -> None:
         try:
-            _close(self._lanes, self.recorder)
+            _close(self._feeds, self.recorder)
         finally:
             self.env.close(**kwargs)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, check_version
 from ..layout import Layout
 from ..storage import Store
 
@@ -180,16 +180,13 @@ def _highest(store: Store, folder: str) -> int:
 def _read_format(store: Store) -> tuple[str, ...]:
     try:
         record = json.loads(store.read(FORMAT_KEY))
-        version = record["format"]
-        if version == FORMAT_VERSION:
-            return tuple(record["partition_by"])
+        check_version(store.root, record["format"], FORMAT_VERSION)
+        return tuple(record["partition_by"])
+    except DataError:
+        raise
     except FileNotFoundError:
         raise DataError(
             f"{store.root} is not a lake: it has no {FORMAT_KEY}. Make one: trajlake ingest FILES --into LAKE"
         ) from None
     except (ValueError, KeyError, TypeError):
         raise DataError(f"{store.address(FORMAT_KEY)} is damaged. Restore it from a copy of the lake.") from None
-    raise DataError(
-        f"{store.root} has format version {version}, and this trajlake reads version {FORMAT_VERSION}. "
-        "Upgrade trajlake."
-    )

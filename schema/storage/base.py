@@ -22,6 +22,10 @@ class Store(ABC):
         """The path or URL by which people and other programs find a key."""
         return f"{self.root.rstrip('/')}/{key}"
 
+    def write(self, key: str, content: bytes) -> None:
+        self.draft(key).write_bytes(content)
+        self.seal(key)
+
     @abstractmethod
     def read(self, key: str) -> bytes: ...
 

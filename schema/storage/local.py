@@ -62,8 +62,7 @@ class LocalStore(Store):
     def create(self, key: str, content: bytes, *, via: str) -> bool:
         temporary, target = self.draft(via), self.draft(key)
         try:
-            temporary.write_bytes(content)
-            self.seal(via)
+            self.write(via, content)
             _link_exclusively(temporary, target)
         except FileExistsError:
             return False

@@ -8,7 +8,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 from trajlake.cli import SAMPLE
-from trajlake.ingest import RayExecutor, ingest, run, verify
+from trajlake.ingest import RayExecutor, cluster, ingest, verify
 from trajlake.query import Lake
 
 from support import LABELS, ROOT, files_in, run_examples, trajlake
@@ -44,7 +44,7 @@ def test_a_worker_killed_after_staging_costs_nothing(address, tmp_path, sample, 
 
             return RayExecutor.submit(self, task, *args)
 
-    monkeypatch.setattr(run, "_TASK_FILES", 3)
+    monkeypatch.setattr(cluster, "_TASK_FILES", 3)
     with Dying(address) as executor:
         assert ingest(SAMPLE, tmp_path / "lake", labels=LABELS, executor=executor).added == 34
     assert (tmp_path / "killed").exists() and len(list(tmp_path.glob("node-*"))) == 2

@@ -1,13 +1,14 @@
 """Deciding whether arrays are trajectories, and whether those that have a role can play it."""
 
-from ..schema.columns import is_number_dtype
-from ..schema.errors import DataError, listing
-from .arrays import Array, Arrays, NotTrajectoriesError
-from .keys import MissingKeyError, Roles, assign_roles, is_descriptive, recognised
-from .options import ReadOptions
+from ...schema.columns import is_number_dtype
+from ...schema.errors import DataError, listing
+from ...schema.layout import check_distinct
+from ..arrays import Array, Arrays, NotTrajectoriesError
+from ..options import Limits, Options
+from .names import MissingKeyError, Roles, assign_roles, is_descriptive, recognised
 
 
-def checked_roles(arrays: Arrays, options: ReadOptions) -> Roles:
+def checked_roles(arrays: Arrays, options: Options) -> Roles:
     names = [*arrays.fields, *arrays.unreadable]
     try:
         roles = assign_roles(names, options.keys, is_table=arrays.is_table)
@@ -34,7 +35,7 @@ def checked_roles(arrays: Arrays, options: ReadOptions) -> Roles:
     return roles
 
 
-def _without_descriptions(arrays: Arrays, roles: Roles, options: ReadOptions) -> Roles:
+def _without_descriptions(arrays: Arrays, roles: Roles, options: Options) -> Roles:
     """`obs_mean` or `obs_dim` beside the steps is no observation, nor is a vector reward's part named again."""
     steps = {array.shape[0] for name, array in arrays.fields.items() if array.ndim and name == roles.action.get("")}
     steps |= {count + 1 for count in steps}
@@ -56,7 +57,7 @@ def _without_descriptions(arrays: Arrays, roles: Roles, options: ReadOptions) ->
     return Roles(kept.obs, kept.next_obs, kept.action, kept.reward, kept.single, [*kept.others, *sorted(stray)])
 
 
-def _may_hold_steps(arrays: Arrays, options: ReadOptions) -> bool:
+def _may_hold_steps(arrays: Arrays, options: Options) -> bool:
     """Whether to ask for keys, rather than pass the file over."""
     stepwise = {name: array for name, array in arrays.fields.items() if array.ndim and is_number_dtype(array.dtype)}
     names = [name for name in stepwise if not is_descriptive(name.rpartition("_")[2])]
@@ -70,3 +71,33 @@ def _may_hold_steps(arrays: Arrays, options: ReadOptions) -> bool:
         array.ndim > 1 and len(array) > 1 and lengths.count(len(array)) + lengths.count(len(array) - 1) > 1
         for array in stepwise.values()
     )
+
+
+def checked_row_count(arrays: Arrays, roles: Roles, limits: Limits) -> int:
+    """The number of actions, once the other roles' arrays are known to fit them."""
+    groups = (roles.obs, roles.action, roles.reward)
+    shapes = (arrays.fields[name].shape for group in groups for name in group.values())
+    limits.check_features(sum(shape[1] if len(shape) == 2 else 1 for shape in shapes))
+    count = len(arrays.fields[next(iter(roles.action.values()))])
+    for name in (*roles.action.values(), *roles.reward.values(), *roles.next_obs.values()):
+        expect_rows(arrays, roles, name, count)
+    if count == 0:
+        raise DataError("the episode is empty: it has no steps. Delete it.")
+    if roles.next_obs.keys() - roles.obs.keys():
+        raise DataError("--key next_obs must name one array for each array of observations; name obs as well.")
+    for key, name in roles.next_obs.items():
+        expect_rows(arrays, roles, roles.obs[key], count)
+        if arrays.fields[name].shape != arrays.fields[roles.obs[key]].shape:
+            raise DataError(f"{name!r} and {roles.obs[key]!r} differ in shape. Leave it out: --key ignore={name}")
+    for group in groups:
+        check_distinct([key.replace("/", "_") for key in group])
+    return count
+
+
+def expect_rows(arrays: Arrays, roles: Roles, name: str, *allowed: int) -> None:
+    if len(arrays.fields[name]) not in allowed:
+        action = next(iter(roles.action.values()))
+        raise DataError(
+            f"{name!r} has {len(arrays.fields[name]):,} rows but {action!r} has {len(arrays.fields[action]):,}. "
+            "Each step needs one of both."
+        )

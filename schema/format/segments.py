@@ -1,24 +1,26 @@
-"""Writing blocks into staged segments, in bounded memory."""
+"""Segments: written from blocks in bounded memory, and read back as blocks."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..schema.arrays import Columns, Indices, run_starts
-from ..schema.arrow import arrow_field, parquet_options, to_arrow
-from ..schema.errors import DataError
-from ..schema.format.manifest import Segment
-from ..schema.format.staging import Stage
-from ..schema.labels import label_kind, merge_label_kinds
-from ..schema.layout import Layout
-from ..schema.moments import Moments
-from .block import Block
+from ..arrays import Columns, Indices, run_starts
+from ..arrow import arrow_field, from_arrow, parquet_options, to_arrow
+from ..block import Block, rows_of
+from ..errors import DataError
+from ..labels import is_reserved, label_kinds, merge_label_kinds
+from ..layout import Layout
+from ..moments import Moments
+from ..storage import Store
+from .files import StepReader, read_finals, read_table
+from .manifest import Segment
+from .staging import Stage
 
 SEGMENT_BYTES = 128 << 20  # Decoded. Few enough files for terabytes, small enough to fetch or rewrite one.
 _ROW_GROUP_BYTES = 8 << 20
@@ -51,9 +53,14 @@ class Staged:
         self.layouts |= other.layouts
 
 
-def label_kinds(labels: Mapping[str, Iterable[Any]]) -> dict[str, str]:
-    firsts = {name: next((value for value in values if value is not None), None) for name, values in labels.items()}
-    return {name: label_kind(value) for name, value in firsts.items() if value is not None}
+def stored_block(store: Store, segment: Segment, layout: Layout) -> Block:
+    """The episodes of a segment, committed or staged."""
+    table = read_table(store, segment.episodes)
+    has_final, final = read_finals(store, segment, layout)
+    about = {name: from_arrow(table[name]) for name in ("episode_id", "source", "length", "terminated", "truncated")}
+    about |= {"place": from_arrow(read_table(store, segment.details, ["place"])["place"]), "has_final": has_final}
+    labels = {n: np.array(table[n].to_pylist(), dtype=object) for n in table.column_names if not is_reserved(n)}
+    return Block(layout, about, labels, StepReader(store, segment.steps, layout), rows_of(final))
 
 
 def partition_folder(name: str, value: object) -> str:
@@ -79,21 +86,35 @@ def partitions(block: Block, partition_by: tuple[str, ...]) -> dict[tuple[str, .
 
 
 class SegmentPool:
-    """Routes episodes to one growing segment per layout and partition."""
+    """Routes episodes to one growing segment per layout and partition. With no `stage`, it only reads their rows."""
 
-    def __init__(self, stage: Stage, partition_by: tuple[str, ...]) -> None:
+    def __init__(self, stage: Stage | None, partition_by: tuple[str, ...]) -> None:
         self._stage, self._partition_by = stage, partition_by
         self._growing: dict[tuple[str, tuple[str, ...]], _SegmentWriter] = {}
         self._staged = Staged()
 
-    def append(self, block: Block) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def append(self, *blocks: Block) -> None:
+        for block in blocks:
+            if self._stage:
+                self._write(self._stage, block)
+            else:
+                for steps in _row_groups(block):
+                    block.read(steps)
+
+    def _write(self, stage: Stage, block: Block) -> None:
         for partition, members in partitions(block, self._partition_by).items():
             key = block.layout.id, partition
             for piece in _pieces(block.take(members)):
                 if key not in self._growing:
                     folders = map(partition_folder, self._partition_by, partition)
                     folder = "/".join(["steps", f"layout={block.layout.id}", *folders])
-                    self._growing[key] = _SegmentWriter(self._stage, block.layout, partition, folder)
+                    self._growing[key] = _SegmentWriter(stage, block.layout, partition, folder)
                 self._growing[key].append(piece)
                 if self._growing[key].size >= SEGMENT_BYTES:
                     self._seal(key)
@@ -132,6 +153,11 @@ def _pieces(block: Block) -> Iterator[Block]:
         yield block.take(members)
 
 
+def _row_groups(block: Block) -> Iterator[Indices]:
+    count, stride = block.step_count, max(1, _ROW_GROUP_BYTES // step_cost(block.layout))
+    return (np.arange(begin, min(begin + stride, count)) for begin in range(0, count, stride))
+
+
 class _SegmentWriter:
     def __init__(self, stage: Stage, layout: Layout, partition: tuple[str, ...], folder: str) -> None:
         self._stage, self._layout, self._partition, self._folder = stage, layout, partition, folder
@@ -156,9 +182,7 @@ class _SegmentWriter:
         self._described.append((block.about, block.labels, {name: rows.copy() for name, rows in final.items()}))
         self._ids += block.about["episode_id"].tolist()
         self.size += int(ends[-1]) * cost + len(block) * episode_cost(self._layout)
-        stride = max(1, _ROW_GROUP_BYTES // cost)
-        for begin in range(0, ends[-1], stride):
-            steps = np.arange(begin, min(begin + stride, ends[-1]))
+        for steps in _row_groups(block):
             owners = np.searchsorted(ends, steps, side="right")
             self._pending.append((block.read(steps), first + owners, steps - (ends - block.lengths)[owners]))
             self.pending_bytes += len(steps) * cost

@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 
-from ..schema.errors import DataError
-from .arrays import Array, Arrays, LazyArray, whole
-from .keys import FLAGS, Roles
+from ...schema.errors import DataError
+from ..arrays import Array, Arrays, LazyArray, whole
+from .names import FLAGS, Roles
 
 _LOAD_BYTES = 64 << 20
 
 
-def lanes(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[Arrays]:
+def by_environment(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[Arrays]:
     """`[arrays]` itself unless its first two axes are time and environment."""
     obs = [arrays.fields[name] for name in roles.obs.values()]
     actions = [arrays.fields[name] for name in roles.action.values()]
@@ -46,13 +46,13 @@ def lanes(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[Arrays]:
     width = lead[1 - axis]
     batched = {name: _held(array) for name, array in arrays.fields.items() if array.shape[:2] in extra_row}
     # One value per environment: a length or a flag of its episode.
-    per_lane = {
+    singles = {
         name: whole(array)
         for name, array in arrays.fields.items()
         if array.shape == (width,) and name in roles.single.values() and name != roles.single.get("step")
         if not any(name == roles.single.get(role) for role in ("obs_keys", "action_keys", "reward_keys"))
     }
-    if roles.single.get("lengths") in per_lane and (per_lane[roles.single["lengths"]] != lead[axis]).any():
+    if roles.single.get("lengths") in singles and (singles[roles.single["lengths"]] != lead[axis]).any():
         raise DataError(
             f"{roles.single['lengths']!r} says that episodes are padded to {lead[axis]:,} steps. Store them end to end "
             f"or in a list; or, to keep the padding as steps: --key ignore={roles.single['lengths']}"
@@ -62,12 +62,12 @@ def lanes(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[Arrays]:
         replace(
             arrays,
             fields=arrays.fields
-            | {name: _lane(array, axis, lane) for name, array in batched.items()}
-            | {name: values[lane : lane + 1] for name, values in per_lane.items()},
+            | {name: _of_environment(array, axis, index) for name, array in batched.items()}
+            | {name: values[index : index + 1] for name, values in singles.items()},
             extent="flat",
             notes=[*arrays.notes, note],
         )
-        for lane in range(width)
+        for index in range(width)
     ]
 
 
@@ -76,10 +76,10 @@ def _held(array: Array) -> Array:
     return whole(array) if math.prod(array.shape) * array.dtype.itemsize < _LOAD_BYTES else array
 
 
-def _lane(array: Array, time_axis: int, lane: int) -> Array:
+def _of_environment(array: Array, time_axis: int, index: int) -> Array:
     if not isinstance(array, LazyArray):
-        return array[:, lane] if time_axis == 0 else array[lane]
+        return array[:, index] if time_axis == 0 else array[index]
     shape = (array.shape[time_axis], *array.shape[2:])
     if time_axis == 1:
-        return LazyArray(shape, array.dtype, lambda where: array.read((lane, *where)))
-    return LazyArray(shape, array.dtype, lambda where: array.read((where[0], lane, *where[1:])))
+        return LazyArray(shape, array.dtype, lambda where: array.read((index, *where)))
+    return LazyArray(shape, array.dtype, lambda where: array.read((where[0], index, *where[1:])))

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..schema.arrays import Indices
-from ..schema.errors import DataError
-from .arrays import Arrays, as_text, take_rows, whole
-from .keys import Roles
-
-Flags = NDArray[np.bool_]
+from ...schema.arrays import Indices, Mask
+from ...schema.errors import DataError
+from ..arrays import Arrays, as_text, take_rows, whole
+from .names import Roles
 
 _COMPARE_BYTES = 16 << 20
 
@@ -23,11 +21,15 @@ class Boundaries:
 
     order: Indices | None
     ends: Indices
-    terminated: Flags
-    truncated: Flags
+    terminated: Mask
+    truncated: Mask
     names: NDArray[Any] | None
     """What the source calls each episode."""
     cut_by: list[str]
+
+    @property
+    def lengths(self) -> Indices:
+        return np.diff(self.ends, prepend=0)
 
     def source_rows(self, steps: Indices) -> Indices:
         return steps if self.order is None else self.order[steps]
@@ -35,7 +37,8 @@ class Boundaries:
 
 def find_boundaries(arrays: Arrays, roles: Roles, count: int, notes: set[str]) -> Boundaries:
     """Every sign of a boundary counts, so that no episode ever runs on into the next."""
-    vectors = {role: _vector(arrays, name) for role, name in roles.single.items() if not role.endswith("_keys")}
+    marks = {role: name for role, name in roles.single.items() if name in arrays.fields and not role.endswith("_keys")}
+    vectors = {role: _vector(arrays, name) for role, name in marks.items()}
     step = vectors.pop("step", None)
     if step is not None and not (len(step) == count and _is_whole(step)):
         step = None
@@ -124,7 +127,7 @@ def _mismatch(name: str, rows: int, count: int) -> DataError:
     return DataError(f"{name!r} has {rows:,} rows but there are {count:,} actions. Each step needs one of both.")
 
 
-def _flags(name: str, values: NDArray[Any]) -> Flags:
+def _flags(name: str, values: NDArray[Any]) -> Mask:
     if values.dtype.kind not in "biuf" or not ((values == 0) | (values == 1)).all():
         raise DataError(f"{name!r} must hold only true and false, or 1 and 0. Leave it out: --key ignore={name}")
     return values.astype(bool)
@@ -163,19 +166,17 @@ def _runs_of_lengths(lengths: Indices) -> Indices:
     return np.array(found, np.int64)
 
 
-def _stays_set(flagged: Flags, last: Flags) -> Flags:
+def _stays_set(flagged: Mask, last: Mask) -> Mask:
     """Flagged rows from which the flag holds to the episode's end, as a success flag does."""
     rows = np.arange(len(last))
 
-    def next_where(mask: Flags) -> Indices:
+    def next_where(mask: Mask) -> Indices:
         return np.minimum.accumulate(np.where(mask, rows, len(rows))[::-1])[::-1]
 
     return next_where(~flagged) > next_where(last)
 
 
-def _group_by_id(
-    name: str, ids: NDArray[Any], step: NDArray[Any] | None, flagged: Flags
-) -> tuple[Indices | None, Flags]:
+def _group_by_id(name: str, ids: NDArray[Any], step: NDArray[Any] | None, flagged: Mask) -> tuple[Indices | None, Mask]:
     """The order that brings each episode's rows together, and where the id changes in that order."""
     if (ids != ids).any() or (ids.dtype.kind == "O" and any(value is None for value in ids)):
         raise DataError(f"{name!r} is blank in some rows. Fill it in, or leave it out: --key ignore={name}")
@@ -202,7 +203,7 @@ def _group_by_id(
     )
 
 
-def _cut_by_step(name: str, step: NDArray[Any], last: Flags, notes: set[str]) -> bool:
+def _cut_by_step(name: str, step: NDArray[Any], last: Mask, notes: set[str]) -> bool:
     """Mark where a step counter starts over or skips rows, and say whether it did."""
     change = np.diff(step.astype(np.int64))
     inside = ~last[:-1]
@@ -222,7 +223,7 @@ def _cut_by_step(name: str, step: NDArray[Any], last: Flags, notes: set[str]) ->
     return bool(cuts.any())
 
 
-def _breaks(arrays: Arrays, roles: Roles, count: int, order: Indices | None) -> Flags:
+def _breaks(arrays: Arrays, roles: Roles, count: int, order: Indices | None) -> Mask:
     """Rows whose next observation is not the following row's observation."""
     rows = np.arange(count) if order is None else order
     breaks = np.zeros(count - 1, bool)
@@ -235,7 +236,7 @@ def _breaks(arrays: Arrays, roles: Roles, count: int, order: Indices | None) -> 
     return breaks
 
 
-def rows_differ(first: NDArray[Any], second: NDArray[Any]) -> Flags:
+def rows_differ(first: NDArray[Any], second: NDArray[Any]) -> Mask:
     """Compared in the narrower float type, with NaN equal to NaN."""
     if first.dtype.kind == second.dtype.kind == "f" and first.dtype != second.dtype:
         narrow = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)

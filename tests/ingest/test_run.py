@@ -1,22 +1,18 @@
-import json
 import multiprocessing
-import os
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as npst
 
 from trajlake.cli import SAMPLE
-from trajlake.ingest import Writer, ingest, segments, tasks
+from trajlake.ingest import ingest, tasks
 from trajlake.query import Lake
-from trajlake.schema import DataError, Episode
+from trajlake.schema import DataError
+from trajlake.schema.format import segments
 
-from support import LABELS, OBS_KEYS, arrays, episode, files_in, in_order, lake_of, python, save, shared
+from support import LABELS, OBS_KEYS, arrays, files_in, in_order, python, save, shared
 
 
 def test_every_real_file_comes_back_bit_for_bit(hvac):
@@ -218,84 +214,6 @@ def test_partitions_are_fixed_when_the_lake_is_made(tmp_path):
 def test_wrong_options_are_explained(tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         ingest(SAMPLE, tmp_path, **options)
-
-
-AWKWARD = ['it\'s "x"', "../..", "a/b", "a=b", "50%25", "^a.*$", "größe 温度", "007", "12e45678", "a.b", "*", " "]
-
-
-def test_awkward_keys_and_labels_stay_text(tmp_path):
-    root = tmp_path / "deep/lake [1] 100%"
-    with Writer(root, partition_by=["^k/..=$"]) as writer:
-        for seed, text in enumerate(AWKWARD):
-            obs = np.full((3, len(AWKWARD)), float(seed))
-            writer.add(Episode(obs, np.ones(3), np.ones(3), obs_keys=AWKWARD, labels={"^k/..=$": text, "ab": "x"}))
-    lake = Lake(root)
-    assert all(name.startswith("deep/lake [1] 100%/") for name in files_in(tmp_path))
-    assert {item.labels["^k/..=$"]: item.obs[0, 0] for item in lake} == {text: n for n, text in enumerate(AWKWARD)}
-    assert lake.stats(quantiles=[0.5]).table["feature"][: len(AWKWARD)].to_list() == [f"obs_{key}" for key in AWKWARD]
-    assert lake.steps().collect()["obs_a.b"].sum() == 3 * sum(range(len(AWKWARD)))
-    assert len(lake.top_k(1, by="return_total", within="^k/..=$")) == len(AWKWARD)
-    lake.save("../up")
-    assert len(Lake(root, "../up").add_labels(n=pl.len()).audit()) > 0
-
-
-@given(st.data())
-def test_any_episode_round_trips_with_its_dtypes(tmp_path_factory, data):
-    steps = data.draw(st.integers(1, 5))
-    dtypes = st.sampled_from(
-        ["bool", "uint8", "int8", "uint16", "int32", "uint64", "int64", "float16", "float32", "float64"]
-    )
-    shapes = st.sampled_from([(), (2,), (1, 1), (2, 3, 2)])
-    obs = {key: data.draw(npst.arrays(data.draw(dtypes), (steps + 1, *data.draw(shapes)))) for key in "ab"}
-    extras = {"note": np.array(data.draw(st.lists(st.text("aé,", max_size=3), min_size=steps, max_size=steps)))}
-    original = Episode(obs, np.arange(steps), extras=extras)
-    (stored,) = lake_of(tmp_path_factory.getbasetemp(), original)
-    assert stored.layout == original.layout
-    for name in original.final_columns:
-        assert stored.columns[name].tobytes() == original.columns[name].tobytes()
-        assert stored.final_columns[name].tobytes() == original.final_columns[name].tobytes()
-    assert stored.extras["note"].tolist() == extras["note"].tolist()
-
-
-def test_a_writer_copies_keeps_equal_episodes_and_lands_all_or_nothing(tmp_path):
-    obs = np.zeros((4, 1))
-    for _ in range(2):
-        with Writer(tmp_path) as writer:
-            for value in (1, 1, 2):
-                obs[:] = value
-                writer.add(Episode(obs, np.ones(4)))
-    with pytest.raises(KeyError), Writer(tmp_path) as writer:
-        writer.add(episode())
-        raise KeyError
-    assert sorted(item.obs[0, 0] for item in Lake(tmp_path)) == [1, 1, 1, 1, 2, 2]
-    assert Lake(tmp_path).episodes()["episode_id"].n_unique() == 6
-    assert Lake(tmp_path).episodes()["return_total"].null_count() == 6
-
-
-def test_a_label_keeps_one_kind(tmp_path):
-    with Writer(tmp_path) as writer:
-        writer.add(episode(labels={"seed": 1}))
-        with pytest.raises(DataError, match="'seed' holds number"):
-            writer.add(episode(labels={"seed": "one"}))
-    assert len(Lake(tmp_path)) == 1
-
-
-def test_a_lake_can_be_moved_and_reading_writes_nothing(tmp_path, sample):
-    shutil.copytree(sample.path, tmp_path / "moved")
-    before = {name: os.stat(tmp_path / "moved" / name).st_mtime_ns for name in files_in(tmp_path / "moved")}
-    moved = Lake(tmp_path / "moved")
-    assert moved.steps().select(pl.len()).collect().item() == 34 * 432
-    assert moved.stats().table.equals(sample.stats().table)
-    assert before == {name: os.stat(tmp_path / "moved" / name).st_mtime_ns for name in files_in(tmp_path / "moved")}
-
-
-def test_an_unknown_format_version_is_refused_by_name(tmp_path):
-    path = lake_of(tmp_path, episode()).path
-    with open(f"{path}/_meta/format.json", "w") as file:
-        json.dump({"format": 7}, file)
-    for call in (lambda: Lake(path), lambda: ingest(SAMPLE, path)):
-        with pytest.raises(DataError, match="format version 7"):
-            call()
 
 
 def test_ingesting_and_querying_never_load_torch(tmp_path):

@@ -1,4 +1,4 @@
-"""Which of a file's arrays are observations, actions, rewards and boundaries."""
+"""Which of a file's arrays are, by their names, observations, actions, rewards and boundaries."""
 
 import fnmatch
 import re
@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from ..schema.errors import DataError, listing, unknown_name
-from .options import Keys
+from ...schema.errors import DataError, listing, unknown_name
+from ..arrays import EXTRA_PREFIX
+from ..options import Keys
 
 # Roles with several arrays. Each list of spellings is used only if the file has none of an earlier one.
 _OBS = ("obs_old old_obs obs_t observations observation obs", "states state", "images image pixels rgb")
@@ -47,9 +48,6 @@ _DESCRIPTIVE = re.compile(
     r"(means?|stds?|var|variance|min|max|low|high|sum|scale|count|dims?|shape|space|size|rms|norm|stats)", re.I
 )
 _DERIVED = re.compile(r"(masks?|(log_?)?probs?|logp|logits|dist_inputs|to_?go|weights?|cumsum|cumulative)", re.I)
-
-EXTRA_PREFIX = "extra/"
-"""A reader that knows its format puts this before a name to keep it from being taken for a role."""
 
 
 @dataclass

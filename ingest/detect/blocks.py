@@ -1,0 +1,71 @@
+"""One run of steps as a block of episodes, once its roles are known."""
+
+import math
+
+import numpy as np
+
+from ...schema.arrays import Columns, Indices
+from ...schema.block import Block
+from ...schema.columns import check_finite, extra_columns, feature_columns, reward_columns
+from ...schema.errors import DataError, listing
+from ...schema.layout import Layout
+from ..arrays import Arrays, as_text, take_rows, whole
+from ..options import Options
+from ..report import Reading
+from .alignment import align
+from .boundaries import find_boundaries
+from .names import Roles
+from .roles import checked_row_count
+from .side_fields import side_fields
+
+
+def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -> Block:
+    bounds = find_boundaries(arrays, roles, checked_row_count(arrays, roles, options.limits), reading.notes)
+    alignment = align(arrays, roles, bounds, options, reading.notes)
+    bounds = alignment.bounds
+    labels, extras = side_fields(arrays, roles, alignment, reading.notes)
+    options.limits.check_features(len(extras))
+    obs_keys, action_keys, reward_keys = (_feature_names(arrays, roles, role) for role in ("obs", "action", "reward"))
+
+    def taken(group: dict[str, str], rows: Indices) -> Columns:
+        return {key.replace("/", "_"): take_rows(arrays.fields[name], rows) for key, name in group.items()}
+
+    def read(steps: Indices) -> Columns:
+        rows = bounds.source_rows(steps)
+        acted = feature_columns("action", taken(roles.action, rows), action_keys)
+        acted |= reward_columns(taken(roles.reward, rows), reward_keys)
+        check_finite(acted, rows)
+        others = extra_columns({key: take_rows(array, rows_of(steps)) for key, (array, rows_of) in extras.items()})
+        return feature_columns("obs", taken(roles.obs, alignment.obs_rows(steps)), obs_keys) | acted | others
+
+    def read_final(episodes: Indices) -> Columns:
+        final = taken(roles.next_obs or roles.obs, alignment.final_rows[episodes])
+        dtypes = {key.replace("/", "_"): arrays.fields[name].dtype for key, name in roles.obs.items()}
+        return feature_columns("obs", {key: final[key].astype(dtype) for key, dtype in dtypes.items()}, obs_keys)
+
+    layout = Layout.of(read(np.zeros(1, np.int64)))
+    if not {"obs", "action"} <= {field.role for field in layout.fields}:
+        raise DataError("the observations or the actions have no features. Each step needs at least one of both.")
+    if not roles.reward:
+        reading.notes.add("no rewards were found; if there are some, name them with --key reward=NAME")
+    reading.roles = reading.roles or {
+        "obs": _shown(arrays, roles.obs),
+        "action": _shown(arrays, roles.action),
+        "reward": _shown(arrays, roles.reward),
+        "episodes": f"cut by {listing(bounds.cut_by)}" if bounds.cut_by else "as stored",
+        "final obs": "kept" if alignment.has_final.any() else "none",
+        "extras": listing(extras, 6),
+        "labels": listing(labels, 6),
+    }
+    about = {"length": bounds.lengths, "terminated": bounds.terminated, "truncated": bounds.truncated}
+    return Block(layout, about | {"has_final": alignment.has_final}, labels, read, read_final)
+
+
+def _feature_names(arrays: Arrays, roles: Roles, role: str) -> list[str] | None:
+    name = roles.single.get(f"{role}_keys")
+    return None if name is None else [as_text(key) for key in whole(arrays.fields[name]).reshape(-1).tolist()]
+
+
+def _shown(arrays: Arrays, group: dict[str, str]) -> str:
+    shapes = ((name, arrays.fields[name].shape[1:]) for name in group.values())
+    return listing((f"{name} {list(shape)}" if math.prod(shape) > 1 else name for name, shape in shapes), 6)

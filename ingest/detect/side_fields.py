@@ -1,0 +1,67 @@
+"""What becomes of the arrays that have no role: labels, extras, or a note that they were left out."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...schema.arrays import Columns, Indices
+from ...schema.block import repeated
+from ...schema.columns import is_number_dtype
+from ...schema.labels import is_reserved
+from ...schema.layout import check_distinct
+from ..arrays import EPISODE_NAME_LABEL, EXTRA_PREFIX, Array, Arrays, as_text, whole
+from .alignment import Alignment
+from .boundaries import Boundaries
+from .names import Roles
+
+Extras = dict[str, tuple[Array, Callable[[Indices], Indices]]]
+"""Each extra's array, and the rows of it that belong to given steps."""
+
+
+def side_fields(arrays: Arrays, roles: Roles, alignment: Alignment, notes: set[str]) -> tuple[Columns, Extras]:
+    """The labels, a row per episode, and the extras."""
+    bounds = alignment.bounds
+    labels = {name: repeated(value, len(bounds.ends)) for name, value in arrays.labels.items()}
+    if bounds.names is not None:
+        labels[EPISODE_NAME_LABEL] = bounds.names
+    action_rows, obs_rows = (len(arrays.fields[next(iter(group.values()))]) for group in (roles.action, roles.obs))
+    extras: Extras = {}
+    for name in roles.others + [name for role, name in roles.single.items() if role == "step"]:
+        key = name.removeprefix(EXTRA_PREFIX).replace("/", "_")
+        if name in arrays.unreadable:
+            notes.add(f"left out: {key!r} {arrays.unreadable[name].partition('. ')[0].rstrip('.')}")
+            continue
+        array = arrays.fields[name]
+        is_text = array.dtype.kind in "USO"
+        if not (is_text or is_number_dtype(array.dtype) or array.dtype.kind == "M") or 0 in array.shape[1:]:
+            notes.add(f"left out: {key!r}, of type {array.dtype}")
+            continue
+        if not array.ndim or len(array) not in (action_rows, obs_rows):
+            notes.add(f"left out: {key!r}, which does not have one row per step")
+            continue
+        rows = bounds.source_rows
+        if len(array) != action_rows:
+            notes.add(f"left out: the row of {key!r} that belongs to no step")
+            # An info array of T + 1 rows begins with the reset, so row t + 1 is what step t returned.
+            rows = partial(alignment.obs_rows, ahead=key.lower().startswith("info"))
+        elif is_text and array.ndim == 1 and (values := _per_episode(whole(array), bounds)) is not None:
+            if not is_reserved(key) and key not in labels:
+                labels[key] = values
+                continue
+            notes.add(f"{key!r} cannot be a label, as that name is taken; it is kept as extra_{key}")
+        check_distinct([*extras, key])
+        extras[key] = array, rows
+    return labels, extras
+
+
+def _per_episode(values: NDArray[Any], bounds: Boundaries) -> NDArray[Any] | None:
+    """Each episode's text, if none changes within an episode."""
+    ordered = values[bounds.source_rows(np.arange(bounds.ends[-1]))]
+    changes = ordered[1:] != ordered[:-1]
+    changes[bounds.ends[:-1] - 1] = False
+    if changes.any():
+        return None
+    return np.array([None if value is None else as_text(value) for value in ordered[bounds.ends - 1].tolist()], object)

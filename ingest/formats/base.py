@@ -1,0 +1,61 @@
+"""What every format gives: a way to know its files, and a way to read them."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ..options import Options
+
+
+@dataclass(frozen=True)
+class Companions:
+    """The other files of a source. Those that do not exist are passed over."""
+
+    parts: Sequence[Path] = ()
+    """They hold some of its steps, so a change in one is a change of the source."""
+    context: Sequence[Path] = ()
+    """Its reader only consults them."""
+    home: Path | None = None
+    """A folder whose remaining files only describe or repeat the steps."""
+    known_as: Path | None = None
+    """The folder that stands for it in `source` and in the labels pattern."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """`recognise(path)` is asked of each folder and file. `read(path)` yields mappings of names to arrays.
+
+    Roles and episodes are found in what `read` yields. A mapping may be nested, and may hold "@labels", a dict, and
+    "@notes", a list of text, for the episodes below it. Each is written before the next is asked for. A `read` with
+    a parameter `options` also gets the options of the ingest.
+
+    `signatures` are the ways in which a file may begin, by which a misnamed one is known; text has none, `()`.
+    `companions(path)` names the other files of a source. Without it, a folder is all the files below it.
+    """
+
+    name: str
+    recognise: Callable[[Path], bool]
+    read: Callable[..., Iterable[Any]]
+    _: KW_ONLY
+    signatures: tuple[bytes, ...] | None = None
+    companions: Callable[[Path], Companions] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A task only reads, and `recognise` is often a lambda, which cannot be sent to another process.
+        return self.__dict__ | {"recognise": None}
+
+    def contents(self, path: Path, options: Options) -> Iterable[Any]:
+        return self.read(path, options=options) if _takes_options(self.read) else self.read(path)
+
+
+@cache
+def _takes_options(read: Callable[..., Any]) -> bool:
+    return "options" in inspect.signature(read).parameters
+
+
+def suffixed(*suffixes: str) -> Callable[[Path], bool]:
+    """Recognises files by the end of their name, in any letter case."""
+    return lambda path: path.name.lower().endswith(suffixes) and not path.is_dir()
