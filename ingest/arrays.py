@@ -11,12 +11,18 @@ from ..schema.errors import DataError
 from ..schema.labels import Label
 
 EPISODE_NAME_LABEL = "source_episode"
+CLOCK_NAME = "time_clock"
+"""Beside `time` in exported arrays: the clock that its microseconds belong to."""
 EXTRA_PREFIX = "extra/"
 """A reader that knows its format puts this before a name to keep it from being taken for a role."""
 
 
 class NotTrajectoriesError(DataError):
     """The file is sound but holds something else. In a folder it is passed over."""
+
+
+class UnopenedError(NotTrajectoriesError):
+    """The file could not be looked into. In a folder it is passed over, with a warning."""
 
 
 @dataclass(eq=False)
@@ -63,6 +69,9 @@ class Arrays:
     unreadable: dict[str, str] = field(default_factory=dict)
     labels: dict[str, Label] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    zones: dict[str, str] = field(default_factory=dict)
+    """The time zone of each datetime64 field that had one. Such a field is in UTC."""
 
 
 def whole(array: Array) -> NDArray[Any]:

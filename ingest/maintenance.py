@@ -43,11 +43,11 @@ def compact(lake: Location) -> tuple[int, int]:
 
 
 def _small_groups(manifest: Manifest) -> list[list[Segment]]:
-    groups: dict[tuple[str, tuple[str, ...]], list[Segment]] = {}
+    groups: dict[tuple[object, ...], list[Segment]] = {}
     for segment in manifest.segments.values():
         layout = manifest.layouts[segment.layout]
         if segment.step_count * step_cost(layout) + segment.episode_count * episode_cost(layout) < SEGMENT_BYTES // 2:
-            groups.setdefault((segment.layout, segment.partition), []).append(segment)
+            groups.setdefault((segment.layout, segment.partition, segment.clock), []).append(segment)
     return [group for group in groups.values() if len(group) > 1]
 
 

@@ -1,13 +1,15 @@
 """The options of an ingest, and the limits on one source."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from ..schema.errors import DataError, whole_number
+from ..schema.errors import DataError, unknown_name, whole_number
 from ..schema.labels import check_label_names
 from .patterns import LabelPattern
+from .recipes import read_recipe
 
 Keys = Mapping[str, str | Sequence[str]]
 
@@ -19,6 +21,8 @@ class Limits:
     decoded_bytes: int = 32 << 30
     features: int = 10_000
     nesting: int = 16
+    rows: int = 5_000_000
+    """Of the grid on which a log is laid."""
 
     def check_bytes(self, size: int) -> None:
         if size > self.decoded_bytes:
@@ -52,6 +56,15 @@ class Options:
     format: str | None = None
     time_axis: int | None = None
     decimal: str | None = None
+    action_row: str | None = None
+    values: Mapping[str, float | None] = field(default_factory=dict)
+    encoding: str | None = None
+    timezone: str | None = None
+    day_first: bool | None = None
+    max_gap: str | None = None
+    every: str | None = None
+    hold: str | Mapping[str, str] | None = None
+    how: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = Limits()
     skip_bad: bool = False
     replace: bool = False
@@ -62,8 +75,22 @@ class Options:
 
     @staticmethod
     def of(arguments: Mapping[str, Any]) -> "Options":
-        """The options among `arguments`, checked. None stands for the default."""
-        given = {f.name: arguments[f.name] for f in fields(Options) if arguments.get(f.name) is not None}
+        """The options among `arguments`, over those of their `recipe`, checked. None stands for the default."""
+        recipe, default = arguments.get("recipe"), Options()
+        given = {} if recipe is None else read_recipe(recipe, [f.name for f in fields(Options)])
+        for name in (f.name for f in fields(Options)):
+            value, base = arguments.get(name), getattr(default, name)
+            if isinstance(value, Limits) and name in given:
+                value = {key: limit for key, limit in vars(value).items() if limit != getattr(base, key)}
+            if isinstance(value, Mapping) and isinstance(given.get(name), Mapping):
+                given[name] = {**given[name], **value}
+            elif value is not None and value != base and value != []:
+                given[name] = value
+        if isinstance(limits := given.get("limits"), Mapping):
+            for key in limits.keys() - vars(default.limits):
+                raise ValueError(unknown_name("limit", key, vars(default.limits)))
+            given["limits"] = Limits(**{key: whole_number(key, limit) for key, limit in limits.items()})
+        given["values"] = _checked_values(given.get("values", {}))
         names = given.get("partition_by", ())
         given["partition_by"] = (names,) if isinstance(names, str) else tuple(names)
         options = Options(**given)
@@ -71,6 +98,12 @@ class Options:
             raise ValueError(f"time_axis must be 0 or 1, not {options.time_axis!r}.")
         if options.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}.")
+        if options.action_row not in (None, "same", "next"):
+            raise ValueError(f"action_row must be 'same' or 'next', not {options.action_row!r}.")
+        try:
+            bytes(4).decode(options.encoding or "utf-8", "ignore")
+        except LookupError:
+            raise ValueError(f"No encoding {options.encoding!r}. Give a name such as utf-8, cp1252 or gbk.") from None
         if options.workers is not None:
             whole_number("workers", options.workers)
         check_label_names([*options.partition_by], partition=True)
@@ -80,3 +113,29 @@ class Options:
     @cached_property
     def pattern(self) -> LabelPattern | None:
         return None if self.labels is None else LabelPattern(self.labels)
+
+    def for_reading(self) -> dict[str, Any]:
+        """Those that were given and bear on what a source becomes, as the lake keeps them."""
+        given = {name: getattr(self, name) for name in _FOR_READING}
+        given["keys"] = {role: names if isinstance(names, str) else list(names) for role, names in self.keys.items()}
+        return {name: dict(v) if isinstance(v, Mapping) else v for name, v in given.items() if v not in (None, {})}
+
+
+_FOR_READING = (
+    *("labels", "keys", "format", "time_axis", "decimal", "action_row", "values", "encoding"),
+    *("timezone", "day_first", "max_gap", "every", "hold", "how"),
+)
+
+
+def _checked_values(values: Mapping[Any, Any]) -> dict[str, float | None]:
+    """A recipe or a command line has no None, so nan and "none" stand for it."""
+    if not isinstance(values, Mapping):
+        raise ValueError(f"values must be a dict such as {{'Occ': 1, '-999': None}}, not {values!r}.")
+    checked: dict[str, float | None] = {}
+    for word, value in values.items():
+        try:
+            number = math.nan if str(value).strip().lower() in ("none", "null", "") else float(value)
+        except (TypeError, ValueError):
+            raise ValueError(f"values maps {word!r} to {value!r}. Give a number, or none for a sensor gap.") from None
+        checked[str(word)] = None if math.isnan(number) else number
+    return checked

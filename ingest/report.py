@@ -15,6 +15,8 @@ class Reading:
 
     roles: dict[str, str] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
+    warnings: set[str] = field(default_factory=set)
+    """Guesses that would change the training data if they were wrong. Each names the option that settles it."""
 
 
 @dataclass
@@ -52,8 +54,20 @@ class IngestReport:
     """What was assumed or left out, with the number of files."""
     readings: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """How each kind of file was read, with the files of that kind."""
+    warnings: list[str] = field(default_factory=list)
+    """Guesses that could be wrong, each with the option that settles it."""
+    _warned: dict[str, list[str]] = field(default_factory=dict, repr=False)
+
+    def _conclude(self) -> None:
+        """Files with the same warning share one line."""
+        for text, paths in self._warned.items():
+            others = f" and {counted(len(paths) - 1, 'more file')}" if len(paths) > 1 else ""
+            self.warnings.append(f"{paths[0]}{others}: {text}")
+        self._warned.clear()
 
     def _count(self, outcome: Outcome, *, is_moved: bool) -> None:
+        for text in sorted(outcome.reading.warnings):
+            self._warned.setdefault(text, []).append(outcome.path)
         if outcome.status == "known":
             self.known += 1
             self.moved += [outcome.path] if is_moved else []
@@ -67,17 +81,22 @@ class IngestReport:
             roles = {"format": outcome.format} | outcome.reading.roles
             self.readings.setdefault("\n".join(f"{r:<10} {text}" for r, text in roles.items()), []).append(outcome.path)
 
+    def _kinds(self) -> list[str]:
+        lines, shown = [], list(self.readings.items())[: None if self.dry_run else 2 * _SHOWN]
+        for reading, paths in shown:
+            lines.append(f"{counted(len(paths), 'file')} like {paths[0]}")
+            lines += [f"  {line}" for line in reading.splitlines()]
+        if len(shown) < len(self.readings):
+            lines.append(f"and {counted(len(self.readings) - len(shown), 'more kind')} of file; --dry-run shows all")
+        return lines
+
     def __str__(self) -> str:
-        lines = []
-        if self.dry_run:
-            for reading, paths in self.readings.items():
-                lines.append(f"{counted(len(paths), 'file')} like {paths[0]}")
-                lines += [f"  {line}" for line in reading.splitlines()]
         verb = "Would add" if self.dry_run else "Added"
-        lines.append(
+        total = (
             f"{verb} {counted(self.added, 'episode')} ({counted(self.steps, 'step')}) from "
             f"{counted(self.files, 'file')} to {self.lake}"
         )
+        lines = [*self._kinds(), total] if self.dry_run else [total, *self._kinds()]
         if self.replaced:
             lines.append(f"Replaced {counted(self.replaced, 'episode')} of files that had changed")
         if self.known:
@@ -85,11 +104,14 @@ class IngestReport:
             lines += _some([f"{path}: ingested before from another place" for path in self.moved])
         if self.passed_over:
             lines.append(f"Passed over, as not trajectories: {counted(len(self.passed_over), 'file')}")
-            if self.dry_run:
-                lines += _some([f"{path}: {cause}" for path, cause in self.passed_over], 4 * _SHOWN)
+            # A cause that is a whole sentence comes from a look at the file, and may be news.
+            telling = [item for item in self.passed_over if self.dry_run or ". " in item[1] or item[1].endswith(".")]
+            lines += _some([f"{path}: {cause}" for path, cause in telling], 4 * _SHOWN if self.dry_run else _SHOWN)
         if self.notes:
             lines.append("Notes:")
             lines += _some([f"{note} ({counted(count, 'file')})" for note, count in self.notes.items()], 4 * _SHOWN)
+        if self.warnings:
+            lines += ["Warnings:", *_some(self.warnings, 4 * _SHOWN)]
         if self.rejected:
             lines.append(f"Rejected: {counted(len(self.rejected), 'file')}")
         return "\n".join(lines)

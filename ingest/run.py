@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 
@@ -45,6 +46,16 @@ def ingest(
     dry_run: bool = False,
     decimal: str | None = None,
     limits: Limits | None = None,
+    action_row: str | None = None,
+    values: Mapping[str, float | None] | None = None,
+    encoding: str | None = None,
+    recipe: Location | None = None,
+    timezone: str | None = None,
+    day_first: bool | None = None,
+    max_gap: str | None = None,
+    every: str | None = None,
+    hold: str | Mapping[str, str] | None = None,
+    how: Mapping[str, str] | None = None,
 ) -> IngestReport:
     """Add trajectory files to the lake `into`, making it if need be. docs/ingest.md describes the options.
 
@@ -68,6 +79,8 @@ def ingest(
             _check_partition_labels(found.sources, options)
         with Writer(into, partition_by=options.partition_by) as writer:
             _Run(writer, writer._transaction.manifest, writer._index, options, report).add(found.sources, executor)
+    for text in report.warnings:
+        warnings.warn(text, stacklevel=2)
     return _concluded(report, locations, options)
 
 
@@ -97,6 +110,7 @@ class _Run:
                     self._commit(staged, outcomes)
                     staged, outcomes, since = Staged(), [], time.monotonic()
         self._commit(staged, outcomes)
+        self._report._conclude()
 
     def _commit(self, staged: Staged, outcomes: list[Outcome]) -> None:
         report, index = self._report, self._index

@@ -15,12 +15,12 @@ from ..schema.format.segments import SegmentPool, Staged, partitions, step_cost,
 from ..schema.format.staging import Stage, file_sha256
 from ..schema.ids import content_key, episode_id, split_id
 from ..schema.labels import label_kinds, merge_label_kinds
-from .arrays import NotTrajectoriesError, as_text
+from .arrays import NotTrajectoriesError, UnopenedError, as_text
 from .detect import detect
 from .formats import Format
 from .formats.signatures import confirmed_format
 from .options import Options
-from .report import Outcome
+from .report import Outcome, Reading
 from .sources import Source
 
 # A source up to this size is checked whole and shares segments with others. A larger one streams into its own.
@@ -89,9 +89,12 @@ class _Task:
                 with source.fetched() as root:
                     self._ingest_files(source, root, outcome)
         except DataError as error:
-            passes = isinstance(error, NotTrajectoriesError) and not source.is_named
+            passes = isinstance(error, NotTrajectoriesError) and not (source.is_named and source.key in source.files)
             outcome.status = "passed over" if passes else "rejected"
             outcome.cause = " ".join(str(error).splitlines())
+            outcome.reading = Reading()
+            if passes and isinstance(error, UnopenedError):
+                outcome.reading.warnings.add(f"passed over: {outcome.cause}")
         return outcome
 
     def _ingest_files(self, source: Source, root: Path, outcome: Outcome) -> None:

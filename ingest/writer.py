@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from ..schema.block import episode_block
-from ..schema.episode import Episode
+from ..schema.episode import Episode, checked_episode
 from ..schema.format.changes import removal, rewritten
 from ..schema.format.index import EpisodeIndex
 from ..schema.format.manifest import Change, Manifest, Segment
@@ -26,7 +26,8 @@ class Writer:
     """Adds episodes to a lake, making it if need be. They land together, at `commit` or when the block ends.
 
     An exception in the block discards what was added since the last commit. Equal episodes are all kept. An episode
-    that was read from a lake keeps its id, and is passed over if this lake has that id.
+    that was read from a lake keeps its id, and is passed over if this lake has that id. If its steps were edited, it
+    is a new episode.
     """
 
     def __init__(self, into: Location, *, partition_by: Sequence[str] = ()) -> None:
@@ -52,6 +53,7 @@ class Writer:
         self._check_open()
         if not isinstance(episode, Episode):
             raise TypeError(f"Writer.add takes a trajlake.schema.Episode, not a {type(episode).__name__}.")
+        episode = checked_episode(episode)
         content = _content_key(episode) if episode.id is None else ""
         block = episode_block(episode, episode.id or episode_id(content, self._numbered[content]))
         partitions(block, self._transaction.manifest.partition_by)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .layout import Field
+from .layout import DURATION, NAIVE, Field
 
 
 def arrow_field(field: Field) -> pa.Field:
@@ -16,6 +16,15 @@ def arrow_field(field: Field) -> pa.Field:
     # Numbers are never null, and saying so makes writing them a quarter faster.
     nullable = bool(field.shape) or not field.is_numeric
     return pa.field(field.name, pa.list_(kind, math.prod(field.shape)) if field.shape else kind, nullable)
+
+
+def time_type(clock: str) -> pa.DataType:
+    return pa.duration("us") if clock == DURATION else pa.timestamp("us", None if clock == NAIVE else clock)
+
+
+def as_times(microseconds: NDArray[Any], clock: str) -> NDArray[Any]:
+    """A clock's times as NumPy holds them: in UTC where it has a zone."""
+    return microseconds.astype("timedelta64[us]" if clock == DURATION else "datetime64[us]", copy=False)
 
 
 def to_arrow(array: NDArray[Any]) -> pa.Array:

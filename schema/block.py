@@ -17,7 +17,8 @@ class Block:
     """`about` and `labels` have a row per episode; a missing label is None.
 
     `about` holds episode_id, source, place, length, terminated, truncated and has_final. `read` takes ascending
-    indices into the steps of all episodes laid end to end; `read_final` takes indices of episodes.
+    indices into the steps of all episodes laid end to end; `read_final` takes indices of episodes. With a `clock`,
+    `read` also gives the column `time`.
     """
 
     layout: Layout
@@ -25,6 +26,7 @@ class Block:
     labels: Columns
     read: Callable[[Indices], Columns]
     read_final: Callable[[Indices], Columns]
+    clock: str | None = None
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -52,6 +54,7 @@ class Block:
             {name: column[episodes] for name, column in self.labels.items()},
             lambda steps: self.read(steps + shift[np.searchsorted(ends, steps, side="right")]),
             lambda chosen: self.read_final(episodes[chosen]),
+            self.clock,
         )
 
     def loaded(self) -> "Block":
@@ -90,4 +93,5 @@ def episode_block(episode: Episode, identity: str) -> Block:
         {name: repeated(value, 1) for name, value in episode.labels.items()},
         rows_of({name: array.copy() for name, array in episode.columns.items()}),
         rows_of({name: np.array([array]) for name, array in episode.final_columns.items()}),
+        episode.clock,
     )

@@ -1,17 +1,20 @@
 """One episode in memory."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from isal.isal_zlib import crc32
 from numpy.typing import ArrayLike, NDArray
 
 from .arrays import Columns
+from .arrow import as_times
 from .columns import check_finite, extra_columns, feature_columns, reward_columns, to_numpy
-from .errors import DataError
+from .errors import DataError, listing
 from .labels import Label, check_label_names, plain_label
-from .layout import Layout
+from .layout import DURATION, NAIVE, TIME, Layout
 
 Nested = ArrayLike | Mapping[str, Any]
 
@@ -23,7 +26,11 @@ class Episode:
     the last is the final one. `rewards` is [T], [T, objectives] or a dict by objective.
 
     `columns` holds every step column in its own dtype, and `final_columns` the final observation (empty if unknown).
+    An episode with a `clock` ("duration", "naive" or a time zone) also has `columns["time"]`, in UTC if it has a zone.
     """
+
+    clock: str | None = None
+    _as_stored: tuple[str, int] | None = None
 
     def __init__(
         self,
@@ -70,8 +77,8 @@ class Episode:
         self.id: str | None = None
 
     @staticmethod
-    def _stored(columns: Columns, final: Columns, row: Mapping[str, Any], labels: dict[str, Label]) -> "Episode":
-        return stored_episode(columns, final, row, labels)
+    def _stored(*arguments: Any) -> "Episode":
+        return stored_episode(*arguments)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -82,7 +89,7 @@ class Episode:
             f"actions {self.actions.shape[1:]}, rewards {list(self.rewards)}, labels {self.labels})"
         )
 
-    @cached_property
+    @property
     def layout(self) -> Layout:
         return Layout.of(self.columns)
 
@@ -125,13 +132,70 @@ class Episode:
         return columns[tensors[0].name] if len(tensors) == 1 else np.empty((*lead, 0), np.float32)
 
 
-def stored_episode(columns: Columns, final: Columns, row: Mapping[str, Any], labels: dict[str, Label]) -> Episode:
+def stored_episode(
+    columns: Columns, final: Columns, row: Mapping[str, Any], labels: dict[str, Label], clock: str | None = None
+) -> Episode:
     """An episode read back from a lake; `row` is its row of the episode table."""
     episode = Episode.__new__(Episode)
     episode.columns, episode.final_columns, episode.labels = columns, final, labels
     episode.id, episode.source = row["episode_id"], row["source"]
     episode.terminated, episode.truncated = row["terminated"], row["truncated"]
+    episode.clock = clock if TIME in columns else None
+    episode._as_stored = row["episode_id"], _checksum(episode)
     return episode
+
+
+def checked_episode(episode: Episode) -> Episode:
+    """`episode` as it stands now, checked again. It has lost its id if its steps were edited since it was read."""
+    if episode._as_stored == (episode.id, _checksum(episode) if episode._as_stored else 0):
+        checked = copy.copy(episode)
+    else:
+        checked = _rebuilt(episode)
+        checked.id = None if episode._as_stored and episode._as_stored[0] == episode.id else episode.id
+    check_label_names(episode.labels)
+    checked.labels = {name: plain_label(name, value) for name, value in episode.labels.items()}
+    return checked
+
+
+def _rebuilt(episode: Episode) -> Episode:
+    groups: dict[str, Columns] = {"obs": {}, "action": {}, "reward": {}, "extra": {}}
+    for name, array in episode.columns.items():
+        role, _, key = name.partition("_")
+        if role in groups and key:
+            groups[role][key] = array
+        elif name != TIME:
+            raise DataError(f"The column {name!r} has no role. Begin its name with obs_, action_, reward_ or extra_.")
+    final = {name.removeprefix("obs_"): value for name, value in episode.final_columns.items()}
+    if final and (lacking := [f"obs_{key}" for key in groups["obs"] if key not in final]):
+        raise DataError(f"final_columns lacks {listing(lacking)}. Add the final values, or clear final_columns.")
+    rebuilt = Episode(
+        groups["obs"],
+        groups["action"],
+        groups["reward"],
+        final_obs={key: final[key] for key in groups["obs"]} if final else None,
+        terminated=episode.terminated,
+        truncated=episode.truncated,
+        extras=groups["extra"],
+        source=episode.source,
+    )
+    if TIME in episode.columns:
+        times = np.asarray(episode.columns[TIME])
+        if times.dtype.kind not in "Mm" or times.shape != (len(rebuilt),):
+            raise DataError("The column 'time' needs a datetime64 or a timedelta64 for each step.")
+        zone = NAIVE if episode.clock in (None, DURATION) else str(episode.clock)
+        rebuilt.clock = DURATION if times.dtype.kind == "m" else zone
+        rebuilt.columns[TIME] = as_times(times, rebuilt.clock)
+    return rebuilt
+
+
+def _checksum(episode: Episode) -> int:
+    """Cheap enough to take of every episode that is read."""
+    checksum = crc32(repr((list(episode.columns), episode.terminated, episode.truncated, episode.clock)).encode())
+    for value in (*episode.columns.values(), *episode.final_columns.values()):
+        array = np.ascontiguousarray(value)
+        content = repr(array.tolist()).encode() if array.dtype.hasobject else array.view(np.uint8)
+        checksum = crc32(content, checksum ^ array.dtype.num ^ array.ndim << 8)
+    return checksum
 
 
 def _one_row(value: Any) -> Any:

@@ -13,6 +13,11 @@ from numpy.typing import NDArray
 
 from .errors import DataError
 
+TIME = "time"
+"""The step column of a clock. It is no part of a layout."""
+DURATION, NAIVE = "duration", "naive"
+"""Clocks that count from a start, or show a local time of no known zone. Any other clock is its zone's name."""
+
 _TEXT_BYTES = 32  # A guess; it only sizes buffers.
 
 
@@ -64,7 +69,7 @@ class Layout:
 
     @staticmethod
     def of(columns: Mapping[str, NDArray[Any]]) -> "Layout":
-        return _layout(tuple((name, array.dtype, array.shape[1:]) for name, array in columns.items()))
+        return _layout(tuple((name, array.dtype, array.shape[1:]) for name, array in columns.items() if name != TIME))
 
     @staticmethod
     def from_json(rows: list[list[Any]]) -> "Layout":

@@ -28,13 +28,12 @@ def _facts(lake: "Lake") -> dict[str, Any]:
     import polars as pl
 
     from ...query.lake import selection_of
-    from ...schema.format.manifest import FORMAT_VERSION
 
     manifest, rows = selection_of(lake).snapshot.manifest, selection_of(lake).rows
     counts = {row[0]: row[1:] for row in rows.group_by("layout").agg(pl.len(), pl.col("length").sum()).iter_rows()}
     return {
         "path": lake.path,
-        "format": FORMAT_VERSION,
+        "format": manifest.version,
         "commit": manifest.commit,
         "bytes": sum(file.size for file in manifest.files()),
         "episodes": len(lake),

@@ -23,6 +23,7 @@ def detect(contents: Iterable[Any], options: Options, reading: Reading) -> Itera
                 roles = checked_roles(arrays, options)
                 for run in by_environment(arrays, roles, options.time_axis):
                     reading.notes.update(run.notes)
+                    reading.warnings.update(run.warnings)
                     yield block_of(run, roles, options, reading)
                     found = True
             except DataError as error:

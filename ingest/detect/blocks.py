@@ -1,15 +1,17 @@
 """One run of steps as a block of episodes, once its roles are known."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from ...schema.arrays import Columns, Indices
+from ...schema.arrow import as_times
 from ...schema.block import Block
 from ...schema.columns import check_finite, extra_columns, feature_columns, reward_columns
 from ...schema.errors import DataError, listing
-from ...schema.layout import Layout
-from ..arrays import Arrays, as_text, take_rows, whole
+from ...schema.layout import TIME, Layout
+from ..arrays import CLOCK_NAME, Arrays, as_text, take_rows, whole
 from ..options import Options
 from ..report import Reading
 from .alignment import align
@@ -20,6 +22,7 @@ from .side_fields import side_fields
 
 
 def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -> Block:
+    times, clock, roles = _exported_clock(arrays, roles)
     bounds = find_boundaries(arrays, roles, checked_row_count(arrays, roles, options.limits), reading.notes)
     alignment = align(arrays, roles, bounds, options, reading.notes)
     bounds = alignment.bounds
@@ -36,7 +39,10 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
         acted |= reward_columns(taken(roles.reward, rows), reward_keys)
         check_finite(acted, rows)
         others = extra_columns({key: take_rows(array, rows_of(steps)) for key, (array, rows_of) in extras.items()})
-        return feature_columns("obs", taken(roles.obs, alignment.obs_rows(steps)), obs_keys) | acted | others
+        obs_rows = alignment.obs_rows(steps)
+        if times is not None and clock:
+            others[TIME] = as_times(times[obs_rows], clock)
+        return feature_columns("obs", taken(roles.obs, obs_rows), obs_keys) | acted | others
 
     def read_final(episodes: Indices) -> Columns:
         final = taken(roles.next_obs or roles.obs, alignment.final_rows[episodes])
@@ -58,7 +64,15 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
         "labels": listing(labels, 6),
     }
     about = {"length": bounds.lengths, "terminated": bounds.terminated, "truncated": bounds.truncated}
-    return Block(layout, about | {"has_final": alignment.has_final}, labels, read, read_final)
+    return Block(layout, about | {"has_final": alignment.has_final}, labels, read, read_final, clock)
+
+
+def _exported_clock(arrays: Arrays, roles: Roles) -> tuple[Indices | None, str | None, Roles]:
+    """The microseconds by row and the clock that trajlake's own export wrote, and the roles without them."""
+    if not {TIME, CLOCK_NAME} <= arrays.fields.keys() or arrays.fields[CLOCK_NAME].ndim:
+        return None, None, roles
+    others = [name for name in roles.others if name not in (TIME, CLOCK_NAME)]
+    return whole(arrays.fields[TIME]), str(arrays.fields[CLOCK_NAME]), replace(roles, others=others)
 
 
 def _feature_names(arrays: Arrays, roles: Roles, role: str) -> list[str] | None:

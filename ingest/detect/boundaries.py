@@ -26,6 +26,8 @@ class Boundaries:
     names: NDArray[Any] | None
     """What the source calls each episode."""
     cut_by: list[str]
+    is_marked: bool
+    """Whether the source itself says where episodes lie: by ids, indices, or storing them apart."""
 
     @property
     def lengths(self) -> Indices:
@@ -103,7 +105,7 @@ def find_boundaries(arrays: Arrays, roles: Roles, count: int, notes: set[str]) -
     else:
         terminated = ended.get("done", never) & ~truncated
     names = None if ids is None else np.array([_name(value) for value in ids[ends - 1].tolist()], object)
-    return Boundaries(order, ends, terminated, truncated, names, cut_by)
+    return Boundaries(order, ends, terminated, truncated, names, cut_by, is_marked)
 
 
 def _vector(arrays: Arrays, name: str) -> NDArray[Any]:

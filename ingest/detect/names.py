@@ -40,8 +40,9 @@ SINGLE_ROLES = {
     "action_keys": "action_keys act_keys action_names act_names",
     "reward_keys": "reward_keys reward_names objectives objective_names",
 }
+LOG_ROLES = ("time", "point", "value")
 FLAGS = ("terminated", "truncated", "done", "last", "first")
-ROLES = ("obs", "next_obs", "action", "reward", *SINGLE_ROLES, "ignore")
+ROLES = ("obs", "next_obs", "action", "reward", *SINGLE_ROLES, *LOG_ROLES, "ignore")
 
 # `obs_mean`, `action_mask` and `reward_to_go` describe a role's values; they are not more of them.
 _DESCRIPTIVE = re.compile(
@@ -60,6 +61,8 @@ class Roles:
     reward: dict[str, str] = field(default_factory=dict)
     single: dict[str, str] = field(default_factory=dict)
     others: list[str] = field(default_factory=list)
+    clock: list[str] = field(default_factory=list)
+    """What `keys` names as the time. These are among `others` too."""
 
     def used(self) -> list[str]:
         groups = (self.obs, self.next_obs, self.action, self.reward, self.single)
@@ -67,7 +70,9 @@ class Roles:
 
 
 def check_keys(keys: Keys) -> None:
-    for role in keys:
+    for role, value in keys.items():
+        if not isinstance(value, str) and not (isinstance(value, Iterable) and all(isinstance(n, str) for n in value)):
+            raise ValueError(f"keys gives {value!r} for {role!r}. Give a name, or a list of names.")
         if role not in ROLES and not role.startswith("reward_"):
             raise ValueError(unknown_name("field", role, [*ROLES, "reward_<objective>"]))
 
@@ -99,7 +104,7 @@ def _assign(names: tuple[str, ...], keys: tuple[tuple[str, str | tuple[str, ...]
     free = [name for name in names if not name.startswith(EXTRA_PREFIX)]
     ignored = _apply_keys(roles, free, keys, is_table)
     taken = set(roles.used()) | ignored
-    free = [name for name in free if name not in taken]
+    free = [name for name in free if name not in taken and name not in roles.clock]
     for role, spellings in SINGLE_ROLES.items():
         if role not in roles.single:
             _assign_single(roles, free, role, spellings.split())
@@ -208,8 +213,12 @@ def _apply_keys(
 ) -> set[str]:
     """Fill in the roles that the user named, and return the names to ignore."""
     ignored: set[str] = set()
-    for role, value in keys:
+    for role, value in sorted(keys, key=lambda item: item[0] != "time"):
+        if role in ("point", "value"):
+            continue
         found = list(dict.fromkeys(matching(names, value)))
+        # A glob does not take the clock for a feature.
+        found = [name for name in found if name not in roles.clock] or found
         if role == "ignore":
             ignored.update(found)
             continue
@@ -217,7 +226,9 @@ def _apply_keys(
         for part in parts:
             if not matching(names, part):
                 raise MissingKeyError(f"--key {role}: {unknown_name('array or column', part, names)}")
-        if role in ("obs", "next_obs", "action", "reward"):
+        if role == "time":
+            roles.clock = found
+        elif role in ("obs", "next_obs", "action", "reward"):
             bare = len(found) == 1 and (not is_table or role == "reward")
             setattr(roles, role, getattr(roles, role) | {"" if bare else _key_of(n, value): n for n in found})
         elif len(found) > 1:

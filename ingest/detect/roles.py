@@ -1,5 +1,7 @@
 """Deciding whether arrays are trajectories, and whether those that have a role can play it."""
 
+from dataclasses import replace
+
 from ...schema.columns import is_number_dtype
 from ...schema.errors import DataError, listing
 from ...schema.layout import check_distinct
@@ -54,7 +56,7 @@ def _without_descriptions(arrays: Arrays, roles: Roles, options: Options) -> Rol
     if not stray:
         return roles
     kept = assign_roles([name for name in [*arrays.fields, *arrays.unreadable] if name not in stray], options.keys)
-    return Roles(kept.obs, kept.next_obs, kept.action, kept.reward, kept.single, [*kept.others, *sorted(stray)])
+    return replace(kept, others=[*kept.others, *sorted(stray)])
 
 
 def _may_hold_steps(arrays: Arrays, options: Options) -> bool:

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...schema.episode import Episode, stored_episode
+from ...schema.episode import Episode, checked_episode, stored_episode
 from ...schema.errors import DataError, unknown_name
+from ...schema.format.manifest import FORMAT_KEY, load_manifest
 from ...schema.storage import Location, is_url, local_path, open_store
 from . import arrays, lake, minari
 
@@ -44,11 +45,11 @@ def export(
     if format == "lake" and is_url(to):
         if open_store(to).entries(""):
             raise DataError(f"{to} exists already. Export to a new place.")
-        lake.write(source, to)
+        lake.write(source, to, _partition_by(episodes))
     else:
         with _appearing(to) as draft:
             if format == "lake":
-                lake.write(source, draft)
+                lake.write(source, draft, _partition_by(episodes))
             elif format == "minari":
                 minari.write(source, draft, Path(to).name, notes)
             else:
@@ -56,6 +57,13 @@ def export(
     if source.shortened:
         notes.add(f"{source.shortened:,} episodes gave up their last step, whose observation is now the final one")
     return ExportReport(source.episodes, source.steps, sorted(notes))
+
+
+def _partition_by(episodes: Iterable[Episode]) -> tuple[str, ...]:
+    """That of the lake which they are a selection of."""
+    path = getattr(episodes, "path", None)
+    store = open_store(path) if isinstance(path, str) else None
+    return load_manifest(store).partition_by if store and store.exists(FORMAT_KEY) else ()
 
 
 class _Source:
@@ -67,14 +75,15 @@ class _Source:
 
     def __iter__(self) -> Iterator[Episode]:
         self.episodes = self.steps = self.shortened = 0
-        for episode in self._episodes:
+        for episode in map(checked_episode, self._episodes):
             if self._drop_last_step and not episode.final_columns:
                 self.shortened += 1
                 if len(episode) == 1:
                     continue
                 row = {"episode_id": episode.id, "source": episode.source, "terminated": False, "truncated": False}
                 final = {field.name: episode.columns[field.name][-1, ...] for field in episode.layout.observed}
-                episode = stored_episode({n: c[:-1] for n, c in episode.columns.items()}, final, row, episode.labels)
+                steps = {name: column[:-1] for name, column in episode.columns.items()}
+                episode = stored_episode(steps, final, row, episode.labels, episode.clock)
             self.episodes, self.steps = self.episodes + 1, self.steps + len(episode)
             yield episode
 

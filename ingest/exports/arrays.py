@@ -10,9 +10,11 @@ import numpy as np
 from ...schema.arrays import Columns
 from ...schema.episode import Episode
 from ...schema.errors import DataError, require
-from ..arrays import EXTRA_PREFIX
+from ...schema.layout import TIME
+from ..arrays import CLOCK_NAME, EXTRA_PREFIX
 
 _HDF5_ROWS = 4096
+TIME_NOTE = "time is in microseconds: since 1970, in UTC if the clock has a zone, or else a duration"
 
 
 def vectors_and_tensors(episode: Episode, role: str, columns: Columns, notes: set[str]) -> Columns:
@@ -26,7 +28,7 @@ def vectors_and_tensors(episode: Episode, role: str, columns: Columns, notes: se
     return {"": np.stack([columns[field.name] for field in scalars], axis=-1), **found}
 
 
-def _step_arrays(episode: Episode, notes: set[str], *, successors: bool) -> dict[str, Any]:
+def _step_arrays(episode: Episode, notes: set[str], *, successors: bool, times: bool = True) -> dict[str, Any]:
     arrays: Columns = {}
     obs = vectors_and_tensors(episode, "obs", episode.columns, notes)
     for key, values in obs.items():
@@ -45,11 +47,14 @@ def _step_arrays(episode: Episode, notes: set[str], *, successors: bool) -> dict
     arrays |= {"terminals": last & episode.terminated, "timeouts": last & episode.truncated}
     for key, values in episode.extras.items():
         arrays[EXTRA_PREFIX + key.replace("/", "_")] = values.astype(str) if values.dtype.kind in "OM" else values
+    if times and episode.clock:
+        arrays[TIME] = episode.columns[TIME].view(np.int64)
+        notes.add(TIME_NOTE)
     return arrays
 
 
-def _key_arrays(episode: Episode) -> dict[str, Any]:
-    named = {"state_keys": episode.obs_keys, "action_keys": episode.action_keys}
+def _key_arrays(episode: Episode, *, times: bool = True) -> dict[str, Any]:
+    named = {"state_keys": episode.obs_keys, "action_keys": episode.action_keys, CLOCK_NAME: times and episode.clock}
     return {name: np.array(keys) for name, keys in named.items() if keys}
 
 
@@ -85,7 +90,10 @@ def of_one_layout(episodes: Iterable[Episode], format: str) -> Iterator[Episode]
 def write_d4rl(episodes: Iterable[Episode], path: Path, notes: set[str]) -> None:
     if path.suffix not in (".hdf5", ".h5", ".npz"):
         raise DataError(f"{path.name}: D4RL arrays go into one file. End its name in .hdf5 or .npz.")
-    lacking = sum(not episode.final_columns for episode in of_one_layout(episodes, "d4rl"))
+    described = [(not episode.final_columns, episode.clock) for episode in of_one_layout(episodes, "d4rl")]
+    lacking, one_clock = sum(lacks for lacks, _ in described), len({clock for _, clock in described}) == 1
+    if not one_clock:
+        notes.add("time was left out: the episodes do not all have the same clock")
     if lacking:
         notes.add(
             f"next_observations was left out: {lacking:,} episodes have no final observation. --drop-last-step makes "
@@ -94,7 +102,7 @@ def write_d4rl(episodes: Iterable[Episode], path: Path, notes: set[str]) -> None
 
     def parts() -> Iterator[Columns]:
         for episode in episodes:
-            arrays = _step_arrays(episode, notes, successors=not lacking)
+            arrays = _step_arrays(episode, notes, successors=not lacking, times=one_clock)
             if not (episode.terminated or episode.truncated):
                 arrays["timeouts"][-1] = True
                 notes.add("episodes whose ending is unknown are marked in timeouts, the only boundary that D4RL has")
@@ -102,7 +110,7 @@ def write_d4rl(episodes: Iterable[Episode], path: Path, notes: set[str]) -> None
                 notes.add("labels were left out: the format has no place for them")
             yield arrays
 
-    keys = _key_arrays(next(iter(episodes)))
+    keys = _key_arrays(next(iter(episodes)), times=one_clock)
     if path.suffix == ".npz":
         held = list(parts())
         joined: dict[str, Any] = {name: np.concatenate([part[name] for part in held]) for name in held[0]}
@@ -111,7 +119,7 @@ def write_d4rl(episodes: Iterable[Episode], path: Path, notes: set[str]) -> None
     h5py = require("h5py", "hdf5", "Writing HDF5")
     with h5py.File(path, "w") as file:
         for name, values in keys.items():
-            file[name] = values.astype(h5py.string_dtype())
+            file[name] = values.astype(object).astype(h5py.string_dtype())
         for part in parts():
             for name, values in part.items():
                 _append(file, name, values.astype(h5py.string_dtype()) if values.dtype.kind == "U" else values)

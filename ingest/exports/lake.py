@@ -14,9 +14,9 @@ from ..writer import Writer
 CARD = "README.md"
 
 
-def write(episodes: Iterable[Episode], to: Location) -> None:
+def write(episodes: Iterable[Episode], to: Location, partition_by: tuple[str, ...]) -> None:
     card = _Card()
-    with Writer(to) as writer:
+    with Writer(to, partition_by=partition_by) as writer:
         for episode in episodes:
             writer.add(episode)
             card.add(episode)

@@ -11,7 +11,8 @@ import numpy as np
 from ...schema.arrays import Columns
 from ...schema.episode import Episode
 from ...schema.errors import DataError, require
-from .arrays import of_one_layout, vectors_and_tensors
+from ...schema.layout import TIME
+from .arrays import TIME_NOTE, of_one_layout, vectors_and_tensors
 
 _VECTOR_KEY = "vector"
 
@@ -37,13 +38,15 @@ def write(episodes: Iterable[Episode], folder: Path, name: str, notes: set[str])
         last = np.arange(len(episode)) == len(episode) - 1
         if len(episode.rewards) > 1 or episode.extras or episode.labels:
             notes.add("only the total reward was written; objectives, extras and labels were left out")
+        if episode.clock:
+            notes.add(f"infos has each step's time; {TIME_NOTE}")
         return buffer(
             observations=_nested(_observations(episode, notes), dict),
             actions=actions[:, 0] if is_discrete else actions,
             rewards=episode.rewards["total"],
             terminations=last & episode.terminated,
             truncations=last & episode.truncated,
-            infos={},
+            infos={TIME: episode.columns[TIME].view(np.int64)} if episode.clock else {},
         )
 
     storage.update_episodes(map(buffered, episodes))

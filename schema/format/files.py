@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..arrays import Columns
 from ..arrow import from_arrow
 from ..errors import DataError
-from ..layout import Layout
+from ..layout import TIME, Layout
 from ..storage import Store
 from .manifest import DataFile, Segment
 
@@ -84,10 +84,12 @@ class StepReader:
     """Rows of one steps file, read a row group at a time and checked against the page checksums."""
 
     def __init__(self, store: Store, file: DataFile, layout: Layout) -> None:
-        self._store, self._file, self._layout = store, file, layout
+        self._store, self._file = store, file
         self._group: tuple[int, Columns] = (-1, {})
         with self._opened() as parquet:
+            times = [TIME] if TIME in parquet.schema_arrow.names else []
             groups = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
+        self._shapes = {field.name: field.shape for field in layout.fields} | dict.fromkeys(times, ())
         self._bounds = np.cumsum([0, *groups])
 
     @contextlib.contextmanager
@@ -113,12 +115,12 @@ class StepReader:
 
     def __call__(self, rows: NDArray[np.int64]) -> Columns:
         """Fresh arrays holding `rows`, which ascend."""
-        parts, fields = [], self._layout.fields
+        parts = []
         for group, inside in self._by_group(rows):
             if self._group[0] != group:
                 with self._opened() as parquet:
-                    table = read_columns(parquet, group, [field.name for field in fields])
-                self._group = group, {field.name: from_arrow(table[field.name], field.shape) for field in fields}
+                    table = read_columns(parquet, group, list(self._shapes))
+                self._group = group, {name: from_arrow(table[name], shape) for name, shape in self._shapes.items()}
             parts.append({name: array[inside] for name, array in self._group[1].items()})
         if len(parts) == 1:
             return parts[0]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -10,7 +10,8 @@ from ..errors import DataError, check_version
 from ..layout import Layout
 from ..storage import Store
 
-FORMAT_VERSION = 1
+FIRST_VERSION = 1
+CLOCK_VERSION = 2  # From the first segment with a clock, whose times a reader of version 1 would drop.
 FORMAT_KEY = "_meta/format.json"
 COMMITS = "_meta/commits"
 CHECKPOINTS = "_meta/checkpoints"
@@ -37,7 +38,7 @@ class DataFile:
 
 @dataclass(frozen=True)
 class Segment:
-    """Four files about the same episodes, in the same order."""
+    """Four files about the same episodes, in the same order. With a `clock`, their steps have a `time`."""
 
     layout: str
     partition: tuple[str, ...]
@@ -47,6 +48,7 @@ class Segment:
     episodes: DataFile
     stats: DataFile
     details: DataFile
+    clock: str | None = None
 
     @property
     def key(self) -> str:
@@ -80,7 +82,8 @@ class Change:
     def from_json(record: dict[str, Any]) -> "Change":
         def segment(row: dict[str, Any]) -> Segment:
             files = (data_file(row[kind]) for kind in ("steps", "episodes", "stats", "details"))
-            return Segment(row["layout"], tuple(row["partition"]), row["episode_count"], row["step_count"], *files)
+            counts = row["episode_count"], row["step_count"]
+            return Segment(row["layout"], tuple(row["partition"]), *counts, *files, clock=row.get("clock"))
 
         return Change(
             add=tuple(map(segment, record["add"])),
@@ -102,6 +105,7 @@ class Manifest:
     """`labels` gives the kind of each: text, number or bool."""
 
     partition_by: tuple[str, ...]
+    version: int = FIRST_VERSION
     commit: int = 0
     segments: dict[str, Segment] = field(default_factory=dict)
     layouts: dict[str, Layout] = field(default_factory=dict)
@@ -151,7 +155,7 @@ def _checksum(record: dict[str, Any]) -> str:
 
 def load_manifest(store: Store) -> Manifest:
     """The lake as of its last commit."""
-    manifest = Manifest(_read_format(store))
+    manifest = _read_format(store)
     if checkpoint := _highest(store, CHECKPOINTS):
         manifest = manifest.after(Change.from_json(read_record(store, numbered(CHECKPOINTS, checkpoint))), checkpoint)
     last = _highest(store, COMMITS)
@@ -177,11 +181,15 @@ def _highest(store: Store, folder: str) -> int:
     return max((int(stem) for stem in stems if stem.isdigit()), default=0)
 
 
-def _read_format(store: Store) -> tuple[str, ...]:
+def encode_format(version: int, partition_by: Sequence[str]) -> bytes:
+    return json.dumps({"format": version, "partition_by": list(partition_by)}).encode()
+
+
+def _read_format(store: Store) -> Manifest:
     try:
         record = json.loads(store.read(FORMAT_KEY))
-        check_version(store.root, record["format"], FORMAT_VERSION)
-        return tuple(record["partition_by"])
+        check_version(store.root, record["format"], FIRST_VERSION, CLOCK_VERSION)
+        return Manifest(tuple(record["partition_by"]), record["format"])
     except DataError:
         raise
     except FileNotFoundError:

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..arrays import Columns, Indices, run_starts
-from ..arrow import arrow_field, from_arrow, parquet_options, to_arrow
+from ..arrow import arrow_field, from_arrow, parquet_options, time_type, to_arrow
 from ..block import Block, rows_of
 from ..errors import DataError
 from ..labels import is_reserved, label_kinds, merge_label_kinds
-from ..layout import Layout
+from ..layout import TIME, Layout
 from ..moments import Moments
 from ..storage import Store
 from .files import StepReader, read_finals, read_table
@@ -27,6 +27,12 @@ _ROW_GROUP_BYTES = 8 << 20
 _PENDING_BYTES = 32 << 20
 _OPEN_FILES = 32
 _LONGEST_FOLDER_NAME = 255
+
+START_TIME, END_TIME = "__start_time", "__end_time"
+"""Columns of the episodes file of a segment with a clock: int64 microseconds. No label can have such a name."""
+
+_Group = tuple[str, tuple[str, ...], str | None]
+"""What the episodes of a segment share: layout, partition and clock."""
 
 
 def step_cost(layout: Layout) -> int:
@@ -60,7 +66,7 @@ def stored_block(store: Store, segment: Segment, layout: Layout) -> Block:
     about = {name: from_arrow(table[name]) for name in ("episode_id", "source", "length", "terminated", "truncated")}
     about |= {"place": from_arrow(read_table(store, segment.details, ["place"])["place"]), "has_final": has_final}
     labels = {n: np.array(table[n].to_pylist(), dtype=object) for n in table.column_names if not is_reserved(n)}
-    return Block(layout, about, labels, StepReader(store, segment.steps, layout), rows_of(final))
+    return Block(layout, about, labels, StepReader(store, segment.steps, layout), rows_of(final), segment.clock)
 
 
 def partition_folder(name: str, value: object) -> str:
@@ -86,11 +92,11 @@ def partitions(block: Block, partition_by: tuple[str, ...]) -> dict[tuple[str, .
 
 
 class SegmentPool:
-    """Routes episodes to one growing segment per layout and partition. With no `stage`, it only reads their rows."""
+    """Routes episodes to one growing segment per group. With no `stage`, it only reads their rows."""
 
     def __init__(self, stage: Stage | None, partition_by: tuple[str, ...]) -> None:
         self._stage, self._partition_by = stage, partition_by
-        self._growing: dict[tuple[str, tuple[str, ...]], _SegmentWriter] = {}
+        self._growing: dict[_Group, _SegmentWriter] = {}
         self._staged = Staged()
 
     def __enter__(self) -> Self:
@@ -109,12 +115,12 @@ class SegmentPool:
 
     def _write(self, stage: Stage, block: Block) -> None:
         for partition, members in partitions(block, self._partition_by).items():
-            key = block.layout.id, partition
+            key = block.layout.id, partition, block.clock
             for piece in _pieces(block.take(members)):
                 if key not in self._growing:
                     folders = map(partition_folder, self._partition_by, partition)
                     folder = "/".join(["steps", f"layout={block.layout.id}", *folders])
-                    self._growing[key] = _SegmentWriter(stage, block.layout, partition, folder)
+                    self._growing[key] = _SegmentWriter(stage, block.layout, partition, block.clock, folder)
                 self._growing[key].append(piece)
                 if self._growing[key].size >= SEGMENT_BYTES:
                     self._seal(key)
@@ -133,7 +139,7 @@ class SegmentPool:
             self._growing.popitem()[1].abandon()
         self._staged = Staged()
 
-    def _seal(self, key: tuple[str, tuple[str, ...]]) -> None:
+    def _seal(self, key: _Group) -> None:
         self._staged.extend(self._growing[key].close())
         del self._growing[key]
 
@@ -158,10 +164,19 @@ def _row_groups(block: Block) -> Iterator[Indices]:
     return (np.arange(begin, min(begin + stride, count)) for begin in range(0, count, stride))
 
 
+def _microseconds(times: Indices) -> pa.Array:
+    """NaT becomes null."""
+    missing = times == np.iinfo(np.int64).min
+    return pa.array(times, mask=missing) if missing.any() else to_arrow(times)
+
+
 class _SegmentWriter:
-    def __init__(self, stage: Stage, layout: Layout, partition: tuple[str, ...], folder: str) -> None:
+    def __init__(
+        self, stage: Stage, layout: Layout, partition: tuple[str, ...], clock: str | None, folder: str
+    ) -> None:
         self._stage, self._layout, self._partition, self._folder = stage, layout, partition, folder
-        self._key = stage.new_key()
+        self._key, self._clock = stage.new_key(), clock
+        self._times: list[Indices] = []
         self._file: pq.ParquetWriter | None = None
         self._moments: list[Moments] = []
         self._owners: list[Indices] = []
@@ -203,12 +218,19 @@ class _SegmentWriter:
         by_feature = np.array([Moments.of(columns[field.name], starts) for field in self._layout.features])
         self._moments.append(Moments(*by_feature.reshape(-1, 5, len(starts)).swapaxes(0, 1)))
         ids = pa.array(self._ids[owners[0] : owners[-1] + 1], pa.string()).take(to_arrow(owners - owners[0]))
-        fields = map(arrow_field, self._layout.fields)
-        schema = pa.schema([("episode_id", pa.string()), ("step", pa.int64()), *fields])
-        if self._file is None:
-            options: dict[str, Any] = parquet_options(schema) | {"column_encoding": {"step": "DELTA_BINARY_PACKED"}}
-            self._file = pq.ParquetWriter(self._stage.store.draft(self._key), schema, **options)
+        fields = [pa.field("episode_id", pa.string()), pa.field("step", pa.int64())]
+        fields += map(arrow_field, self._layout.fields)
         arrays = [ids, to_arrow(np.concatenate(step_parts)), *map(to_arrow, columns.values())]
+        if self._clock:
+            times = np.concatenate([part[TIME] for part in parts]).view(np.int64)
+            self._times.append(np.stack([times[starts], times[np.append(starts[1:], len(times)) - 1]]))
+            fields.append(pa.field(TIME, time_type(self._clock)))
+            arrays.append(_microseconds(times).cast(fields[-1].type))
+        schema = pa.schema(fields)
+        if self._file is None:
+            counters = dict.fromkeys(["step", TIME] if self._clock else ["step"], "DELTA_BINARY_PACKED")
+            options: dict[str, Any] = parquet_options(schema) | {"column_encoding": counters}
+            self._file = pq.ParquetWriter(self._stage.store.draft(self._key), schema, **options)
         self._file.write_table(pa.Table.from_arrays(arrays, schema=schema))
 
     def abandon(self) -> None:
@@ -221,7 +243,8 @@ class _SegmentWriter:
         assert self._file is not None
         self._file.close()
         # An episode may go on in the next row group.
-        moments = Moments.joined(self._moments).merged(run_starts(np.concatenate(self._owners)))
+        starts = run_starts(np.concatenate(self._owners))
+        moments = Moments.joined(self._moments).merged(starts)
         stats = pa.table({name: to_arrow(values.reshape(-1)) for name, values in moments.stored().items()})
         sums = dict(zip((field.name for field in self._layout.features), moments.total, strict=True))
         about = {name: np.concatenate([part[0][name] for part in self._described]) for name in self._described[0][0]}
@@ -237,6 +260,10 @@ class _SegmentWriter:
             "truncated": to_arrow(about["truncated"]),
             **{name: pa.array(values) for name, values in labels.items()},
         }
+        if self._clock:
+            first, last = np.concatenate(self._times, axis=1)
+            episodes[START_TIME] = _microseconds(first[starts])
+            episodes[END_TIME] = _microseconds(last[np.append(starts[1:], len(last)) - 1])
         details = {name: to_arrow(about[name]) for name in ("episode_id", "place", "has_final")}
         if about["has_final"].any():
             details |= {name: to_arrow(rows) for name, rows in self._finals().items()}
@@ -249,6 +276,7 @@ class _SegmentWriter:
             episodes=self._stage.write(pa.table(episodes), "episodes"),
             stats=self._stage.write(stats, "_meta/stats"),
             details=self._stage.write(pa.table(details), "_meta/details"),
+            clock=self._clock,
         )
         return Staged([segment], {self._layout.id: self._layout}, label_kinds(labels))
 

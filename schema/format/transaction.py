@@ -1,7 +1,6 @@
 """Changing a lake: stage, claim a commit number, retire, publish."""
 
 import contextlib
-import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -13,13 +12,15 @@ from ..layout import check_distinct
 from ..storage import Store
 from .manifest import (
     CHECKPOINTS,
+    CLOCK_VERSION,
     COMMITS,
+    FIRST_VERSION,
     FORMAT_KEY,
-    FORMAT_VERSION,
     Change,
     Manifest,
     catch_up,
     data_file,
+    encode_format,
     encode_record,
     load_manifest,
     numbered,
@@ -47,7 +48,7 @@ class Transaction:
         self.stage = Stage(store, self._lease.writer)
         try:
             if is_new:
-                self._create(FORMAT_KEY, json.dumps({"format": FORMAT_VERSION, "partition_by": partition_by}).encode())
+                self._create(FORMAT_KEY, encode_format(FIRST_VERSION, partition_by or ()))
                 self.manifest = load_manifest(store)
             check_partitions(store, self.manifest, partition_by or ())
             # In this order: a writer may have claimed a commit just before it died.
@@ -90,12 +91,19 @@ class Transaction:
                 return
             change = replace(change, layouts={k: v for k, v in change.layouts.items() if k not in before.layouts})
             after = before.after(change, before.commit + 1)
+            if before.version < CLOCK_VERSION and any(segment.clock for segment in change.add):
+                self._raise_version()
+                after = replace(after, version=CLOCK_VERSION)
             if self._claim(before, change, after):
                 break
         self.manifest = after
         self._finish(after.commit)
         if after.commit % _CHECKPOINT_EVERY == 0:
             self._create(numbered(CHECKPOINTS, after.commit), encode_record(after.as_change().to_json()))
+
+    def _raise_version(self) -> None:
+        self.store.write(key := self.stage.new_key("json"), encode_format(CLOCK_VERSION, self.manifest.partition_by))
+        self.store.move(key, FORMAT_KEY)
 
     def _claim(self, before: Manifest, change: Change, after: Manifest) -> bool:
         old, new = ({file.path: file for file in manifest.files()} for manifest in (before, after))

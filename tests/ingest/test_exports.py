@@ -2,6 +2,7 @@ import minari
 import numpy as np
 import pytest
 
+from trajlake.cli import SAMPLE
 from trajlake.ingest import export, ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError, Episode
@@ -101,3 +102,9 @@ def test_a_missing_final_observation_is_said_and_never_invented(tmp_path, sample
             theirs.rewards, ours.rewards["total"][:-1]
         )
         assert dataset.action_space.contains(theirs.actions[0])
+
+
+def test_an_exported_lake_is_partitioned_like_its_source(tmp_path):
+    ingest(SAMPLE, tmp_path / "lake", labels=LABELS, partition_by=["climate"])
+    export(Lake(tmp_path / "lake").filter("building = 'warehouse'"), tmp_path / "out")
+    assert len(list(tmp_path.glob("out/steps/layout=*/climate=*"))) == 2

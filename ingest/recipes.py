@@ -1,0 +1,44 @@
+"""Recipes: the options of an ingest in a TOML file."""
+
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from ..schema.errors import DataError, unknown_name
+from ..schema.storage import Location, local_path
+
+_TEXT, _SWITCH = ((str,), 'text in quotes, such as "15m"'), ((bool,), "true or false")
+_KINDS: dict[str, tuple[tuple[type, ...], str]] = {
+    **dict.fromkeys(("keys", "values", "how", "limits"), ((dict,), "a table, with a line for each entry")),
+    **dict.fromkeys(("skip_bad", "replace", "force", "rescan", "dry_run", "day_first"), _SWITCH),
+    **dict.fromkeys(("time_axis", "workers"), ((int,), "a whole number")),
+    "partition_by": ((str, list), "a list of labels"),
+    "hold": ((str, dict), "a duration in quotes, or a table of them"),
+}
+
+
+def read_recipe(path: Location, names: Collection[str]) -> dict[str, Any]:
+    """The options that it gives, of those `names`. They may be spelt as flags are, with hyphens."""
+    try:
+        table = tomllib.loads(Path(local_path(path)).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise DataError(f"{path}: the recipe cannot be opened: {error.strerror}. Check the path.") from None
+    except ValueError as error:
+        raise DataError(f"{path}: the recipe is not TOML in UTF-8: {error}. Put text and globs in quotes.") from None
+    options = {name.lower().replace("-", "_"): value for name, value in table.items()}
+    for name, value in options.items():
+        if name not in names:
+            raise DataError(f"{path}: {unknown_name('option', name, names)}")
+        kinds, wanted = _KINDS.get(name, _TEXT)
+        if not isinstance(value, kinds):
+            raise DataError(f"{path}: {name} must be {wanted}, not {value!r}.")
+        for key, inner in value.items() if isinstance(value, dict) else ():
+            # TOML puts every line below a [table] into it, and takes a dot in a bare name for nesting.
+            if key in names and name != "values":
+                raise DataError(
+                    f"{path}: {key} stands below [{name}], so it is part of that table. Move it to the top."
+                )
+            if isinstance(inner, dict):
+                raise DataError(f"{path}: a name in [{name}] that begins with {key!r} has a dot. Put it in quotes.")
+    return options

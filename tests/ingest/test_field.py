@@ -1,0 +1,49 @@
+"""Files in the shapes that people really have. field/README.md describes them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from trajlake.ingest import ingest
+from trajlake.query import Lake
+from trajlake.schema import DataError
+
+from support import in_order
+
+FIELD = Path(__file__).with_name("field")
+CASES = json.loads((FIELD / "expected.json").read_text())
+PENDING = {
+    "exorl.npz dreamer.npz dreamer_short_actions.npz old_sinergym/monitor.csv d3rlpy1_timeouts.h5 d3rlpy2_equal.h5",
+    "reset_inside_item.pkl goal_flags.npz autoreset_row.npz unfilled_buffer.npz",
+    # Readers
+    "workbook.xlsx log.csv.zip dataframe.pkl sensor_words.csv sb3_buffer.pkl object_in_infos.pkl deque_of_tuples.pkl",
+    "episodes.pt log.mat buffer.zarr rllib.json toy-train.tfrecord-00000-of-00001 success_attr.hdf5 lerobot21",
+    # Clocks
+    "time_gaps.csv eplus_design_days.csv clock_goes_back.csv long_format.csv file_per_point",
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.xfail(name in " ".join(PENDING).split(), reason="")) for name in CASES],
+)
+def test_a_field_file_is_read_as_its_writer_meant(tmp_path, name):
+    case = CASES[name]
+    try:
+        ingest(FIELD / name, tmp_path, **case["options"])
+    except DataError as error:
+        assert case["or_refusal"] in str(error) and "damaged" not in str(error)
+        return
+    lake = Lake(tmp_path)
+    episodes = in_order(lake)
+    assert sorted(map(len, episodes)) == sorted(case["lengths"])
+    assert lake.episodes()["return_total"].sum() == pytest.approx(case["total_return"] or 0)
+    firsts = [[e.obs[0, 0], e.actions[0, 0], e.rewards["total"][0] if e.rewards else None] for e in episodes]
+    assert case["first_step"] in firsts
+    assert sum(np.isnan(item.obs).sum() for item in episodes) == case.get("gaps", 0)
+    for label, values in case.get("labels", {}).items():
+        assert [item.labels[label] for item in episodes] == values
+    assert episodes[0].obs_keys == case.get("obs_names", episodes[0].obs_keys)
