@@ -1,15 +1,20 @@
-"""All that feeds a model: tokens, windows, replay and live histories."""
+"""All that feeds a model: tokens, windows, replay and live histories. torch is imported only when it is needed."""
+
+import sys
+from typing import TYPE_CHECKING, Any
 
 from .acting.commands import CommandHistory
 from .acting.live import LiveWindow
 from .replay.buffer import ReplayBuffer
 from .replay.fragments import FragmentBuffer, FragmentDataDict
 from .replay.mix import Mix
-from .replay.scaler import Scaler
 from .replay.transitions import Transitions
+from .takes import Take
 from .tokens.tokenizer import Tokenizer
-from .windows.dataset import WindowDataset
-from .windows.takes import Take
+
+if TYPE_CHECKING:
+    from .pytorch.scaler import Scaler
+    from .pytorch.windows import WindowDataset
 
 __all__ = [
     "CommandHistory",
@@ -24,3 +29,19 @@ __all__ = [
     "Transitions",
     "WindowDataset",
 ]
+
+# Pickles of the first release, such as a whole model with a Scaler in it, name their classes by these modules.
+for _former in ("replay.scaler", "windows", "windows.dataset", "windows.takes"):
+    sys.modules[f"{__name__}.{_former}"] = sys.modules[__name__]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("Scaler", "WindowDataset"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .pytorch import scaler, windows
+
+    return scaler.Scaler if name == "Scaler" else windows.WindowDataset
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -28,12 +28,6 @@ class Stats:
         return self.table._repr_html_()
 
 
-def feature_names(layouts: Sequence[Layout]) -> dict[str, list[str]]:
-    features = unite(layouts, lambda layout: layout.features)
-    names = {(owner, field): name for name, united in features.items() for owner, field in united.members.items()}
-    return {layout.id: [names[layout.id, field] for field in layout.features] for layout in layouts}
-
-
 def layouts_of(parts: Sequence[Part]) -> list[Layout]:
     return sorted({part.layout for part in parts}, key=lambda layout: layout.id)
 

@@ -67,3 +67,7 @@ def check_version(subject: str, found: object, *readable: int) -> None:
             f"{subject} has format version {found}, and this trajlake reads version {listing(readable)}. "
             "Upgrade trajlake."
         )
+
+
+def optional_number(name: str, value: object, least: int = 1) -> int | None:
+    return None if value is None else whole_number(name, value, least)

@@ -1,9 +1,11 @@
 import ast
+import graphlib
+import importlib
 import tomllib
 
 import pytest
 
-from support import ROOT
+from support import ROOT, python
 
 MAY_IMPORT = {
     "schema": set(),
@@ -12,26 +14,91 @@ MAY_IMPORT = {
     "loader": {"query", "schema"},
     "cli": {"ingest", "loader", "query", "schema"},
 }
-KEPT_OUT = {"schema": {"torch", "polars"}, "ingest": {"torch", "polars"}, "query": {"torch"}, "cli": {"torch"}}
+# Where alone each library may be imported. Polars hangs after a fork, so what may run in a worker keeps away from it.
+LIBRARIES = {
+    "torch": ("loader.pytorch",),
+    "numba": ("loader.pointers",),
+    "polars": ("query", "cli", "ingest.logs", "loader.tokens.tokenizer", "loader.tokens.audit"),
+    "trajlake": (),
+}
+PATHS = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in MAY_IMPORT
+    for path in (ROOT / package).rglob("*.py")
+}
+TREES = {module: ast.parse(path.read_text()) for module, path in PATHS.items()}
 
 
-def imports(path):
-    """The first name of each import: a sibling package for relative ones."""
-    folder = path.relative_to(ROOT).parts[:-1]
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports(module):
+    """(module, name) of each import, also those inside functions and those for type checkers."""
+    folder = PATHS[module].relative_to(ROOT).parts[:-1]
+    for node in ast.walk(TREES[module]):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".")[0] for alias in node.names)
+            yield from ((alias.name, "") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = folder[: len(folder) + 1 - node.level] if node.level else ()
-            yield (*base, *(node.module or node.names[0].name).split("."))[0]
+            source = ".".join((*base, *filter(None, [node.module])))
+            for alias in node.names:
+                yield (f"{source}.{alias.name}", "") if f"{source}.{alias.name}" in PATHS else (source, alias.name)
 
 
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_go_one_way(package):
-    forbidden = (MAY_IMPORT.keys() - MAY_IMPORT[package] - {package}) | KEPT_OUT.get(package, set()) | {"trajlake"}
-    found = {(path.name, name) for path in (ROOT / package).rglob("*.py") for name in imports(path)}
-    assert {name for _, name in found} >= MAY_IMPORT[package]
-    assert [pair for pair in found if pair[1] in forbidden] == []
+def package(module):
+    return module.partition(".")[0]
+
+
+@pytest.mark.parametrize("name", MAY_IMPORT)
+def test_imports_go_one_way(name):
+    found = {package(source) for module in PATHS if package(module) == name for source, _ in imports(module)}
+    assert found & MAY_IMPORT.keys() - {name} == MAY_IMPORT[name]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_heavy_libraries_stay_in_their_place(library):
+    users = [module for module in PATHS if library in {package(source) for source, _ in imports(module)}]
+    assert [module for module in users if not module.startswith(LIBRARIES[library])] == []
+
+
+def test_there_is_no_import_circle():
+    graph = {module: {source for source, _ in imports(module)} & PATHS.keys() for module in PATHS}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == PATHS.keys()
+
+
+def test_buildings_are_known_through_one_interface():
+    inner = {(module, source) for module in PATHS for source, _ in imports(module) if source.startswith("loader.hvac.")}
+    assert {pair for pair in inner if not pair[0].startswith("loader.hvac")} == {
+        ("loader.tokens.compiled", "loader.hvac.compiled")
+    }
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__") and name not in ("_fields", "_replace", "_make")
+
+
+def test_no_package_uses_the_private_names_of_another():
+    defined, used = ({name: set() for name in MAY_IMPORT} for _ in range(2))
+    for module, tree in TREES.items():
+        assert [pair for pair in imports(module) if pair[0] in PATHS and is_private(pair[1])] == [], module
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Attribute) and is_private(node.attr):
+                is_own = isinstance(node.value, ast.Name) and node.value.id in ("self", "cls")
+                (defined if is_own else used)[package(module)].add(node.attr)
+            elif isinstance(node, ast.FunctionDef):
+                defined[package(module)].add(node.name)
+    for name in MAY_IMPORT:
+        assert (used[name] - defined[name]) & set().union(*defined.values()) == set(), name
+
+
+def test_the_loader_imports_torch_only_when_it_is_asked_for():
+    code = """
+import sys
+import trajlake.loader
+from trajlake.loader import LiveWindow, Mix, ReplayBuffer, Take, Tokenizer, Transitions
+print("torch" in sys.modules)
+from trajlake.loader import WindowDataset
+print("torch" in sys.modules)
+"""
+    assert python(code).stdout.split() == ["False", "True"]
+    assert not hasattr(importlib.import_module("trajlake.loader"), "Nothing")
 
 
 def test_every_folder_is_packaged_and_every_feature_is_in_all():

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -84,3 +85,10 @@ def test_results_are_those_of_the_first_release(lake, case):
                 np.testing.assert_allclose(values, frozen[name], rtol=1e-6, atol=1e-6, strict=True, err_msg=name)
             else:
                 np.testing.assert_array_equal(values, frozen[name], strict=True, err_msg=name)
+
+
+def test_objects_that_the_first_release_pickled():
+    tokenizer, scaler, buffer, take = pickle.loads((FROZEN / "objects.pkl").read_bytes())
+    assert tokenizer.vocabulary.equals(Tokenizer.load(FROZEN / "tokenizer.json").vocabulary)
+    assert scaler(torch.tensor([5.0])).item() == 3 and buffer.sample(9)["index"].tolist() == [2] * 9
+    assert next(iter(WindowDataset(Lake(FROZEN / "lake"), takes={"past": take})))["past_mask"].shape == (2,)

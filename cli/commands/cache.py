@@ -23,19 +23,25 @@ def run(args: argparse.Namespace) -> None:
     if args.lake is None and (args.warm or args.selection or args.where):
         raise ValueError("Name the lake, as in: trajlake cache lake/ --warm")
     from ...loader.cache import folder as cache
-    from ...loader.cache.build import BASE
-    from ...loader.cache.rows import cache_files
+    from ...loader.columns import raw_columns
+    from ...loader.gather import column_files
+    from ...query.lake import selection_of
     from ...schema.errors import counted
 
-    folder = cache.cache_folder()
-    files = None if args.lake is None else cache_files(selected(args), BASE)
+    folder, parts = cache.cache_folder(), []
+    if args.lake is not None and (selection := selection_of(selected(args))).parts:
+        columns = raw_columns(list(selection.layouts.values())).values()
+        parts = [
+            set(filter(None, files)) for files in zip(*(column_files(selection, c)[0] for c in columns), strict=True)
+        ]
+    files = [file for part in parts for file in part]
     if args.clear:
-        print(f"Freed {size_text(cache.clear(folder, files))}")
-    if args.warm and files:
-        cache.ensure_all(folder, files)
+        print(f"Freed {size_text(cache.clear(folder, None if args.lake is None else files))}")
+    if args.warm:
+        cache.ensure_all(folder, parts)
     count, size = cache.usage(folder)
     print(f"{folder}: {counted(count, 'file')}, {size_text(size)}")
-    if files is not None:
-        ready = [file for file in files if cache.is_sound(folder, file)]
-        sizes = (size_text(sum(file.size for file in group)) for group in (ready, files))
-        print(f"These episodes: {len(ready):,} of {counted(len(files), 'file')} ready, {' of '.join(sizes)}")
+    if args.lake is not None:
+        ready = [part for part in parts if all(cache.is_sound(folder, file) for file in part)]
+        sizes = (size_text(sum(file.size for part in group for file in part)) for group in (ready, parts))
+        print(f"These episodes: {len(ready):,} of {counted(len(parts), 'file')} ready, {' of '.join(sizes)}")

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...schema.arrays import Floats32
 from ...schema.columns import to_numpy
-from ...schema.errors import whole_number
-
-Floats = NDArray[np.float32]
+from ...schema.errors import optional_number, whole_number
 
 _STATE = "observation.state"
 
@@ -40,7 +39,7 @@ class CommandHistory:
     ) -> None:
         self.stride = whole_number("stride", stride)
         self._action_rows, self._state_rows = whole_number("actions", actions), whole_number("states", states)
-        self._action_width = None if action_width is None else whole_number("action_width", action_width)
+        self._action_width = optional_number("action_width", action_width)
         self._state_width: int | None = None
         self.output = Path(output) if output else None
         self.reset(episode_id, session_id)
@@ -59,8 +58,8 @@ class CommandHistory:
                     f"{folder} holds the audit of episode {episode!r} already. Use a new id."
                 ) from None
         self.episode_id, self.session_id, self.episode_output = episode, session, folder
-        self.commands: deque[Floats] = deque(maxlen=self._action_rows)
-        self.decisions: list[tuple[int, Floats]] = []
+        self.commands: deque[Floats32] = deque(maxlen=self._action_rows)
+        self.decisions: list[tuple[int, Floats32]] = []
         self.completed_commands = 0
         self.invalidated = False
         self._histories: dict[str, NDArray[Any]] = {}
@@ -121,7 +120,7 @@ class CommandHistory:
         }
         return {**observation, **histories, **histories_by_key}
 
-    def _decide(self, counter: int, state: Floats, call: Any) -> None:
+    def _decide(self, counter: int, state: Floats32, call: Any) -> None:
         actions = _right_aligned("action", self.commands, self._action_rows, self._action_width or len(state))
         histories = actions | _right_aligned("state", (old for _, old in self.decisions), self._state_rows, len(state))
         if self.episode_output:
@@ -129,7 +128,7 @@ class CommandHistory:
         self._histories, self._state_width = histories, len(state)
         self.decisions = [*self.decisions, (counter, state)][-self._state_rows :]
 
-    def _audit(self, folder: Path, counter: int, state: Floats, call: Any, histories: dict[str, Any]) -> None:
+    def _audit(self, folder: Path, counter: int, state: Floats32, call: Any, histories: dict[str, Any]) -> None:
         entry = {
             "episode_id": self.episode_id,
             "session_id": self.session_id,
@@ -163,7 +162,7 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _finite(name: str, value: Any, dimensions: int, width: int | None) -> Floats:
+def _finite(name: str, value: Any, dimensions: int, width: int | None) -> Floats32:
     array = to_numpy(value).astype(np.float32)
     if (
         array.ndim != dimensions
@@ -176,7 +175,7 @@ def _finite(name: str, value: Any, dimensions: int, width: int | None) -> Floats
     return array
 
 
-def _right_aligned(kind: str, rows: Iterable[Floats], count: int, width: int) -> dict[str, NDArray[Any]]:
+def _right_aligned(kind: str, rows: Iterable[Floats32], count: int, width: int) -> dict[str, NDArray[Any]]:
     history, given = np.zeros((count, width), np.float32), list(rows)
     if given:
         history[-len(given) :] = given

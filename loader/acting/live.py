@@ -2,25 +2,26 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
+from ...schema.arrays import Floats, Floats32
 from ...schema.columns import to_numpy
 from ...schema.errors import listing, whole_number
 from ...schema.layout import check_distinct
 from ...schema.trees import leaves
-from ..cache.rows import ALL
-from ..hvac.context import FORECAST_STEPS, known_mean
-from ..tokens.encoder import Encoder, RawWindows
-from ..tokens.plan import make_plan
-from ..tokens.tokenizer import Tokenizer
+from ..gather import ALL
+from ..tokens.encoder import Encoder, RawRows
+from ..tokens.plan import plan_for_keys
+from ..tokens.tokenizer import Tokenizer, fit_of
+
+if TYPE_CHECKING:
+    from ..pytorch.tensors import Device, Tensors
 
 ByObjective = float | Mapping[str, float]
 
-_INPUTS = ("feature_ids", "feature_values", "zone_ids", "attention_mask", "time_mask", "context", "ash55_any")
+_INPUTS = ("feature_ids", "feature_values", "zone_ids", "attention_mask", "time_mask")
 
 
 class LiveWindow:
@@ -38,22 +39,21 @@ class LiveWindow:
         target_return: ByObjective | None = None,
         *,
         preference: float = 0.5,
-        device: torch.device | str | None = None,
+        device: "Device" = None,
         layout: str | None = None,
     ) -> None:
         self.obs_keys, self.action_keys = [str(key) for key in obs_keys], [str(key) for key in action_keys]
         check_distinct(self.obs_keys)
         check_distinct(self.action_keys)
         self.length = whole_number("length", length)
-        self._settings, self._objectives, self._device = tokenizer._settings, tokenizer.objectives, device
-        layout_id = tokenizer._layout_id(self.obs_keys, self.action_keys, layout)
-        plan = make_plan(self._settings, tokenizer._vocabulary, layout_id, self.obs_keys, self.action_keys)
-        plan.warn(self._settings.max_tokens)
+        fit = fit_of(tokenizer)
+        self._settings, self._objectives, self._device = fit.settings, tokenizer.objectives, device
+        layout_id = fit.layout_id(self.obs_keys, self.action_keys, layout)
+        plan = plan_for_keys(fit, layout_id, self.obs_keys, self.action_keys)
+        plan.warn()
         self.action_slots = slice(plan.obs_tokens, plan.obs_tokens + plan.action_tokens)
         """Where the action tokens lie within a step."""
-        self._uses_forecast = self._settings.forecast and plan.sensors.outdoor is not None
-        self._encoder = Encoder(self._settings, [plan], self.length, np.int64, compact=False)
-        self._scales = np.array(list(tokenizer.return_scales.values()), np.float32)
+        self._context, self._encoder = plan.context, Encoder(fit, [plan], self.length, compact=False)
         self._preference = float(preference)
         if target_return is None and self._objectives:
             raise ValueError("LiveWindow needs target_return. tokenizer.target_return() suggests one from the data.")
@@ -80,9 +80,7 @@ class LiveWindow:
         """What remains of the target, in the rewards' own units."""
         return dict(zip(self._objectives, self._target.tolist(), strict=True))
 
-    def observe(
-        self, obs: Any, *, target_return: ByObjective | None = None, forecast: Any = None
-    ) -> dict[str, torch.Tensor]:
+    def observe(self, obs: Any, *, target_return: ByObjective | None = None, forecast: Any = None) -> "Tensors":
         """The model's inputs, as a batch of one. `obs` is an array in the order of `obs_keys`, or a dict by name.
 
         `target_return` replaces what remains of the target. `forecast` gives the coming outdoor temperatures, or their
@@ -102,23 +100,16 @@ class LiveWindow:
         self._target, self._awaits_confirm = target, True
         self._obs[self.position], self._rtg[self.position] = row, target
         steps = np.array([self.position + 1])
-        raw = RawWindows(
-            layout=0,
-            where=ALL,
-            obs=self._obs[None].copy(),
-            actions=self._actions[None].copy(),
-            steps=steps,
-            observed=steps,
-            at_start=np.array([self._seen <= self.length]),
-            may_have_gaps=not np.isfinite(self._obs).all(),
-            forecast=coming,
-        )
-        batch = self._encoder.encode([raw], np.zeros(1, np.int64), steps)
-        inputs = {name: batch[name] for name in _INPUTS}
-        inputs["rtg"] = self._rtg[None] / self._scales
-        inputs |= {f"rtg_{name}": inputs["rtg"][:, :, index].copy() for index, name in enumerate(self._objectives)}
-        inputs["pref_lambda"] = np.array([self._preference], np.float32)
-        return {name: torch.as_tensor(array, device=self._device) for name, array in inputs.items()}
+        at_start, has_gaps = np.array([self._seen <= self.length]), not np.isfinite(self._obs).all()
+        raw = RawRows(self._obs[None].copy(), self._actions[None], steps, steps, at_start, has_gaps, coming)
+        batch = self._encoder.begin(np.zeros(1, np.int64))
+        self._encoder.write(batch, 0, ALL, raw)
+        batch = self._encoder.finish(batch, steps, self._rtg[None].copy())
+        names = [*_INPUTS, *self._context.batch_keys, "rtg", *(f"rtg_{name}" for name in self._objectives)]
+        preference = np.array([self._preference], np.float32)
+        from ..pytorch.tensors import as_tensors
+
+        return as_tensors({name: batch[name] for name in names} | {"pref_lambda": preference}, self._device)
 
     def confirm(self, action: Any, rewards: ByObjective | None = None) -> None:
         """Record the action that was really executed, in physical units, and the rewards that followed."""
@@ -134,7 +125,7 @@ class LiveWindow:
             self._target = self._target - earned
         self._awaits_confirm = False
 
-    def _by_objective(self, what: str, values: Any) -> NDArray[np.float64]:
+    def _by_objective(self, what: str, values: Any) -> Floats:
         if isinstance(values, Mapping):
             if values.keys() - {"total"} != set(self._objectives) - {"total"} or not values.keys() >= set(
                 self._objectives
@@ -146,26 +137,26 @@ class LiveWindow:
             raise ValueError(f"{what} must give a finite number for each of: {listing(self._objectives)}.")
         return numbers
 
-    def _forecast(self, forecast: Any) -> NDArray[np.float64] | None:
+    def _forecast(self, forecast: Any) -> Floats32 | None:
         if forecast is None:
             message = (
-                f"This tokenizer was trained with the mean outdoor temperature of the next {FORECAST_STEPS} steps. "
+                f"This tokenizer was trained with {self._context.forecast_text}. "
                 "Pass observe(obs, forecast=...); an empty list stands for no forecast."
             )
-            if self._uses_forecast and not self._settings.is_compat:
+            if self._context.forecast_of is not None and self._settings.conventions.needs_forecast:
                 raise ValueError(message)
-            if self._uses_forecast:
+            if self._context.forecast_of is not None:
                 warnings.warn(f"{message} Using the window's own mean.", stacklevel=3)
             return None
         if not self._settings.forecast:
             raise ValueError("This tokenizer uses no forecast. Leave it out, or fit with forecast=True.")
-        coming = np.full((1, FORECAST_STEPS), np.nan, np.float32)
-        given = to_numpy(forecast).reshape(-1)[:FORECAST_STEPS]
+        coming = np.full((1, self._context.forecast_steps), np.nan, np.float32)
+        given = to_numpy(forecast).reshape(-1)[: coming.size]
         coming[0, : len(given)] = given
-        return known_mean(coming, np.isfinite(coming))
+        return coming
 
 
-def _vector(what: str, value: Any, keys: list[str], optional: Sequence[str] = ()) -> NDArray[np.float32]:
+def _vector(what: str, value: Any, keys: list[str], optional: Sequence[str] = ()) -> Floats32:
     """Dicts flatten to keys as they do at ingest. Names that are not among `keys` are passed over."""
     if isinstance(value, Mapping):
         named = value if all(key in value for key in keys) else _flattened(value)

@@ -7,16 +7,17 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from .build import CacheFile
+from .build import build
+from .groups import CacheFile
 
 FOLDER_VARIABLE = "TRAJLAKE_CACHE"
-_OURS = re.compile(r"[0-9a-f]{32}\.(arrow|json|partial|download|stamp)")
+_OURS = re.compile(r"[0-9a-f]{32,40}\.(arrow|json|partial|download|stamp)")
 
 
 def cache_folder() -> Path:
@@ -45,42 +46,43 @@ def is_sound(folder: Path, file: CacheFile) -> bool:
     return True
 
 
-def ensure(folder: Path, file: CacheFile) -> Path:
-    """The file's path, once it is built. Other processes that want it wait rather than build it too."""
-    path = path_of(folder, file)
-    if is_sound(folder, file):
-        return path
-    with _writable(folder), _lock(folder, file.name):
-        if not is_sound(folder, file):
-            _check_space(folder, file.size)
-            partial = path.with_suffix(".partial")
-            try:
-                file.write(partial, path.with_suffix(".download"))
-                with partial.open("rb") as written:
+def ensure(folder: Path, files: Iterable[CacheFile]) -> dict[CacheFile, Path]:
+    """The paths of one part's files, once they are built. Other processes that want them wait, not build them too."""
+    paths = {file: path_of(folder, file) for file in files}
+    if all(is_sound(folder, file) for file in paths):
+        return paths
+    with _writable(folder), _lock(folder, next(iter(paths)).stem):
+        drafts = {file: path.with_suffix(".partial") for file, path in paths.items() if not is_sound(folder, file)}
+        _check_space(folder, sum(file.size for file in drafts))
+        try:
+            if drafts:
+                build(drafts, next(iter(drafts.values())).with_suffix(".download"))
+            for file, draft in drafts.items():
+                with draft.open("rb") as written:
                     os.fsync(written.fileno())
-                checksum = _checksum(partial)
+                checksum = _checksum(draft)
                 # Never written in place: a running loader may have the old file mapped.
-                partial.replace(path)
-                _stamp(path, checksum)
-            finally:
-                partial.unlink(missing_ok=True)
-    return path
+                _stamp(draft.replace(paths[file]), checksum)
+        finally:
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
+    return paths
 
 
-def ensure_all(folder: Path, files: Sequence[CacheFile]) -> None:
-    missing = [file for file in files if not is_sound(folder, file)]
+def ensure_all(folder: Path, parts: Iterable[Iterable[CacheFile]]) -> None:
+    missing = [files for part in parts if (files := {file for file in part if not is_sound(folder, file)})]
     if not missing:
         return
+    total = sum(file.size for files in missing for file in files)
     with _writable(folder):
         _remove(folder, [path for path in cached_paths(folder) if path.suffix not in (".arrow", ".json")])
-        _check_space(folder, sum(file.size for file in missing))
+        _check_space(folder, total)
     # Each process starts elsewhere, so that the ranks on one machine share the work.
     first = os.getpid() % len(missing)
-    total = sum(file.size for file in missing)
     with tqdm(total=total, unit="B", unit_scale=True, desc="Building the cache", disable=None, leave=False) as bar:
-        for file in missing[first:] + missing[:first]:
-            ensure(folder, file)
-            bar.update(file.size)
+        for files in missing[first:] + missing[:first]:
+            ensure(folder, files)
+            bar.update(sum(file.size for file in files))
 
 
 def cached_paths(folder: Path) -> list[Path]:

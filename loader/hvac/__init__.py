@@ -1,10 +1,11 @@
-"""All that trajlake knows about buildings: zones, quantities, comfort and the context vector."""
+"""All that trajlake knows about buildings: zones, quantities, comfort and the context vector.
 
-from collections.abc import Iterable
+The rest of the loader sees it through `Conventions`, and the `Context` that they give for a layout.
+"""
 
-OBJECTIVES = ("energy", "comfort")
+from .context import Context
+from .conventions import Conventions, objective_order
+from .names import Meaning
+from .old_loader import OldLoader
 
-
-def objective_order(names: Iterable[str]) -> list[str]:
-    """Energy and comfort first, whatever their order in the files."""
-    return sorted(names, key=lambda name: OBJECTIVES.index(name) if name in OBJECTIVES else len(OBJECTIVES))
+__all__ = ["Context", "Conventions", "Meaning", "OldLoader", "objective_order"]

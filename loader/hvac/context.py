@@ -1,126 +1,117 @@
 """The ten numbers that sum up a window's weather, occupancy and time, and its comfort flag."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...schema.arrays import Mask
-from .names import read_names
+from ...schema.arrays import Columns, Floats, Floats32, Indices, Mask
 
-Floats = NDArray[np.float32]
-
-CONTEXT_SIZE = 10
-SUMMARY_SIZE = 7
 FORECAST_STEPS = 48
+_SUMMARY = 7  # Outdoor mean and std, mean dewpoint, occupied share, first hour, first month, forecast. NaN if unknown.
 
 
 @dataclass(frozen=True)
-class Sensors:
-    """Columns of a layout's observations. The scales are (mean, std) of the two temperatures."""
+class Context:
+    """Places among a layout's observations; -1 for none. The scales are (mean, std) of the two temperatures."""
 
-    outdoor: int | None
-    dewpoint: int | None
-    hour: int | None
-    month: int | None
-    occupancy: tuple[int, ...]
-    discomfort: tuple[int, ...]
-    outdoor_scale: tuple[float, float] = (0.0, 1.0)
-    dewpoint_scale: tuple[float, float] = (0.0, 1.0)
+    outdoor: int
+    dewpoint: int
+    hour: int
+    month: int
+    occupancy: Indices
+    discomfort: Indices
+    outdoor_scale: tuple[float, float]
+    dewpoint_scale: tuple[float, float]
+    forecast_of: int | None
+    """The observation whose next `forecast_steps` values the context needs too."""
 
+    forecast_steps = FORECAST_STEPS
+    forecast_text = f"the mean outdoor temperature of the next {FORECAST_STEPS} steps"
+    batch_keys = ("context", "ash55_any")
 
-def find_sensors(keys: Sequence[str], dropped: Collection[str], *, legacy: bool) -> Sensors:
-    """The old loader matches substrings. Dropped features stay out of the context, but not out of the comfort flag."""
-    names = [key.lower() for key in keys]
-    quantities = [meaning.quantity for meaning in read_names(keys)]
+    @staticmethod
+    def of(
+        keys: Sequence[str], sensors: list[list[int]], scales: Mapping[int, tuple[float, float]], forecast: bool
+    ) -> "Context":
+        """`sensors` lists candidates for each of the first five fields. Dropped features still count for comfort."""
+        outdoor, dewpoint, hour, month = (next(iter(places), -1) for places in sensors[:4])
+        flags = [index for index, key in enumerate(keys) if "ash55" in key.lower() and "notcomfortable" in key.lower()]
+        flags = [index for index in flags if "any" in keys[index].lower()] or flags
+        places = np.array(sensors[4], np.int64), np.array(flags, np.int64)
+        outdoor_scale, dewpoint_scale = (scales.get(place, (0.0, 1.0)) for place in (outdoor, dewpoint))
+        looked_at = outdoor if forecast and outdoor >= 0 else None
+        return Context(outdoor, dewpoint, hour, month, *places, outdoor_scale, dewpoint_scale, looked_at)
 
-    def columns(quantity: str, *fragments: str) -> tuple[int, ...]:
-        found = (
-            [all(part in name for part in fragments) for name in names]
-            if legacy
-            else [q == quantity for q in quantities]
+    @staticmethod
+    def empty(size: int, length: int) -> Columns:
+        """Its keys of a batch."""
+        return {"context": np.empty((size, 10), np.float32), "ash55_any": np.empty((size, length), np.float32)}
+
+    def write(self, batch: Columns, where: Any, obs: Floats32, real: Mask | None, coming: Floats32 | None) -> None:
+        """From raw `obs` [B, L, S], and the `coming` values of `forecast_of`, NaN where unknown.
+
+        `real` [B, L] marks the steps that are not padding; None promises that there is neither padding nor a gap.
+        """
+
+        def series(place: int) -> tuple[Floats32, Mask | None]:
+            values = obs[:, :, place].copy()
+            return values, None if real is None else real & np.isfinite(values)
+
+        summary = np.full((_SUMMARY, len(obs)), np.nan)
+        if self.outdoor >= 0:
+            values, known = series(self.outdoor)
+            summary[0] = _known_mean(values, known)
+            summary[1] = np.sqrt(_known_mean(np.square(values - summary[0, :, None]), known))
+            summary[6] = np.nan if coming is None else _known_mean(coming, np.isfinite(coming))
+        if self.dewpoint >= 0:
+            summary[2] = _known_mean(*series(self.dewpoint))
+        if len(self.occupancy):
+            people, count = _row_sums(obs, real, self.occupancy)
+            summary[3] = _known_mean((people > 0.5).astype(np.float32), None if count is None else count > 0)
+        for row, place in ((4, self.hour), (5, self.month)):
+            if place >= 0:
+                summary[row] = np.where(np.isfinite(obs[:, 0, place]), obs[:, 0, place], np.nan)
+        flagged, count = _row_sums(obs, real, self.discomfort)
+        batch["ash55_any"][where] = flagged / np.maximum(
+            len(self.discomfort) if count is None else count, 1, dtype="f4"
         )
-        return tuple(index for index, hit in enumerate(found) if hit and keys[index] not in dropped)
+        self.write_summary(batch, where, summary)
 
-    def column(quantity: str, fragment: str) -> int | None:
-        return next(iter(columns(quantity, fragment)), None)
+    def for_kernel(self, batch: Columns, size: int) -> tuple[Any, ...]:
+        """What `hvac.compiled.summarise` takes. Its first item then goes to `write_summary`."""
+        single = self.outdoor, self.dewpoint, self.hour, self.month, -1 if self.forecast_of is None else self.outdoor
+        return np.empty((_SUMMARY, size)), batch["ash55_any"], single, self.occupancy, self.discomfort
 
-    flags = [index for index, name in enumerate(names) if "ash55" in name and "notcomfortable" in name]
-    return Sensors(
-        outdoor=column("outdoor temperature", "outdoor_temp"),
-        dewpoint=column("outdoor dewpoint temperature", "dewpoint"),
-        hour=column("hour", "hour"),
-        month=column("month", "month"),
-        occupancy=columns("occupancy", "occ", "count"),
-        discomfort=tuple([index for index in flags if "any" in names[index]] or flags),
-    )
+    def write_summary(self, batch: Columns, where: Any, summary: Floats) -> None:
+        """In the old loader's order. What is unknown is zero; an unknown forecast is the window's own mean."""
+        (centre, scale), (dew_centre, dew_scale) = self.outdoor_scale, self.dewpoint_scale
+        mean, std, dewpoint, occupied, hour, month, forecast = summary
+        hour, month, mean = hour * (2 * np.pi / 24), month * (2 * np.pi / 12), (mean - centre) / scale
+        result = np.zeros((10, len(mean)))
+        result[:4] = mean, std / scale, (dewpoint - dew_centre) / dew_scale, occupied
+        result[4:8] = np.sin(hour), np.cos(hour), np.sin(month), np.cos(month)
+        result[8] = np.where(np.isnan(forecast), mean, (forecast - centre) / scale)
+        batch["context"][where] = np.where(np.isnan(result), 0, result).T
 
 
-def known_mean(values: NDArray[np.floating], known: Mask | None) -> NDArray[np.float64]:
-    """The mean of each row's known values; NaN where there are none."""
+def _known_mean(values: NDArray[np.floating], known: Mask | None) -> Floats:
     # float64, so that the order of the sum does not show in the float32 result.
     if known is None:
         return values.sum(axis=1, dtype=np.float64) / values.shape[1]
-    with np.errstate(invalid="ignore"):
-        return np.where(known, values, 0).sum(axis=1, dtype=np.float64) / known.sum(axis=1)
+    return np.where(known, values, 0).sum(axis=1, dtype=np.float64) / known.sum(axis=1)
 
 
-def summarise(
-    sensors: Sensors, obs: Floats, real: Mask | None, forecast: NDArray[np.float64] | None
-) -> tuple[NDArray[np.float64], Floats]:
-    """The summary [7, B] and ash55_any [B, L] of raw `obs` [B, L, S].
-
-    A summary holds the outdoor temperature's mean and std, the mean dewpoint, the occupied share, the first hour and
-    month, and the forecast; NaN where unknown. `real` [B, L] marks the steps that are not padding; None promises that
-    there is neither padding nor a gap.
-    """
-
-    def series(column: int) -> tuple[Floats, Mask | None]:
-        values = obs[:, :, column].copy()
-        return values, None if real is None else real & np.isfinite(values)
-
-    summary = np.full((SUMMARY_SIZE, len(obs)), np.nan)
-    if sensors.outdoor is not None:
-        values, known = series(sensors.outdoor)
-        summary[0] = known_mean(values, known)
-        summary[1] = np.sqrt(known_mean(np.square(values - summary[0, :, None]), known))
-        summary[6] = np.nan if forecast is None else forecast
-    if sensors.dewpoint is not None:
-        summary[2] = known_mean(*series(sensors.dewpoint))
-    if sensors.occupancy:
-        people, count = _row_sums(obs, real, sensors.occupancy)
-        summary[3] = known_mean((people > 0.5).astype(np.float32), None if count is None else count > 0)
-    for slot, column in ((4, sensors.hour), (5, sensors.month)):
-        if column is not None:
-            summary[slot] = np.where(np.isfinite(obs[:, 0, column]), obs[:, 0, column], np.nan)
-    if not sensors.discomfort:
-        return summary, np.zeros(obs.shape[:2], np.float32)
-    discomfort, count = _row_sums(obs, real, sensors.discomfort)
-    discomfort /= np.float32(len(sensors.discomfort)) if count is None else np.maximum(count, 1)
-    return summary, discomfort
-
-
-def _row_sums(obs: Floats, real: Mask | None, columns: Sequence[int]) -> tuple[Floats, Floats | None]:
-    """The sum of these columns at each step and, unless all are known, how many went into it."""
+def _row_sums(obs: Floats32, real: Mask | None, places: Indices) -> tuple[Floats32, Floats32 | None]:
+    """The sum of these observations at each step and, unless all are known, how many went into it."""
     total, count = np.zeros(obs.shape[:2], np.float32), np.zeros(obs.shape[:2], np.float32)
-    for column in columns:
+    for place in places:
         if real is None:
-            total += obs[:, :, column]
+            total += obs[:, :, place]
         else:
-            known = real & np.isfinite(obs[:, :, column])
-            np.add(total, obs[:, :, column], out=total, where=known)
+            known = real & np.isfinite(obs[:, :, place])
+            np.add(total, obs[:, :, place], out=total, where=known)
             count += known
     return total, None if real is None else count
-
-
-def context(sensors: Sensors, summary: NDArray[np.float64]) -> NDArray[np.float64]:
-    """[B, 10], in the old loader's order. What is unknown is zero; an unknown forecast is the window's own mean."""
-    (centre, scale), (dew_centre, dew_scale) = sensors.outdoor_scale, sensors.dewpoint_scale
-    mean, std, dewpoint, occupied, hour, month, forecast = summary
-    hour, month, mean = hour * (2 * np.pi / 24), month * (2 * np.pi / 12), (mean - centre) / scale
-    result = np.zeros((CONTEXT_SIZE, len(mean)))
-    result[:4] = mean, std / scale, (dewpoint - dew_centre) / dew_scale, occupied
-    result[4:8] = np.sin(hour), np.cos(hour), np.sin(month), np.cos(month)
-    result[8] = np.where(np.isnan(forecast), mean, (forecast - centre) / scale)
-    return np.where(np.isnan(result), 0, result).T

@@ -5,26 +5,27 @@ import operator
 import os
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from numpy.typing import NDArray
 
+from ...schema.arrays import Columns
 from ...schema.arrow import from_arrow, to_arrow
 from ...schema.columns import to_numpy
-from ...schema.errors import DataError, whole_number
+from ...schema.errors import DataError, check_version, optional_number
 from ...schema.storage.local import replacing
-from ..tensors import Tensors
+from .packing import RowFormat
 from .priorities import SumTree
-from .rows import RowFormat
-from .source import ReplaySource, check_sample
+from .source import CHUNK_BYTES, ReplaySource, check_sample
+
+if TYPE_CHECKING:
+    from ..pytorch.tensors import Tensors
 
 FORMAT_VERSION = 1
 PRIORITY_KEYS = ("index", "weight")
 _FIRST_ROWS = 1024
-_CHUNK_BYTES = 32 << 20
 
 
 class ReplayBuffer(ReplaySource):
@@ -37,7 +38,7 @@ class ReplayBuffer(ReplaySource):
     def __init__(
         self, capacity: int | None = None, *, seed: int = 0, alpha: float | None = None, beta: float = 0.4
     ) -> None:
-        self.capacity = None if capacity is None else whole_number("capacity", capacity)
+        self.capacity = optional_number("capacity", capacity)
         if not (alpha is None or alpha >= 0) or not beta >= 0:
             raise ValueError(f"alpha and beta must not be negative, but they are {alpha!r} and {beta!r}.")
         self.alpha, self.beta = alpha, beta
@@ -65,8 +66,8 @@ class ReplayBuffer(ReplaySource):
         self._format = RowFormat(self._rows.dtype) if self._rows.dtype.names else None
         self._use(np.concatenate([self._rows, np.zeros(self._slots - len(self._rows), self._rows.dtype)]))
 
-    def _enter_worker(self, seed: int) -> None:
-        super()._enter_worker(seed)
+    def _reseed(self, seed: int) -> None:
+        super()._reseed(seed)
         self._lock = threading.Lock()  # The fork may have caught it held.
 
     def __len__(self) -> int:
@@ -117,27 +118,28 @@ class ReplayBuffer(ReplaySource):
         self._format = row_format
         self._use(rows)
 
-    def __getitem__(self, index: int) -> Tensors:
+    def __getitem__(self, index: int) -> "Tensors":
         """The row in this slot. Slots are reused in turn once the buffer is full."""
         with self._lock:
             if not -len(self) <= operator.index(index) < len(self):
                 raise IndexError(f"Row {index} is outside this buffer of {len(self):,} rows.")
             rows = self._opaque.take([index % len(self)])
-        return {name: tensor[0] for name, tensor in self._unpacked(rows).items()}
+        return self._tensors({name: array[0, ...] for name, array in self._unpacked(rows).items()})
 
-    def sample(self, n: int, *, replace: bool = True) -> Tensors:
+    def sample(self, n: int, *, replace: bool = True) -> "Tensors":
         """Prioritized samples add `index` and `weight`: (N * P) ** -beta, divided by its largest in the batch."""
         with self._lock:
             if self.alpha is None:
-                return self._unpacked(self._opaque.take(self._draw(n, min(self._added, self._slots), replace)))
+                return self._tensors(
+                    self._unpacked(self._opaque.take(self._draw(n, min(self._added, self._slots), replace)))
+                )
             index = self._draw_by_priority(n, replace)
             batch, odds = self._unpacked(self._opaque.take(index)), self._tree.leaves[index]
         weights = ((odds.min() / odds) ** self.beta).astype(np.float32)
-        return batch | {"index": torch.from_numpy(index), "weight": torch.from_numpy(weights)}
+        return self._tensors(batch | {"index": index, "weight": weights})
 
-    def _unpacked(self, opaque: NDArray[Any]) -> Tensors:
-        rows = opaque.view(self._rows.dtype)
-        return {name: torch.from_numpy(rows[name].copy()) for name in rows.dtype.names or ()}
+    def _unpacked(self, opaque: NDArray[Any]) -> Columns:
+        return self._format.unpack(opaque) if self._format else {}
 
     def _draw_by_priority(self, n: int, replace: bool) -> NDArray[np.int64]:
         check_sample(self, n, len(self), replace)
@@ -179,9 +181,9 @@ class ReplayBuffer(ReplaySource):
             self._tree.set(slots.astype(np.int64, copy=False), values)
             self._highest = max(self._highest, float(values.max()))
 
-    def _chunks(self) -> Iterator[Tensors]:
+    def _chunks(self) -> Iterator[Columns]:
         """Every row once."""
-        stride = max(1, _CHUNK_BYTES // self._rows.itemsize)
+        stride = max(1, CHUNK_BYTES // self._rows.itemsize)
         for start in range(0, len(self), stride):
             with self._lock:
                 chunk = self._unpacked(self._opaque[start : min(start + stride, len(self))])
@@ -205,7 +207,7 @@ class ReplayBuffer(ReplaySource):
             columns = {name: rows[name] for name in names}
             columns |= {} if self.alpha is None else {"weight": self._tree.leaves[: len(rows)]}
             empty = pa.record_batch({name: to_arrow(column[:0]) for name, column in columns.items()})
-            stride = max(1, _CHUNK_BYTES // rows.itemsize)
+            stride = max(1, CHUNK_BYTES // rows.itemsize)
             with pa.ipc.new_file(str(draft), empty.schema.with_metadata({"trajlake": json.dumps(state)})) as writer:
                 for start in range(0, len(rows), stride):
                     writer.write_batch(
@@ -221,8 +223,7 @@ class ReplayBuffer(ReplaySource):
                 state = json.loads(table.schema.metadata[b"trajlake"])
             except (pa.ArrowException, OSError, KeyError, TypeError):
                 raise DataError(f"{path}: not a whole saved ReplayBuffer. Make one with ReplayBuffer.save.") from None
-        if state["format"] != FORMAT_VERSION:
-            raise DataError(f"{path} has format version {state['format']}, not {FORMAT_VERSION}. Upgrade trajlake.")
+        check_version(os.fspath(path), state["format"], FORMAT_VERSION)
         buffer = cls(**state["settings"])
         for batch in table.to_batches():
             buffer.extend(**{name: from_arrow(batch[name], tuple(shape)) for name, shape in state["shapes"].items()})

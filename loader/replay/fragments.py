@@ -3,15 +3,17 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from ...schema.errors import whole_number
+from ...schema.errors import optional_number, whole_number
 from ...schema.fragments import FragmentIndex, FragmentMetadata, SampleFragment
 from ...schema.trees import map_leaves
 from .source import check_sample
+
+if TYPE_CHECKING:
+    from ..pytorch.tensors import Device
 
 
 @dataclass
@@ -32,8 +34,8 @@ class FragmentBuffer:
         self, capacity: int, *, max_staleness: int | None = None, max_reuse: int | None = None, seed: int = 0
     ) -> None:
         self.capacity = whole_number("capacity", capacity)
-        self.max_staleness = None if max_staleness is None else whole_number("max_staleness", max_staleness, 0)
-        self.max_reuse = None if max_reuse is None else whole_number("max_reuse", max_reuse)
+        self.max_staleness = optional_number("max_staleness", max_staleness, 0)
+        self.max_reuse = optional_number("max_reuse", max_reuse)
         self.session_id: str | None = None
         self.model_version: int | None = None
         self._rng = np.random.default_rng(seed)
@@ -107,16 +109,14 @@ class FragmentBuffer:
 class FragmentDataDict(dict[FragmentIndex, Any]):
     """Data of one's own for each fragment, such as advantages: arrays, tensors, or nested dicts and lists of them."""
 
-    def format_batch(self, fragments: Sequence[SampleFragment], device: torch.device | str) -> Any:
+    def format_batch(self, fragments: Sequence[SampleFragment], device: "Device") -> Any:
         """The fragments' data in the same nesting, each leaf stacked along a new first axis on `device`."""
         if not fragments:
             raise ValueError("format_batch needs at least one fragment.")
 
-        def stacked(*leaves: Any) -> Any:
-            if leaves[0] is None or isinstance(leaves[0], str):
-                return list(leaves)
-            if isinstance(leaves[0], torch.Tensor):
-                return torch.stack([torch.as_tensor(leaf).to(device) for leaf in leaves])
-            return torch.from_numpy(np.stack(leaves)).to(device)
+        from ..pytorch.tensors import stacked
 
-        return map_leaves(stacked, *(self[fragment.index] for fragment in fragments))
+        def joined(*leaves: Any) -> Any:
+            return list(leaves) if leaves[0] is None or isinstance(leaves[0], str) else stacked(leaves, device)
+
+        return map_leaves(joined, *(self[fragment.index] for fragment in fragments))

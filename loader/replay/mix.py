@@ -3,14 +3,15 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from ...schema.errors import listing
-from ..tensors import Tensors
-from .buffer import PRIORITY_KEYS
 from .source import ReplaySource, check_sample
+
+if TYPE_CHECKING:
+    from ..pytorch.tensors import Tensors
 
 
 class Mix(ReplaySource):
@@ -35,12 +36,14 @@ class Mix(ReplaySource):
     def __len__(self) -> int:
         return sum(map(len, self.sources))
 
-    def _enter_worker(self, seed: int) -> None:
-        super()._enter_worker(seed)
+    def _reseed(self, seed: int) -> None:
+        super()._reseed(seed)
         for number, source in enumerate(self.sources):
-            source._enter_worker(seed + (number + 1 << 32))
+            source._reseed(seed + (number + 1 << 32))
 
-    def sample(self, n: int, *, replace: bool = True) -> Tensors:
+    def sample(self, n: int, *, replace: bool = True) -> "Tensors":
+        from ..pytorch.tensors import shuffled_together
+
         live = [number for number, source in enumerate(self.sources) if self._shares[number] and len(source)]
         if not live:
             raise ValueError("Cannot sample from this Mix: every source that has a share is empty.")
@@ -49,16 +52,17 @@ class Mix(ReplaySource):
         owed = {i: (self._owed[i] if live == self._live else 0) + int(n) * self._shares[i] / total for i in live}
         counts = _whole_rows(owed, int(n))
         parts = [self._sample_one(number, count, replace) for number, count in counts.items() if count]
-        batch = _joined(parts, torch.from_numpy(self._rng.permutation(n)))
+        _check_alike(parts)
+        batch = shuffled_together(parts, self._rng.permutation(n))
         self._live, self._owed = live, [Fraction(owed.get(i, 0) - counts.get(i, 0)) for i in range(len(self.sources))]
         return batch
 
-    def _sample_one(self, number: int, count: int, replace: bool) -> Tensors:
+    def _sample_one(self, number: int, count: int, replace: bool) -> "Tensors":
         part = self.sources[number].sample(count, replace=replace)
         if not self._is_prioritized:
             return part
-        neutral = dict(zip(PRIORITY_KEYS, (torch.full((count,), -1), torch.ones(count)), strict=True))
-        return neutral | part | {"source": torch.full((count,), number)}
+        neutral = self._tensors({"index": np.full(count, -1), "weight": np.ones(count, np.float32)})
+        return neutral | part | self._tensors({"source": np.full(count, number)})
 
 
 def _whole_rows(owed: dict[int, Fraction], n: int) -> dict[int, int]:
@@ -72,19 +76,12 @@ def _whole_rows(owed: dict[int, Fraction], n: int) -> dict[int, int]:
     return counts
 
 
-def _joined(parts: list[Tensors], order: torch.Tensor) -> Tensors:
-    """Floats take the dtype of the first source, so that a batch's dtypes do not change as another fills."""
+def _check_alike(parts: "list[Tensors]") -> None:
     for part in parts[1:]:
         if differing := part.keys() ^ parts[0].keys():
             raise ValueError(
                 f"The sources of a Mix need the same fields, but only some have {listing(sorted(differing))}."
             )
-    batch = {}
-    for name, first in parts[0].items():
-        pieces = [part[name] for part in parts]
-        if len(shapes := {tuple(piece.shape[1:]) for piece in pieces}) > 1:
-            raise ValueError(f"The sources of a Mix disagree on the shape of {name!r}: {listing(sorted(shapes))}.")
-        batch[name] = torch.cat([piece.to(first.dtype) for piece in pieces] if first.is_floating_point() else pieces)[
-            order
-        ]
-    return batch
+        for name, values in part.items():
+            if len(shapes := {tuple(values.shape[1:]), tuple(parts[0][name].shape[1:])}) > 1:
+                raise ValueError(f"The sources of a Mix disagree on the shape of {name!r}: {listing(sorted(shapes))}.")

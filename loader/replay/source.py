@@ -1,33 +1,50 @@
 """What replay sources have in common: `sample`, `len`, and iteration as a torch dataset."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch.utils.data import IterableDataset, get_worker_info
 
+from ...schema.arrays import Columns, Indices
 from ...schema.errors import whole_number
-from ..tensors import Tensors
+
+if TYPE_CHECKING:
+    from ..pytorch.replay import ReplayBatches
+    from ..pytorch.tensors import Tensors
+
+CHUNK_BYTES = 32 << 20
+
+
+def _first_tensors(arrays: Columns) -> "Tensors":
+    """Imports `as_tensors`, which then takes this one's place: a sample is too quick for an import each time."""
+    from ..pytorch.tensors import as_tensors
+
+    ReplaySource._tensors = staticmethod(as_tensors)
+    return as_tensors(arrays)
 
 
 class ReplaySource(ABC):
     _rng: np.random.Generator
+    _tensors: Any = staticmethod(_first_tensors)
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def sample(self, n: int, *, replace: bool = True) -> Tensors: ...
+    def sample(self, n: int, *, replace: bool = True) -> "Tensors": ...
 
-    def batches(self, count: int, batch_size: int) -> IterableDataset[Tensors]:
+    def batches(self, count: int, batch_size: int) -> "ReplayBatches":
         """A dataset of `count` batches a pass, each sampled when it is asked for, so that new rows are seen."""
-        return _Batches(self, whole_number("count", count, 0), whole_number("batch_size", batch_size))
+        from ..pytorch.replay import ReplayBatches
 
-    def _enter_worker(self, seed: int) -> None:
+        count, batch_size = whole_number("count", count, 0), whole_number("batch_size", batch_size)
+        return ReplayBatches(self.sample, self._reseed, count, batch_size)
+
+    def _reseed(self, seed: int) -> None:
         """A worker's copy must not repeat the draws of the other copies, or of the last pass."""
         self._rng = np.random.default_rng([seed, int(self._rng.integers(1 << 62))])
 
-    def _draw(self, n: int, size: int, replace: bool) -> np.ndarray:
+    def _draw(self, n: int, size: int, replace: bool) -> Indices:
         """`n` numbers below `size`."""
         check_sample(self, n, size, replace)
         if replace:
@@ -43,19 +60,3 @@ def check_sample(source: object, n: int, size: int, replace: bool) -> None:
         raise ValueError(f"Cannot sample from an empty {type(source).__name__}.")
     if not replace and n > size:
         raise ValueError(f"Cannot sample {n:,} rows without replacement from {size:,}. Ask for fewer, or replace=True.")
-
-
-class _Batches(IterableDataset[Tensors]):
-    def __init__(self, source: ReplaySource, count: int, batch_size: int) -> None:
-        self._source, self._count, self._batch_size = source, count, batch_size
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[Tensors]:
-        own = range(self._count)
-        if worker := get_worker_info():
-            self._source._enter_worker(worker.seed)
-            own = own[worker.id :: worker.num_workers]
-        for _ in own:
-            yield self._source.sample(self._batch_size)

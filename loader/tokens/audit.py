@@ -2,40 +2,35 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from ...query import Lake
-from ...query.findings import Finding, findings_table
-from ...query.lake import selection_of
-from ...query.survey import step_chunks
+from ...query.audit.findings import Finding, findings_table
+from ...query.lake import Lake, selection_of
 from ...schema.errors import DataError, listing
-from .fitting import spreads
-from .plan import Plan
+from .fit import Fit
+from .plan import Bins, Plan, plan_for
+from .statistics import feature_moments
 from .vocabulary import collisions, plain_key
-
-if TYPE_CHECKING:
-    from .tokenizer import Tokenizer
 
 # In the tokenizer's standard deviations.
 _FAR_ON_AVERAGE = 3.0
 _FAR_AT_MOST = 25.0
 
 
-def audit_tokens(tokenizer: "Tokenizer", lake: Lake) -> pl.DataFrame:
+def audit_tokens(fit: Fit, lake: Lake) -> pl.DataFrame:
     findings, plans = [], {}
     for name, layout in lake.layouts.items():
         try:
-            plans[name] = tokenizer._plan(layout)
+            plans[name] = plan_for(fit, layout)
         except DataError as error:
             cause, _, remedy = str(error).partition(". ")
             findings.append(Finding("warning", "does_not_fit", name, f"{cause}.", remedy))
     for name, plan in plans.items():
         findings += _tokens(name, plan)
-    findings += _actions(lake, plans, tokenizer.bins)
-    if tokenizer._settings.normalize:
+    findings += _actions(lake, plans, fit.settings.bins)
+    if fit.settings.normalize:
         findings += _far_features(lake, plans)
     return findings_table(findings)
 
@@ -57,17 +52,15 @@ def _actions(lake: Lake, plans: dict[str, Plan], bins: int) -> Iterator[Finding]
     counts: dict[str, np.ndarray] = {}
     clipped: dict[str, int] = {}
     for part in selection_of(lake).parts:
-        if (plan := plans.get(part.layout.id)) is None:
+        if (plan := plans.get(part.layout.id)) is None or not plan.actions:
             continue
-        for columns, _, _ in step_chunks(selection_of(lake).snapshot, part, part.layout.scalars("action")):
-            table = plan.bins
-            for feature, column, low, high, span in zip(
-                plan.actions, columns.values(), table.low, table.high, table.span, strict=True
-            ):
-                values = column.astype(np.float32)
-                chosen = np.rint((values.clip(low, high) - low) / span * table.last).astype(np.int64)
-                counts[feature.key] = counts.get(feature.key, 0) + np.bincount(chosen, minlength=bins)
-                clipped[feature.key] = clipped.get(feature.key, 0) + int(((values < low) | (values > high)).sum())
+        table = Bins.of(plan.actions, bins)
+        for _, columns in part.chunks([field.name for field in part.layout.scalars("action")]):
+            values = np.array(list(columns.values()), np.float32).T
+            chosen, outside = table.encode(values).astype(np.int64), (values < table.low) | (values > table.high)
+            for index, feature in enumerate(plan.actions):
+                counts[feature.key] = counts.get(feature.key, 0) + np.bincount(chosen[:, index], minlength=bins)
+                clipped[feature.key] = clipped.get(feature.key, 0) + int(outside[:, index].sum())
     features = {feature.key: feature for plan in plans.values() for feature in plan.actions}
     for key, used in counts.items():
         feature, subject = features[key], f"action_{key}"
@@ -83,11 +76,11 @@ def _actions(lake: Lake, plans: dict[str, Plan], bins: int) -> Iterator[Finding]
 
 
 def _far_features(lake: Lake, plans: dict[str, Plan]) -> Iterator[Finding]:
-    spread = spreads(lake)
+    moments = feature_moments(lake)
     for name, feature in {(f.role, f.key): f for plan in plans.values() for f in plan.obs + plan.actions}.items():
-        if (seen := spread.get(name)) is not None:
-            typical = math.hypot(seen.mean - feature.mean, seen.std) / feature.std
-            extreme = max(seen.high - feature.mean, feature.mean - seen.low) / feature.std
+        if (seen := moments.get(name)) is not None:
+            typical = math.hypot(seen.mean.item() - feature.mean, seen.std.item()) / feature.std
+            extreme = max(seen.high.item() - feature.mean, feature.mean - seen.low.item()) / feature.std
             if typical > _FAR_ON_AVERAGE or extreme > _FAR_AT_MOST:
                 text = f"It lies far outside its statistics: typically {typical:,.1f} sigma, up to {extreme:,.1f}."
                 remedy = "Fit on data that covers it, or set its mean and std in tokenizer.vocabulary."

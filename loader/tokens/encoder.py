@@ -1,34 +1,27 @@
 """From raw windows to token batches. Training and `LiveWindow` both run this."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...schema.arrays import Indices, Mask
-from ..cache.rows import Cursor, Where
-from ..hvac.context import CONTEXT_SIZE, SUMMARY_SIZE, context, summarise
-from .plan import Plan
+from ...schema.arrays import Columns, Floats32, Indices, Mask
+from ..gather import Where
+from ..hvac import Context
+from .fit import Fit
+from .plan import Bins, Plan
 from .settings import Settings
-
-Floats = NDArray[np.float32]
-Batch = dict[str, NDArray[Any]]
-Allocate = Callable[[tuple[int, ...], Any], NDArray[Any]]
 
 NO_TARGET = -100
 
 
-@dataclass
-class RawWindows:
+class RawRows(NamedTuple):
     """Windows of one layout, for the encoder to overwrite. Rows outside the episode are zeros."""
 
-    layout: int
-    where: Where
-    obs: Floats
+    obs: Floats32
     """[B, L + horizon, S]"""
-    actions: Floats
+    actions: Floats32
     """[B, 1 + L, A], beginning with the action before the window."""
     steps: Indices
     """How many of the L rows are real steps."""
@@ -36,198 +29,140 @@ class RawWindows:
     """How many rows of `obs` belong to the episode."""
     at_start: Mask
     may_have_gaps: bool
-    forecast: NDArray[np.float64] | None
+    coming: Floats32 | None
+    """What the context asks of the steps after the window."""
 
 
-@dataclass
-class MappedWindows:
-    """Windows of one layout that still lie in the cache, for the compiled kernel."""
+class Tiles(NamedTuple):
+    """A plan's constants, repeated to a window's size, since NumPy is slow over a short last axis."""
 
-    layout: int
-    where: Where
-    cursor: Cursor
-    steps: Indices
+    obs_mean: Floats32
+    obs_std: Floats32
+    action_mean: Floats32
+    action_std: Floats32
+
+    @staticmethod
+    def of(plan: Plan, length: int, horizon: int) -> "Tiles":
+        sides = (plan.obs, length + horizon), (plan.actions, length)
+        rows = ((rows, [getattr(f, name) for f in features]) for features, rows in sides for name in ("mean", "std"))
+        return Tiles(*(np.tile(np.array(values, np.float32), (count, 1)) for count, values in rows))
 
 
 class Encoder:
-    """Constants are repeated to a window's size beforehand, since NumPy is slow over a short last axis."""
+    """Call `begin`, then `write` for each layout in the batch, then `finish`."""
 
-    def __init__(self, settings: Settings, plans: Sequence[Plan], length: int, id_dtype: Any, *, compact: bool) -> None:
-        self._settings, self._plans, self._length, self._compact = settings, plans, length, compact
-        self._tiles = [_Tiles(plan, length, settings.horizon) for plan in plans]
+    def __init__(self, fit: Fit, plans: Sequence[Plan], length: int, *, compact: bool) -> None:
+        self.settings, self.plans, self.length, self.compact = fit.settings, plans, length, compact
+        self.tiles = [Tiles.of(plan, length, fit.settings.horizon) for plan in plans]
+        self.bins = [Bins.of(plan.actions, fit.settings.bins, length) for plan in plans]
+        self.objectives = list(fit.returns.scales)
+        self._return_scales = np.tile(np.array(list(fit.returns.scales.values()), np.float32), (length, 1))
         self._is_cut = any(plan.obs_tokens < len(plan.obs) for plan in plans)
-        self._templates = _templates(settings, plans, length, id_dtype, compact)
+        widest = max(fit.vocabulary.size, fit.vocabulary.num_zones, fit.settings.bins, fit.settings.max_tokens)
+        self._templates = _templates(fit.settings, plans, length, np.int16 if widest < 1 << 15 else np.int32, compact)
 
-    def encode(
-        self,
-        groups: Iterable[RawWindows | MappedWindows],
-        layouts: Indices,
-        steps: Indices,
-        allocate: Allocate = np.empty,
-        *,
-        mapped: bool = False,
-    ) -> Batch:
-        """`groups` may be lazy: rows gathered before the constants are written would be pushed out of the cache."""
-        settings, length, size = self._settings, self._length, len(steps)
+    def begin(self, layouts: Indices, allocate: Callable[..., NDArray[Any]] = np.empty, blank: str = "") -> Columns:
+        """A batch with all that depends only on each window's layout, but for the key `blank`."""
+        settings, length, size = self.settings, self.length, len(layouts)
         batch = {name: allocate((size, *table.shape[1:]), table.dtype) for name, table in self._templates.items()}
         for name, table in self._templates.items():
-            if not (mapped and name == "target_action_tokens"):  # The kernel writes those whole.
+            if name != blank:
                 table.take(layouts, axis=0, out=batch[name], mode="clip")
         batch["feature_values"] = allocate((size, length, settings.max_tokens), np.float32)
-        if self._compact:
+        if self.compact:
             batch["future_obs"] = allocate((size, settings.horizon, settings.max_obs), np.float32)
-        for name in ("next_obs", "target_4h_delta") if not self._compact else ("cut_obs",) * self._is_cut:
+        for name in ("cut_obs",) * self._is_cut if self.compact else ("next_obs", "target_4h_delta"):
             batch[name] = allocate((size, length, settings.max_obs), np.float32)
-        batch["context"] = np.empty((size, CONTEXT_SIZE), np.float32)
-        batch["ash55_any"] = np.empty((size, length), np.float32)
         batch["next_obs_mask"], batch["delta_mask"] = np.ones((size, length), bool), np.ones((size, length), bool)
-        real = np.ones((size, length), bool) if steps.min() == length else np.arange(length) < steps[:, None]
-        for group in groups:
-            if isinstance(group, MappedWindows):
-                self._encode_mapped(group, batch)
-            else:
-                self._encode_group(group, real[group.where], batch)
-        if steps.min() < length:
-            self._blank(batch, ~real)
-        batch["time_mask"] = real if self._compact else real.astype(np.float32)
-        return batch
+        return batch | Context.empty(size, length)
 
-    def _encode_mapped(self, group: MappedWindows, batch: Batch) -> None:
-        from .kernel import encode
-
-        plan, tiles, cursor, settings = (
-            self._plans[group.layout],
-            self._tiles[group.layout],
-            group.cursor,
-            self._settings,
-        )
-        places, summary = np.arange(len(batch["context"]))[group.where], np.empty((SUMMARY_SIZE, len(group.steps)))
-        maps, obs, raw_width = cursor.addresses("obs")
-        actions = cursor.addresses("action", maps)[1]
-        first_target = 0 if self._compact else plan.obs_tokens
-        absent = np.empty((0, 0, 0), np.float32)
-        encode(
-            (places, obs, actions, cursor.starts, cursor.ahead, maps.has_gaps),
-            (tiles.kept, raw_width, plan.obs_tokens, plan.action_tokens, first_target, settings.is_compat),
-            (tiles.obs_mean, tiles.obs_std, tiles.action_mean, tiles.action_std),
-            (tiles.low, tiles.high, tiles.span, np.float32(plan.bins.last)),
-            ((*tiles.single_sensors, int(settings.forecast)), tiles.occupancy, tiles.discomfort),
-            (
-                batch["feature_values"],
-                batch["target_action_tokens"],
-                *(batch.get(name, absent) for name in ("next_obs", "target_4h_delta", "future_obs", "cut_obs")),
-                summary,
-                batch["ash55_any"],
-            ),
-            tuple(batch[name] for name in ("attention_mask", "obs_mask", "next_obs_mask", "delta_mask")),
-        )
-        batch["context"][group.where] = context(plan.sensors, summary)
-
-    def _encode_group(self, group: RawWindows, real: Mask, batch: Batch) -> None:
-        plan, tiles, length, where = self._plans[group.layout], self._tiles[group.layout], self._length, group.where
-        is_plain = not group.may_have_gaps and group.steps.min() == length
+    def write(self, batch: Columns, layout: int, where: Where, raw: RawRows) -> None:
+        plan, tiles, length = self.plans[layout], self.tiles[layout], self.length
+        real = np.arange(length) < raw.steps[:, None]
+        is_plain = not raw.may_have_gaps and raw.steps.min() == length
         with np.errstate(invalid="ignore"):
-            summary, discomfort = summarise(
-                plan.sensors, group.obs[:, :length], None if is_plain else real, group.forecast
-            )
-        batch["context"][where], batch["ash55_any"][where] = context(plan.sensors, summary), discomfort
-        obs = group.obs if plan.kept is None else group.obs.take(plan.kept, axis=2)
+            plan.context.write(batch, where, raw.obs[:, :length], None if is_plain else real, raw.coming)
+        obs = raw.obs if plan.kept is None else raw.obs.take(plan.kept, axis=2)
         obs -= tiles.obs_mean
         obs /= tiles.obs_std
-        self._mask_missing(group, obs, real, batch)
-
-        bins = np.maximum(group.actions[:, 1:], tiles.low)
-        np.minimum(bins, tiles.high, out=bins)
-        bins -= tiles.low
-        bins /= tiles.span
-        bins *= plan.bins.last
-        np.rint(bins, out=bins)
-        previous = group.actions[:, :length] - tiles.action_mean
+        self._mask_missing(batch, plan, where, raw, obs, real)
+        previous = raw.actions[:, :length] - tiles.action_mean
         previous /= tiles.action_std
-        previous[slice(None) if self._settings.is_compat else group.at_start, 0] = 0
+        previous[raw.at_start if self.settings.conventions.knows_previous_action else slice(None), 0] = 0
 
-        first, count = plan.obs_tokens, plan.action_tokens
+        first, count, targets = plan.obs_tokens, plan.action_tokens, batch["target_action_tokens"]
         _place(batch["feature_values"], where, obs[:, :length, :first], previous[:, :, :count])
-        targets = batch["target_action_tokens"]
-        _copy(targets, where, 0 if self._compact else first, bins[:, :, :count].astype(targets.dtype))
-        if self._compact:
-            self._write_future(group, obs, batch)
+        bins = self.bins[layout].encode(raw.actions[:, 1:])
+        _copy(targets, where, 0 if self.compact else first, bins[:, :, :count].astype(targets.dtype))
+        if self.compact:
+            self._write_future(batch, where, obs, raw.steps)
         else:
-            self._write_targets(group, obs, batch)
+            self._write_targets(batch, where, obs)
 
-    def _mask_missing(self, group: RawWindows, obs: Floats, real: Mask, batch: Batch) -> None:
+    def finish(self, batch: Columns, steps: Indices, rtg: Floats32, *, split_rtg: bool = True) -> Columns:
+        """Blank the padding, and add `rtg` [B, L, objectives], which is scaled in place."""
+        real = np.ones((len(steps), self.length), bool)
+        if steps.min() < self.length:
+            real = np.arange(self.length) < steps[:, None]
+            for name in (
+                "feature_values",
+                "attention_mask",
+                "target_mask",
+                *("feature_ids", "zone_ids") * (not self.compact),
+            ):
+                batch[name][~real] = 0
+            batch["target_action_tokens"][~real] = NO_TARGET
+        rtg /= self._return_scales
+        batch |= {"time_mask": real if self.compact else real.astype(np.float32), "rtg": rtg}
+        return batch | {f"rtg_{name}": rtg[:, :, i].copy() for i, name in enumerate(self.objectives) if split_rtg}
+
+    def _mask_missing(self, batch: Columns, plan: Plan, where: Where, raw: RawRows, obs: Floats32, real: Mask) -> None:
         """Zero and mask gaps and rows past the episode's end, touching only the windows that have any."""
-        rows, length, horizon = obs.shape[1], self._length, self._settings.horizon
+        rows, length, horizon = obs.shape[1], self.length, self.settings.horizon
         # The last row of an episode is its final observation, which may be missing.
-        suspect = group.observed <= rows
-        if group.may_have_gaps:
+        suspect = raw.observed <= rows
+        if raw.may_have_gaps:
             suspect |= ~np.isfinite(obs).all(axis=(1, 2))
         if not suspect.any():
             return
         odd = np.flatnonzero(suspect)
-        places = odd if isinstance(group.where, slice) else group.where[odd]
-        inside, real, values = np.arange(rows) < group.observed[odd, None], real[odd], obs[odd]
+        places = odd if isinstance(where, slice) else where[odd]
+        inside, real, values = np.arange(rows) < raw.observed[odd, None], real[odd], obs[odd]
         read = np.isfinite(values) & inside[:, :, None]
         # A sensor that is out for the whole window is masked as a feature, so that it does not mask every row.
         live = (read[:, :length] & real[:, :, None]).any(axis=1)
         complete = (read | ~live[:, None]).all(axis=2) & inside & live.any(axis=1)[:, None]
         obs[odd] = np.where(read & live[:, None], values, np.float32(0))
-        tokens = self._plans[group.layout].obs_tokens
-        batch["attention_mask"][places, :, :tokens] = read[:, :length, :tokens]
+        batch["attention_mask"][places, :, : plan.obs_tokens] = read[:, :length, : plan.obs_tokens]
         batch["obs_mask"][places, : obs.shape[2]] = live
         batch["next_obs_mask"][places] = real & complete[:, 1 : length + 1]
         has_delta = real & complete[:, :length] & complete[:, horizon:]
-        if self._settings.is_compat:
-            # The old loader gives no future to an episode shorter than a window.
-            has_delta &= ~(group.at_start & (group.steps < length))[odd, None]
+        if not self.settings.conventions.short_episodes_have_future:
+            has_delta &= ~(raw.at_start & (raw.steps < length))[odd, None]
         batch["delta_mask"][places] = has_delta
 
-    def _write_targets(self, group: RawWindows, obs: Floats, batch: Batch) -> None:
-        length, delta = self._length, batch["target_4h_delta"]
-        _place(batch["next_obs"], group.where, obs[:, 1 : length + 1])
-        if isinstance(group.where, slice) and obs.shape[2] == delta.shape[2]:
-            np.subtract(obs[:, self._settings.horizon :], obs[:, :length], out=delta)
+    def _write_targets(self, batch: Columns, where: Where, obs: Floats32) -> None:
+        length, horizon, delta = self.length, self.settings.horizon, batch["target_4h_delta"]
+        _place(batch["next_obs"], where, obs[:, 1 : length + 1])
+        if isinstance(where, slice) and obs.shape[2] == delta.shape[2]:
+            np.subtract(obs[:, horizon:], obs[:, :length], out=delta)
         else:
-            _place(delta, group.where, obs[:, self._settings.horizon :] - obs[:, :length])
+            _place(delta, where, obs[:, horizon:] - obs[:, :length])
         for name, mask in (("next_obs", "next_obs_mask"), ("target_4h_delta", "delta_mask")):
             if not batch[mask].all():
                 batch[name][~batch[mask]] = 0
 
-    def _write_future(self, group: RawWindows, obs: Floats, batch: Batch) -> None:
+    def _write_future(self, batch: Columns, where: Where, obs: Floats32, steps: Indices) -> None:
         """The rows after each window's last real step: all that `expand` cannot take from the tokens."""
-        future = obs[:, self._length :]
-        if group.steps.min() < self._length:
-            future = obs[np.arange(len(obs))[:, None], group.steps[:, None] + np.arange(self._settings.horizon)]
-        _place(batch["future_obs"], group.where, future)
+        future = obs[:, self.length :]
+        if steps.min() < self.length:
+            future = obs[np.arange(len(obs))[:, None], steps[:, None] + np.arange(self.settings.horizon)]
+        _place(batch["future_obs"], where, future)
         if self._is_cut:
-            _place(batch["cut_obs"], group.where, obs[:, : self._length])
-
-    def _blank(self, batch: Batch, padding: Mask) -> None:
-        ids = () if self._compact else ("feature_ids", "zone_ids")
-        for name in ("feature_values", "attention_mask", "target_mask", *ids):
-            batch[name][padding] = 0
-        batch["target_action_tokens"][padding] = NO_TARGET
+            _place(batch["cut_obs"], where, obs[:, : self.length])
 
 
-class _Tiles:
-    def __init__(self, plan: Plan, length: int, horizon: int) -> None:
-        def tiled(values: Any, rows: int) -> Floats:
-            return np.tile(np.array(values, np.float32), (rows, 1))
-
-        self.obs_mean = tiled([feature.mean for feature in plan.obs], length + horizon)
-        self.obs_std = tiled([feature.std for feature in plan.obs], length + horizon)
-        self.action_mean = tiled([feature.mean for feature in plan.actions], length)
-        self.action_std = tiled([feature.std for feature in plan.actions], length)
-        sensors = plan.sensors
-        self.kept = np.zeros(0, np.int64) if plan.kept is None else plan.kept
-        self.single_sensors = [
-            -1 if c is None else c for c in (sensors.outdoor, sensors.dewpoint, sensors.hour, sensors.month)
-        ]
-        self.occupancy, self.discomfort = np.array(sensors.occupancy, np.int64), np.array(sensors.discomfort, np.int64)
-        self.low, self.high, self.span = (tiled(v, length) for v in (plan.bins.low, plan.bins.high, plan.bins.span))
-
-
-def _templates(settings: Settings, plans: Sequence[Plan], length: int, id_dtype: Any, compact: bool) -> Batch:
+def _templates(settings: Settings, plans: Sequence[Plan], length: int, id_dtype: Any, compact: bool) -> Columns:
     """By layout, the arrays that are the same in every window that has no padding or gap."""
     ids, zones, used, acted = np.zeros((4, len(plans), settings.max_tokens), np.int64)
     slots = np.full((len(plans), max(plan.action_tokens for plan in plans)), -1)

@@ -7,48 +7,58 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ...query import Lake
+from ...schema.arrays import Floats, Floats32, Indices, Mask
 from ...schema.errors import DataError, listing
 from ...schema.layout import Layout
-from ..hvac.context import Sensors, find_sensors
-from .settings import Settings
-from .vocabulary import Feature, Vocabulary, own_keys, plain_key
-
-Floats = NDArray[np.float32]
+from ..hvac import Context
+from .fit import Fit
+from .statistics import feature_moments
+from .vocabulary import Feature, own_keys, plain_key
 
 
 @dataclass(frozen=True)
 class Bins:
     """Per action. Bin i stands for `low + i * span / last`; a discrete action has steps of one."""
 
-    low: Floats
-    high: Floats
-    span: Floats
+    low: Floats32
+    high: Floats32
+    span: Floats32
     last: int
-    discrete: NDArray[np.bool_]
+    discrete: Mask
 
     @staticmethod
-    def of(actions: Sequence[Feature], count: int) -> "Bins":
+    def of(actions: Sequence[Feature], count: int, rows: int = 0) -> "Bins":
+        """With `rows`, the bounds are repeated to [rows, actions]."""
         low, high = np.array([[f.low for f in actions], [f.high for f in actions]], np.float32)
         discrete = np.array([feature.discrete for feature in actions], bool)
         span = np.where(discrete, count - 1, np.where(high > low, high - low, 1)).astype(np.float32)
+        low, high, span = (np.tile(bound, (rows, 1)) if rows else bound for bound in (low, high, span))
         return Bins(low, high, span, count - 1, discrete)
 
-    def values(self, bins: NDArray[np.integer]) -> NDArray[np.float64]:
+    def encode(self, actions: Floats32) -> Floats32:
+        bins = np.maximum(actions, self.low)
+        np.minimum(bins, self.high, out=bins)
+        bins -= self.low
+        bins /= self.span
+        bins *= self.last
+        return np.rint(bins, out=bins)
+
+    def decode(self, bins: NDArray[np.integer]) -> Floats:
         return np.minimum(self.low + bins * (self.span.astype(np.float64) / self.last), self.high)
 
 
 @dataclass(frozen=True)
 class Plan:
     """`kept` lists the layout's observations that are not dropped (None: all). The first `obs_tokens` of them and the
-    first `action_tokens` actions get tokens; only `compat` ever cuts."""
+    first `action_tokens` actions get tokens; the rest are cut."""
 
-    kept: NDArray[np.int64] | None
+    kept: Indices | None
     obs: list[Feature]
     actions: list[Feature]
     obs_tokens: int
     action_tokens: int
-    bins: Bins
-    sensors: Sensors
+    context: Context
     unknown: list[str]
 
     @property
@@ -59,7 +69,7 @@ class Plan:
     def cut(self) -> list[Feature]:
         return self.obs[self.obs_tokens :] + self.actions[self.action_tokens :]
 
-    def warn(self, max_tokens: int) -> None:
+    def warn(self) -> None:
         if self.unknown:
             warnings.warn(
                 f"The tokenizer was not fitted on the quantities of {listing(map(plain_key, self.unknown), 100)}. They "
@@ -68,7 +78,7 @@ class Plan:
             )
         if cut := self.cut:
             warnings.warn(
-                f"max_tokens={max_tokens} cuts {len(cut)} features, as the old loader did: "
+                f"max_tokens={len(self.tokens)} cuts {len(cut)} features, as the old loader did: "
                 f"{listing(feature.key for feature in cut)}. Raise max_tokens, or use Tokenizer.fit.",
                 stacklevel=4,
             )
@@ -82,12 +92,11 @@ def check_tokenizable(layout: Layout, drop_obs: Sequence[str]) -> None:
         raise DataError(f"Cannot tokenize {described}: a token holds one number. {way_out} raw windows instead.")
 
 
-def make_plan(
-    settings: Settings, vocabulary: Vocabulary, layout_id: str, obs_keys: Sequence[str], action_keys: Sequence[str]
-) -> Plan:
+def plan_for_keys(fit: Fit, layout_id: str, obs_keys: Sequence[str], action_keys: Sequence[str]) -> Plan:
+    settings = fit.settings
     kept = [index for index, key in enumerate(obs_keys) if key not in settings.drop_obs]
     total = len(kept) + len(action_keys)
-    if total > settings.max_tokens and not settings.is_compat:
+    if total > settings.max_tokens and not settings.conventions.cuts_features:
         raise DataError(
             f"A layout with {len(kept)} observations and {len(action_keys)} actions needs {total} tokens, but "
             f"max_tokens is {settings.max_tokens}. Fit with max_tokens={total} or more, or use drop_obs."
@@ -97,24 +106,40 @@ def make_plan(
             f"A layout has {len(kept)} observations, but max_obs is {settings.max_obs}. Fit with max_obs={len(kept)} "
             "or more, or use drop_obs."
         )
-    kept_names = own_keys([obs_keys[index] for index in kept], layout_id)
-    features, unknown = vocabulary.resolve(kept_names, own_keys(action_keys, layout_id))
+    keys = own_keys(settings.kept(obs_keys), layout_id), own_keys(action_keys, layout_id)
+    features, unknown = fit.vocabulary.resolve(*keys, settings.conventions)
     if not settings.normalize:
         features = [replace(feature, mean=0.0, std=1.0) for feature in features]
     obs, actions = features[: len(kept)], features[len(kept) :]
-    sensors = find_sensors(obs_keys, settings.drop_obs, legacy=settings.is_compat)
-    if not settings.is_compat:
-        scales = {column: (feature.mean, feature.std) for column, feature in zip(kept, obs, strict=True)}
-        outdoor, dewpoint = ((0.0, 1.0) if c is None else scales[c] for c in (sensors.outdoor, sensors.dewpoint))
-        sensors = replace(sensors, outdoor_scale=outdoor, dewpoint_scale=dewpoint)
+    scales = {place: (feature.mean, feature.std) for place, feature in zip(kept, obs, strict=True)}
+    context = settings.conventions.context(obs_keys, scales, forecast=settings.forecast)
     action_tokens = min(len(actions), settings.max_tokens)
-    return Plan(
-        None if len(kept) == len(obs_keys) else np.array(kept, np.int64),
-        obs,
-        actions,
-        min(len(obs), settings.max_tokens - action_tokens),
-        action_tokens,
-        Bins.of(actions, settings.bins),
-        sensors,
-        unknown,
-    )
+    obs_tokens = min(len(obs), settings.max_tokens - action_tokens)
+    places = None if len(kept) == len(obs_keys) else np.array(kept, np.int64)
+    return Plan(places, obs, actions, obs_tokens, action_tokens, context, unknown)
+
+
+def plan_for(fit: Fit, layout: Layout) -> Plan:
+    check_tokenizable(layout, fit.settings.drop_obs)
+    return plan_for_keys(fit, layout.id, layout.obs_keys, layout.action_keys)
+
+
+def checked_plans(fit: Fit, lake: Lake) -> list[Plan]:
+    """A plan per layout, with a warning for each thing that would otherwise be lost in silence."""
+    plans, moments, clipped = [plan_for(fit, layout) for layout in lake.layouts.values()], feature_moments(lake), {}
+    for plan in plans:
+        plan.warn()
+        bins = Bins.of(plan.actions, fit.settings.bins)
+        margin = bins.span / bins.last / 2
+        for feature, low, high in zip(plan.actions, bins.low - margin, bins.high + margin, strict=True):
+            least, most = (bound.item() for bound in moments["action", feature.key][3:])
+            if least < low or most > high:
+                ranges = f"{least:g} to {most:g} into {feature.low:g} to {feature.high:g}"
+                clipped[feature.key] = f"{plain_key(feature.key)} ({ranges})"
+    if clipped:
+        warnings.warn(
+            f"Actions are clipped to the bins' range: {listing(clipped.values(), 5)}. tokenizer.audit(lake) says "
+            "how many; Tokenizer.fit takes the range from the data or from action_range.",
+            stacklevel=3,
+        )
+    return plans

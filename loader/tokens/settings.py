@@ -1,6 +1,10 @@
 """What a tokenizer holds beside its vocabulary."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+
+from ..hvac import Conventions, OldLoader
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,13 @@ class Settings:
     drop_obs: tuple[str, ...]
     forecast: bool
     normalize: bool
+
+    @cached_property
+    def conventions(self) -> Conventions:
+        return OldLoader() if self.is_compat else Conventions()
+
+    def kept(self, obs_keys: Iterable[str]) -> list[str]:
+        return [key for key in obs_keys if key not in self.drop_obs]
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 
 from ...schema.errors import DataError, listing
 from ...schema.layout import is_default_key, qualified
-from ..hvac import legacy
-from ..hvac.names import Meaning, read_names, zone_number
+from ..hvac import Conventions, Meaning
+
+Name = tuple[str, str]
+"""A role, and a key or a quantity."""
 
 PAD_ID = 0
 FIRST_ID = 2  # 1 is left for a model's own use, as the old loader's "unknown".
@@ -35,13 +37,15 @@ def own_keys(keys: Iterable[str], layout_id: str) -> list[str]:
     return [qualified(key, layout_id) if is_default_key(key) else key for key in keys]
 
 
-def meanings(keys: Sequence[str]) -> list[Meaning]:
+def meanings(keys: Sequence[str], conventions: Conventions) -> list[Meaning]:
     """A default key is its own quantity."""
-    read = read_names(keys)
+    read = conventions.read_names(keys)
     return [Meaning(key, "") if is_default_key(key.partition("@")[0]) else m for key, m in zip(keys, read, strict=True)]
 
 
-def number_zones(groups: Sequence[set[str]], wishes: Mapping[str, int], limit: int) -> dict[str, int]:
+def number_zones(
+    groups: Sequence[set[str]], wishes: Mapping[str, int], limit: int, conventions: Conventions
+) -> dict[str, int]:
     """Ids that differ within each group. A zone gets its wish, or the number in its name, or the lowest id left."""
     ids = {"": 0}
     zones = sorted(set().union(*groups) - {""})
@@ -49,7 +53,7 @@ def number_zones(groups: Sequence[set[str]], wishes: Mapping[str, int], limit: i
     def taken(zone: str) -> set[int]:
         return {0} | {ids[other] for group in groups if zone in group for other in group if other in ids}
 
-    for wish_of in (wishes.get, zone_number):
+    for wish_of in (wishes.get, conventions.zone_number):
         for zone in zones:
             if zone not in ids and (wish := wish_of(zone)) is not None and wish < limit and wish not in taken(zone):
                 ids[zone] = wish
@@ -64,17 +68,16 @@ def number_zones(groups: Sequence[set[str]], wishes: Mapping[str, int], limit: i
 class Vocabulary:
     """`quantities` holds statistics pooled over zones; `any_action` is the range for an action of no known quantity."""
 
-    features: dict[tuple[str, str], Feature]
-    quantities: dict[tuple[str, str], Feature]
+    features: dict[Name, Feature]
+    quantities: dict[Name, Feature]
     any_action: tuple[float, float]
     size: int
     num_zones: int
-    is_compat: bool
 
-    def statistics(self, role: str, keys: Sequence[str]) -> tuple[list[Feature], list[str]]:
+    def statistics(self, role: str, keys: Sequence[str], conventions: Conventions) -> tuple[list[Feature], list[str]]:
         """Each key's own row, or else its quantity's; and the keys that have neither."""
         found, unknown = [], []
-        for key, meaning in zip(keys, meanings(keys), strict=True):
+        for key, meaning in zip(keys, meanings(keys, conventions), strict=True):
             feature = self.features.get((role, key))
             if feature is None:
                 pooled = self.quantities.get((role, meaning.quantity))
@@ -86,46 +89,35 @@ class Vocabulary:
             found.append(feature)
         return found, unknown
 
-    def resolve(self, obs_keys: Sequence[str], action_keys: Sequence[str]) -> tuple[list[Feature], list[str]]:
-        """The features of a layout, observations first, and the keys of unknown quantities."""
-        (obs, unknown_obs), (actions, unknown) = (
-            self.statistics("obs", obs_keys),
-            self.statistics("action", action_keys),
-        )
-        features = obs + actions
-        return self._legacy_ids(features) if self.is_compat else self._distinct_ids(features), unknown_obs + unknown
+    def resolve(
+        self, obs: Sequence[str], actions: Sequence[str], conventions: Conventions
+    ) -> tuple[list[Feature], list[str]]:
+        """The features of a layout with these keys, observations first, and the keys of unknown quantities."""
+        first, second = self.statistics("obs", obs, conventions), self.statistics("action", actions, conventions)
+        features, unknown = first[0] + second[0], first[1] + second[1]
+        if conventions.sizes:
+            return [f if self._is_known(f) else with_fixed_ids(f, conventions) for f in features], unknown
+        return self._distinct_ids(features, conventions), unknown
 
     def _is_known(self, feature: Feature) -> bool:
         return (feature.role, feature.key) in self.features
 
-    def _legacy_ids(self, features: list[Feature]) -> list[Feature]:
-        ids = (legacy.token_ids(feature.role, plain_key(feature.key)) for feature in features)
-        return [
-            feature if self._is_known(feature) else replace(feature, feature_id=feature_id, zone_id=zone_id)
-            for feature, (feature_id, zone_id) in zip(features, ids, strict=True)
-        ]
-
-    def _distinct_ids(self, features: list[Feature]) -> list[Feature]:
+    def _distinct_ids(self, features: list[Feature], conventions: Conventions) -> list[Feature]:
         usual = {feature.zone: feature.zone_id for feature in self.features.values()}
-        zones = number_zones([{feature.zone for feature in features}], usual, self.num_zones)
+        zones = number_zones([{feature.zone for feature in features}], usual, self.num_zones, conventions)
         in_use = {feature.feature_id for feature in (*self.features.values(), *self.quantities.values())}
         spare = [number for number in range(FIRST_ID, self.size) if number not in in_use]
-        lent: dict[tuple[str, str], int] = {}
-        placed: dict[tuple[int, int], int] = {}
+        lent: dict[Name, int] = {}
+        placed: set[tuple[int, int]] = set()
         result = list(features)
         # Known features choose first, and the order of the columns plays no part.
         for index in sorted(
             range(len(result)), key=lambda i: (not self._is_known(result[i]), result[i].role, result[i].key)
         ):
             feature = result[index]
-            keeps_zone = self._is_known(feature) and (
-                not feature.zone or zones[feature.zone] in (0, usual[feature.zone])
-            )
-            zone_id = (
-                feature.zone_id
-                if keeps_zone or (self._is_known(feature) and not feature.zone_id)
-                else zones[feature.zone]
-            )
+            zone_id = zones[feature.zone]
+            if self._is_known(feature) and (zone_id in (0, usual[feature.zone]) or not feature.zone_id):
+                zone_id = feature.zone_id
             feature_id = feature.feature_id or lent.get((feature.role, feature.quantity), PAD_ID)
             if feature_id == PAD_ID or (feature_id, zone_id) in placed:
                 if not spare:
@@ -137,11 +129,11 @@ class Vocabulary:
                     f"This layout has {len(zones) - 1} zones, and the tokenizer has room for {self.num_zones - 1}. "
                     "Fit again with a larger num_zones."
                 )
-            placed[feature_id, zone_id] = index
+            placed.add((feature_id, zone_id))
             result[index] = replace(feature, feature_id=feature_id, zone_id=zone_id)
         return result
 
-    def edited(self, features: Sequence[Feature], layouts: Iterable[tuple[list[str], list[str]]]) -> "Vocabulary":
+    def edited(self, features: Sequence[Feature], layouts: Iterable[list[Name]]) -> "Vocabulary":
         """With other rows, which must still give each feature of these layouts a token of its own."""
         table = {(feature.role, feature.key): feature for feature in features}
         if len(table) != len(features) or table.keys() != self.features.keys():
@@ -154,14 +146,18 @@ class Vocabulary:
                     f"{feature.key!r} needs a feature_id from 1 to {self.size - 1}, a zone_id below {self.num_zones} "
                     "and a positive std."
                 )
-        for obs_keys, action_keys in () if self.is_compat else layouts:
-            members = [table["obs", key] for key in obs_keys] + [table["action", key] for key in action_keys]
-            if shared := collisions(members):
+        for names in layouts:
+            if shared := collisions(table[name] for name in names):
                 raise DataError(f"{listing(shared[0])} would share a token. Give one another feature_id or zone_id.")
         # Features that the fit never saw follow their quantity's id.
         ids = {(feature.role, feature.quantity): feature.feature_id for feature in features}
         quantities = {name: replace(q, feature_id=ids.get(name, q.feature_id)) for name, q in self.quantities.items()}
         return replace(self, features=table, quantities=quantities)
+
+
+def with_fixed_ids(feature: Feature, conventions: Conventions) -> Feature:
+    ids = conventions.fixed_ids(feature.role, plain_key(feature.key))
+    return replace(feature, feature_id=ids[0], zone_id=ids[1]) if ids else feature
 
 
 def plain_key(key: str) -> str:

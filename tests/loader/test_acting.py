@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trajlake.loader import CommandHistory, LiveWindow, Take, Tokenizer, WindowDataset
+from trajlake.loader.tokens.tokenizer import fit_of
 from trajlake.schema import Episode
 
 from support import ACTION_KEYS, OBS_KEYS, assert_same, episode, in_order, lake_of, reference
@@ -16,7 +17,7 @@ STATE = "observation.state"
 
 def replay(lake, tokenizer, length, steps=None):
     """At each step, the live inputs must be those of the stored window that ends there."""
-    item, options = in_order(lake)[0], tokenizer._settings
+    item, options = in_order(lake)[0], fit_of(tokenizer).settings
     held = options.gamma < 1 or options.rtg_horizon is not None
 
     def to_go(t):

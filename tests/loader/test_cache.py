@@ -1,8 +1,10 @@
+import gc
 import os
 import pickle
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 from trajlake.ingest import Writer, compact
-from trajlake.loader import WindowDataset
+from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.loader.cache import build, maps
 from trajlake.query import Lake
 from trajlake.schema import DataError, Episode
@@ -42,31 +44,47 @@ def assert_right(batch, lake):
     assert np.array_equal(batch["obs"][:, :, 0], (100 * numbers + batch["start"].numpy())[:, None] + np.arange(4))
 
 
+def holding(cache, item):
+    """The cache file of an episode's observations."""
+    rows = {path: pa.ipc.open_file(path).read_all()["rows"].to_pylist() for path in cache.glob("*.arrow")}
+    (path,) = (path for path in rows if np.array_equal(rows[path][: len(item)], item.obs))
+    return path
+
+
 def test_the_cache_is_row_major_arrow_keyed_by_content(tmp_path, cache):
     item = episode()
     lake = lake_of(tmp_path, item)
     first(lake)
-    (path,) = cache.glob("*.arrow")
-    assert np.array_equal(pa.ipc.open_file(path).read_all()["obs"].to_pylist()[:60], item.obs)
-    built = path.stat().st_mtime_ns
+    built = {path: path.stat().st_mtime_ns for path in cache.glob("*.arrow")}
     first(Lake(shutil.copytree(lake.path, tmp_path / "copy")))
-    assert [path.stat().st_mtime_ns for path in cache.glob("*.arrow")] == [built]
+    assert {path: path.stat().st_mtime_ns for path in cache.glob("*.arrow")} == built and holding(cache, item) in built
     shutil.rmtree(lake.path)
     with Writer(lake.path) as writer:
         writer.add(episode(obs=item.obs + 1))
     assert first(Lake(lake.path), length=60)["obs"][0, 0, 0] == 1
 
 
+def test_another_discount_builds_only_its_returns(tmp_path, cache):
+    lake = lake_of(tmp_path, episode())
+    first(lake, tokenizer=Tokenizer.fit(lake))
+    built = {path: path.stat().st_mtime_ns for path in cache.glob("*.arrow")}
+    first(lake)
+    first(lake, tokenizer=Tokenizer.fit(lake, gamma=0.5))
+    (new,) = set(cache.glob("*.arrow")) - built.keys()
+    assert np.shape(pa.ipc.open_file(new).read_all()["rows"].to_pylist()) == (61, 2)
+    assert all(path.stat().st_mtime_ns == time for path, time in built.items())
+
+
 @pytest.mark.parametrize("damage", ["truncate", "overwrite", "stamp"])
 def test_a_damaged_cache_is_rebuilt(tmp_path, cache, damage):
     lake = lake_of(tmp_path, episode())
     expected = first(lake)
-    (path,) = cache.glob("*.arrow")
+    path = holding(cache, episode())
     status, content = path.stat(), path.read_bytes()
     if damage == "stamp":
         path.with_suffix(".json").write_text("{")
     else:
-        path.write_bytes(content[:100] if damage == "truncate" else content[:1000] + bytes(3000) + content[4000:])
+        path.write_bytes(content[:100] if damage == "truncate" else content[:600] + bytes(600) + content[1200:])
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert_same(first(lake), expected)
 
@@ -74,15 +92,15 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, cache, damage):
 BUILD = """
 import os, signal, sys
 from trajlake.loader import WindowDataset
-from trajlake.loader.cache.build import CacheFile
+from trajlake.loader.cache import folder
 from trajlake.query import Lake
-write = CacheFile.write
-def logged(self, *args):
-    write(self, *args)
+build = folder.build
+def logged(*args):
+    build(*args)
     print("built", flush=True)
     if len(sys.argv) > 2:
         os.kill(os.getpid(), signal.SIGKILL)
-CacheFile.write = logged
+folder.build = logged
 WindowDataset(Lake(sys.argv[1]))
 """
 
@@ -109,21 +127,27 @@ def test_too_little_space_is_said_before_building(sample, cache, monkeypatch):
 
 
 def test_a_large_file_is_built_outside_memory(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(build, "_IN_MEMORY_BYTES", 0)
-    item = episode()
-    assert np.array_equal(first(lake_of(tmp_path, item), length=60)["obs"][0], item.obs)
+    monkeypatch.setattr(build, "_IN_MEMORY_BYTES", 1 << 20)
+    frames = np.arange(6000).astype(np.uint8)[:, None, None] + np.zeros((100, 100), np.uint8)
+    lake = lake_of(tmp_path, Episode({"camera": frames}, np.zeros(6000)))
+    tracemalloc.start()
+    dataset, peak = WindowDataset(lake, length=3), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < frames.nbytes / 2
+    assert np.array_equal(dataset.window(lake.episodes()["episode_id"][0], 5990)["obs_camera"], frames[5990:5993])
 
 
 def test_many_files_take_no_descriptors_and_a_bounded_number_of_maps(many_files, cache, monkeypatch):
     descriptors = psutil.Process().num_fds()
     dataset = WindowDataset(many_files, length=4, batch_size=8)
-    assert mapped(cache) == 60 and psutil.Process().num_fds() - descriptors < 5
+    assert mapped(cache) == 60 * 4 and psutil.Process().num_fds() - descriptors < 5
     assert len(pickle.dumps(dataset)) < 100_000
     del dataset
-    monkeypatch.setattr(maps, "MOST_MAPS", 10)
+    gc.collect()
+    monkeypatch.setattr(maps, "MOST_MAPS", len(maps._open_maps) + 10 * 4)
     for batch in WindowDataset(many_files, length=4, batch_size=8, windows=400):
         assert_right(batch, many_files)
-        assert mapped(cache) <= 10
+        assert mapped(cache) <= 10 * 4
 
 
 def test_the_cache_command_shows_warms_and_clears_without_harm(many_files, cache):
@@ -143,7 +167,7 @@ def test_blocks_keep_few_files_in_use_and_visit_all(many_files, cache):
     assert not list(cache.glob("*.arrow"))
     for batch in dataset:
         assert_right(batch, many_files)
-        assert mapped(cache) <= 18
+        assert mapped(cache) <= 18 * 4
         seen += picks([batch])
     blocks = [{number for number, _ in seen[start : start + 240]} for start in range(0, 2400, 240)]
     assert [len(block) for block in blocks] == [6] * 10 and len(set.union(*blocks)) == 60

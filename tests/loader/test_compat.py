@@ -7,7 +7,7 @@ import torch
 
 from trajlake.ingest import ingest
 from trajlake.loader import Tokenizer, WindowDataset
-from trajlake.loader.hvac import legacy
+from trajlake.loader.hvac import OldLoader
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
@@ -87,7 +87,7 @@ def test_the_old_ids_for_other_spellings():
     old = reference("npz_loader")
     for name in names:
         for role in ("obs", "action"):
-            assert legacy.token_ids(role, name) == old.parse_feature_identity(name, role == "action")[:2]
+            assert OldLoader().fixed_ids(role, name) == old.parse_feature_identity(name, role == "action")[:2]
 
 
 def test_what_the_old_loader_lost_in_silence_is_said(tmp_path, hvac):

@@ -254,7 +254,7 @@ def test_a_scaler_is_exact_and_travels_with_its_model():
 
 def test_dynamics_scalers_from_a_lake_and_from_a_buffer(tmp_path, monkeypatch):
     for module in ("buffer", "transitions"):
-        monkeypatch.setattr(f"trajlake.loader.replay.{module}._CHUNK_BYTES", 900)
+        monkeypatch.setattr(f"trajlake.loader.replay.{module}.CHUNK_BYTES", 900)
     item, buffer = episode(terminated=True), ReplayBuffer()
     obs, rewards = item.obs.astype(float), item.rewards["total"]
     following = np.vstack([obs[1:], np.full(5, np.nan)])

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from trajlake.loader import Tokenizer, WindowDataset
-from trajlake.loader.windows.batches import BatchMaker
+from trajlake.loader.stream import Conditioning
 from trajlake.schema import DataError
 
 from support import assert_same, free_port, isolated, picks
@@ -199,10 +199,8 @@ def test_prefetch_passes_errors_on_and_leaks_no_thread(sample, monkeypatch):
         assert threading.active_count() > before
         break
     assert threading.active_count() == before
-    build = BatchMaker.arrays
-    monkeypatch.setattr(
-        BatchMaker, "arrays", lambda self, windows: build(self, windows) if windows.indices[0] != 8 else 1 / 0
-    )
+    build = Conditioning.build
+    monkeypatch.setattr(Conditioning, "build", lambda *args: build(*args) if args[-1].indices[0] != 8 else 1 / 0)
     with pytest.raises(ZeroDivisionError):
         list(dataset)
     assert (threading.active_count(), dataset.state_dict()["window"]) == (before, 8)

@@ -1,3 +1,4 @@
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -160,9 +161,8 @@ def test_a_window_is_the_same_each_time(sample):
 @pytest.mark.parametrize("prefetch", [0, 2])
 def test_memory_is_recycled_but_never_while_any_view_is_held(sample, prefetch):
     dataset = WindowDataset(sample, Tokenizer.fit(sample), batch_size=32, windows=32 * 30, prefetch=prefetch)
-    held, addresses = [], set()
+    held = []
     for number, batch in enumerate(dataset):
-        addresses.add(batch["feature_values"].data_ptr())
         if number < 3:
             view = [batch["feature_values"], batch["feature_values"][1:, 2].T, batch["feature_values"].numpy()[::2]][
                 number
@@ -170,7 +170,18 @@ def test_memory_is_recycled_but_never_while_any_view_is_held(sample, prefetch):
             held.append((view, np.array(view.tolist())))
         assert batch["feature_ids"].min() == 0
         batch["feature_ids"].fill_(-1)
-    assert all(np.array_equal(view.tolist(), copy) for view, copy in held) and len(addresses) < 20
+    assert all(np.array_equal(view.tolist(), copy) for view, copy in held)
+
+
+def test_a_running_stream_allocates_no_large_array(sample):
+    stream = iter(WindowDataset(sample, Tokenizer.fit(sample), batch_size=32, kernel="numpy"))
+    size = sum(value.nbytes for value in next(stream).values())
+    tracemalloc.start()
+    for _ in range(5):
+        next(stream)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < size / 3
 
 
 @pytest.mark.parametrize(
@@ -194,6 +205,10 @@ def test_wrong_options_are_explained(sample, options, message):
 
 
 def test_values_that_float32_cannot_hold_are_refused(tmp_path):
-    for item in (Episode([1e300], [0.0]), Episode([0.0], [2**24 + 1]), Episode([0.0], [0], [1e300])):
+    for item in (Episode([1e300], [0.0]), Episode([0.0], [0], [1e300])):
         with pytest.raises(DataError, match="too large for the loader's float32"):
             WindowDataset(lake_of(tmp_path, item))
+    lake = lake_of(tmp_path, Episode([0.0], [2**24 + 1]))
+    assert next(iter(WindowDataset(lake, length=1)))["action"].item() == 2**24 + 1
+    with pytest.raises(DataError, match="too large for the loader's float32"):
+        WindowDataset(lake, Tokenizer.fit(lake, action_range=(0, 2**25)))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...schema.errors import DataError
+from ...schema.errors import DataError, check_version
 
 STATE_VERSION = 1
 
@@ -16,11 +16,8 @@ _HASHED = {
 
 def check_state(state: Mapping[str, Any], settings: Mapping[str, Any], sharing: Mapping[str, Any]) -> None:
     """`sharing` says how windows are dealt out: batch_size, world_size and workers."""
-    if isinstance(state, Mapping) and state.get("format", STATE_VERSION) != STATE_VERSION:
-        raise DataError(
-            f"This loader state has format version {state['format']}, and this trajlake reads version {STATE_VERSION}. "
-            "Upgrade trajlake."
-        )
+    if isinstance(state, Mapping):
+        check_version("This loader state", state.get("format", STATE_VERSION), STATE_VERSION)
     counters = ("format", "epoch", "window", "world_size")
     if not (
         isinstance(state, Mapping)

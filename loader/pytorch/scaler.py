@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from ...query import Lake
 from ...schema.columns import to_numpy
 from ...schema.errors import listing
-from .buffer import ReplayBuffer
-from .transitions import Transitions
+from ...schema.moments import Moments
+from ..replay.buffer import ReplayBuffer
+from ..replay.transitions import Transitions
 
 _DYNAMICS_FIELDS = ("obs", "action", "reward", "next_obs")
 
@@ -35,14 +36,16 @@ class Scaler(nn.Module):
 
     def fit(self, data: Tensor | NDArray[Any] | Iterable[Any], device: torch.device | str | None = None) -> Self:
         """`data` is [rows, ...], or an iterable of such chunks."""
-        moments = _Moments()
-        for chunk in [data] if isinstance(data, Tensor | np.ndarray) else data:
-            moments.add(to_numpy(chunk))
-        return self._set(moments, device)
+        chunks = map(to_numpy, [data] if isinstance(data, Tensor | np.ndarray) else data)
+        return self._set([_moments(chunk) for chunk in chunks if len(chunk)], device)
 
-    def _set(self, moments: "_Moments", device: torch.device | str | None = None) -> Self:
+    def _set(self, chunks: list[Moments], device: torch.device | str | None = None) -> Self:
+        if not chunks:
+            raise ValueError("A Scaler cannot be fitted on no rows.")
+        moments = Moments.joined(chunks).merged()
         self.to(device)
-        self.mean, self.std = (torch.as_tensor(values).to(self.mean) for values in moments.result())
+        scale = np.where(moments.low < moments.high, moments.std, 1.0)
+        self.mean, self.std = (torch.as_tensor(values[..., 0]).to(self.mean) for values in (moments.mean, scale))
         return self
 
     @staticmethod
@@ -58,18 +61,15 @@ class Scaler(nn.Module):
         Pass a model's own scalers to fit them in place. `fields` maps those four names to a buffer's own.
         """
         names = [(fields or {}).get(name, name) for name in _DYNAMICS_FIELDS]
-        before, after = _Moments(), _Moments()
+        before, after = [], []
         for chunk in (Transitions(source) if isinstance(source, Lake) else source)._chunks():
             if missing := [name for name in names if name not in chunk]:
                 raise ValueError(
                     f"The source has {listing(chunk)} but not {listing(missing)}. Map the names with fields=."
                 )
-            obs, action, reward, following = (chunk[n].double().reshape(len(chunk[n]), -1).numpy() for n in names)
-            for values, mask in ((obs, "obs_mask"), (action, "action_mask")):
-                if mask in chunk and not isinstance(source, ReplayBuffer):
-                    values[~chunk[mask].numpy()] = np.nan
-            before.add(np.hstack([obs, action]))
-            after.add(np.hstack([reward, following - obs]))
+            obs, action, reward, following = (chunk[n].astype(np.float64).reshape(len(chunk[n]), -1) for n in names)
+            before.append(_moments(np.hstack([obs, action])))
+            after.append(_moments(np.hstack([reward, following - obs])))
         return (inputs or Scaler())._set(before), (targets or Scaler())._set(after)
 
     def transform(self, data: Tensor) -> Tensor:
@@ -102,26 +102,5 @@ class Scaler(nn.Module):
         self.active = bool(state_dict.get(f"{prefix}_active", self.active))
 
 
-class _Moments:
-    def __init__(self) -> None:
-        self._chunks: list[NDArray[np.float64]] = []
-
-    def add(self, chunk: NDArray[Any]) -> None:
-        if len(chunk):
-            values, known = chunk.astype(np.float64), np.isfinite(chunk)
-            count = known.sum(axis=0)
-            mean = values.sum(axis=0, where=known) / np.maximum(count, 1)
-            low, high = (
-                values.min(axis=0, where=known, initial=np.inf),
-                values.max(axis=0, where=known, initial=-np.inf),
-            )
-            self._chunks.append(np.array([count, mean, np.square(values - mean).sum(axis=0, where=known), low, high]))
-
-    def result(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        if not self._chunks:
-            raise ValueError("A Scaler cannot be fitted on no rows.")
-        counts, means, spreads, lows, highs = np.stack(self._chunks, axis=1)
-        count = np.maximum(counts.sum(axis=0), 1)
-        mean = (counts * means).sum(axis=0) / count
-        std = np.sqrt((spreads + counts * np.square(means - mean)).sum(axis=0) / count)
-        return np.asarray(mean), np.where(lows.min(axis=0) < highs.max(axis=0), std, 1.0)
+def _moments(chunk: NDArray[Any]) -> Moments:
+    return Moments.of(np.moveaxis(chunk, 0, -1))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .encoder import NO_TARGET
+from ..tokens.encoder import NO_TARGET
 
 _COMPACT_ONLY = ("action_slots", "future_obs", "cut_obs")
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...schema.arrays import Columns
 from ...schema.columns import is_number_dtype, to_numpy
 from ...schema.errors import listing
 
@@ -61,6 +62,10 @@ class RowFormat:
         except OverflowError:
             raise ValueError(f"A value is too large for the buffer's float32: {dict(fields)}.") from None
         return b"".join(parts)
+
+    def unpack(self, rows: NDArray[Any]) -> Columns:
+        records = rows.view(self.dtype)
+        return {name: records[name].copy() for name in self.names}
 
     def conform(self, fields: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         """Many rows of each field."""

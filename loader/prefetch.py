@@ -1,4 +1,4 @@
-"""Keeping a consumer fed: building ahead on threads, reading files ahead, and copying to a device."""
+"""Keeping a consumer fed: building batches ahead on threads, and reading files ahead."""
 
 import contextlib
 import itertools
@@ -10,12 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
-import torch
 
-from ..cache.folder import ensure
-from ..cache.rows import CachedRows
-from ..tensors import Tensors
-from .sampling import Blocks
+from ..schema.arrays import Indices
+from .cache.folder import ensure
+from .cache.maps import Maps
+from .sampling.blocks import Blocks
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,41 +46,18 @@ class Threads:
         self._pool.shutdown(wait=not threading.current_thread().name.startswith(_NAME), cancel_futures=True)
 
 
-class Transfer:
-    """Copies batches to a device: for CUDA from pinned memory, on a stream of its own."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-
-    def send(self, batch: Tensors) -> Tensors:
-        """Returns only when the copy is done, so the host's buffers cannot be reused before."""
-        if self._stream is None:
-            return {name: tensor.to(self._device) for name, tensor in batch.items()}
-        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
-            pinned = {name: tensor.pin_memory() for name, tensor in batch.items()}
-            sent = {name: tensor.to(self._stream.device, non_blocking=True) for name, tensor in pinned.items()}
-            self._stream.synchronize()
-        return sent
-
-    def hand_over(self, batch: Tensors) -> None:
-        """Keeps the device's allocator from reusing a batch while the consumer's stream still reads it."""
-        if self._stream is not None:
-            for tensor in batch.values():
-                tensor.record_stream(torch.cuda.current_stream(tensor.device))
-
-
 class ReadAhead:
     """Builds and reads the next block's files on a thread, while the present block is in use."""
 
-    def __init__(self, rows: CachedRows, blocks: Blocks, epoch: int) -> None:
-        self._rows, self._blocks, self._epoch = rows, blocks, epoch
+    def __init__(self, maps: Maps, blocks: Blocks, epoch: int) -> None:
+        self._maps, self._blocks, self._epoch = maps, blocks, epoch
         self._thread = Threads(1)
         self._stopping = threading.Event()
         self._present = self._asked = -1
 
-    def reach(self, block: int) -> None:
-        self._present = block
+    def reach(self, index: Indices) -> None:
+        """`index` holds the window that drawing has come to."""
+        self._present = block = int(self._blocks.block_of(self._epoch, index)[0])
         for number in range(max(block, self._asked + 1), block + 2):
             self._asked = number
             self._thread.submit(self._read, number)
@@ -94,13 +70,12 @@ class ReadAhead:
         """One pass from start to end brings a file into the page cache far faster than scattered faults do."""
         scratch = bytearray(4 << 20)
         # Each process starts elsewhere, so that the ranks on one machine share the building.
-        files = np.roll(self._blocks.files(self._epoch, block), os.getpid())
-        for index, maps in itertools.product(files, self._rows.maps.values()):
+        for part in np.roll(self._blocks.files(self._epoch, block), os.getpid()):
             if self._stopping.is_set() or block < self._present:
                 return
             # A failure here will come again, to the consumer, when the file is needed.
             with contextlib.suppress(OSError, ValueError):
-                if maps.files[index].size:
-                    with ensure(maps.folder, maps.files[index]).open("rb", buffering=0) as file:
+                for path in ensure(self._maps.folder, filter(None, self._maps.files[part])).values():
+                    with path.open("rb", buffering=0) as file:
                         while file.readinto(scratch) and not self._stopping.is_set():
                             pass

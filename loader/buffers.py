@@ -3,10 +3,10 @@
 import math
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 _SMALLEST = 1 << 17  # malloc recycles smaller ones itself.
@@ -16,8 +16,8 @@ _KEPT = 32
 class BufferPool:
     """Each array is lent on its own, so that keeping one small key of a batch does not hold the rest."""
 
-    def __init__(self, *, pinned: bool = False) -> None:
-        self._pinned = pinned
+    def __init__(self, allocate: Callable[[int], NDArray[np.uint8]] | None = None) -> None:
+        self._allocate = allocate
         self._free: dict[int, deque[NDArray[np.uint8]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -31,14 +31,9 @@ class BufferPool:
         try:
             memory = free.pop()
         except IndexError:
-            memory = self._allocate(size)
+            memory = self._allocate(size) if self._allocate else np.empty(size, np.uint8)
         # Through a memoryview, so that NumPy makes `lease`, not `memory`, the base of every view. Each view, and each
         # tensor made from one, then keeps `lease` alive; the memory comes back only when the last is gone.
         lease = np.frombuffer(memory.data, dtype)
         weakref.finalize(lease, free.append, memory).atexit = False
         return lease.reshape(shape)
-
-    def _allocate(self, size: int) -> NDArray[np.uint8]:
-        if self._pinned:
-            return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
-        return np.empty(size, np.uint8)

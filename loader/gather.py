@@ -1,0 +1,189 @@
+"""The one gather: a column's rows at (episode, step) positions.
+
+A window is a run of offsets, a take is a list of them, and a transition is a window of two. Nothing here holds or
+calls polars once it is made, since polars hangs in a forked worker.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..query.lake import Lake, selection_of
+from ..query.selection import Selection
+from ..schema.arrays import Indices, Mask
+from ..schema.errors import DataError
+from .cache.folder import cache_folder, ensure_all
+from .cache.groups import CacheFile, cache_file
+from .cache.maps import Maps
+from .columns import Column
+
+Where = slice | Indices
+"""Some of the samples of a batch."""
+Offsets = range | Indices
+"""Steps from each position: consecutive ones, or any, as [K] or [samples, K]."""
+
+ALL = slice(None)
+
+
+def episodes_of(lake: Lake, purpose: str) -> Selection:
+    if not isinstance(lake, Lake):
+        raise TypeError(f"{purpose} takes a trajlake.query.Lake, not a {type(lake).__name__}. Open one: Lake(path)")
+    if not len(lake):
+        raise DataError(f"{lake.path}: the selection is empty, and {purpose} needs at least one episode.")
+    return selection_of(lake)
+
+
+def has_final_obs(selection: Selection) -> Mask:
+    """By episode, whether its final observation is stored."""
+    found = np.empty(len(selection.rows), bool)
+    for part in selection.parts:
+        found[part.chosen] = part.finals()[0]
+    return found
+
+
+def column_files(selection: Selection, column: Column) -> tuple[list[CacheFile | None], Indices]:
+    """The column's file for each part, and the row in it at which each episode begins."""
+    files, first_rows = [], np.zeros(len(selection.rows), np.int64)
+    groups = dict(zip(selection.layouts, column.groups, strict=True))
+    for part in selection.parts:
+        file = None
+        if group := groups[part.layout.id]:
+            file, first_rows[part.chosen] = cache_file(part, group)
+        files.append(file)
+    return files, first_rows
+
+
+class Rows:
+    """Some columns of a selection, whose episodes are numbered as in `lake.episodes()`.
+
+    With `lazy_parts`, only so many parts are kept mapped, and each is built when it is first needed.
+    """
+
+    def __init__(self, selection: Selection, columns: Iterable[Column], lazy_parts: int | None = None) -> None:
+        self.lengths: Indices = selection.ordered["length"].to_numpy(writable=True)
+        self.part_of, self.layout_of = np.empty((2, len(self.lengths)), np.int64)
+        numbers = {name: number for number, name in enumerate(selection.layouts)}
+        for number, part in enumerate(selection.parts):
+            self.part_of[part.chosen], self.layout_of[part.chosen] = number, numbers[part.layout.id]
+        self.layout_count = len(numbers)
+        self.slots: dict[Column, tuple[int, Indices]] = {}
+        files: list[list[CacheFile | None]] = [[] for _ in selection.parts]
+        for slot, column in enumerate(dict.fromkeys(columns)):
+            by_part, first_rows = column_files(selection, column)
+            # Columns mostly share their rows, which a batch then looks up once.
+            self.slots[column] = slot, next((r for _, r in self.slots.values() if (r == first_rows).all()), first_rows)
+            for slots, file in zip(files, by_part, strict=True):
+                slots.append(file)
+        self.maps = Maps(cache_folder(), files, lazy_parts)
+        if lazy_parts is None:
+            ensure_all(self.maps.folder, [filter(None, slots) for slots in files])
+            self.maps.map_all()
+
+
+class Positions:
+    """A batch of episodes, and a step inside each."""
+
+    def __init__(self, rows: Rows, episodes: Indices, starts: Indices) -> None:
+        self.rows, self.episodes, self.starts = rows, episodes, starts
+        self.ahead: Indices = rows.lengths[episodes] - starts
+        """Steps from each position to its episode's end."""
+        self.least_ahead = int(self.ahead[self.ahead.argmin()])  # Several times faster than min().
+        self._parts = rows.part_of[episodes]
+        self._maps = rows.maps.holding(self._parts)
+        self._file_rows: tuple[Indices | None, Indices] = None, starts
+        self._by_layout: list[tuple[int, Where, Positions]] = []
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def layouts(self) -> Indices:
+        return self.rows.layout_of[self.episodes]
+
+    def by_layout(self) -> "Iterator[tuple[int, Where, Positions]]":
+        """Each layout in the batch, which of the batch's samples have it, and their positions."""
+        if not self._by_layout:
+            present = np.flatnonzero(np.bincount(self.layouts)).tolist() if self.rows.layout_count > 1 else [0]
+            if len(present) == 1:
+                return iter([(present[0], ALL, self)])
+            for layout in present:
+                where = np.flatnonzero(self.layouts == layout)
+                self._by_layout.append((layout, where, Positions(self.rows, self.episodes[where], self.starts[where])))
+        return iter(self._by_layout)
+
+    def inside(self, offsets: Offsets, final: bool | Mask = False) -> Mask:
+        """[samples, K]: whether each offset lies in its episode. Where `final`, the row after the last step does."""
+        steps = _as_array(offsets)
+        return (steps >= -self.starts[:, None]) & (steps < (self.ahead + final)[:, None])
+
+    def gather(
+        self, column: Column, offsets: Offsets, *, final: bool | Mask = False, edge: bool = False
+    ) -> NDArray[Any]:
+        """[samples, K, *column.shape]. A row that is not `inside` is zeros, or with `edge` the nearest that is."""
+        size, count = len(self.starts), len(offsets) if isinstance(offsets, range) else offsets.shape[-1]
+        if column.is_uniform:
+            return self._read(column, 0, offsets, final, edge).reshape(size, count, *column.shape)
+        result = None
+        for layout, where, positions in self.by_layout():
+            if column.groups[layout] is None:
+                continue
+            own = offsets if isinstance(offsets, range) or offsets.ndim == 1 else offsets[where]
+            rows = positions._read(column, layout, own, final if isinstance(final, bool) else final[where], edge)
+            rows, runs = rows.reshape(len(positions), count, -1), column.runs[layout]
+            if runs is None and positions is self:
+                return rows.reshape(size, count, *column.shape)
+            result = np.zeros((size, count, column.width), column.dtype) if result is None else result
+            for source, target in runs or [(ALL, ALL)]:
+                result[where, :, target] = rows[:, :, source]
+        shape = (size, count, *(max(length, 0) for length in column.shape))
+        return np.zeros(shape, column.dtype) if result is None else result.reshape(shape)
+
+    def addresses(self, column: Column, layout: int) -> tuple[Indices, int]:
+        """For a compiled kernel: where each position's row lies, for as long as this object lives, and its width."""
+        width = group.width if (group := column.groups[layout]) else 0
+        return self._maps.low + self._locate(column, width) * column.dtype.itemsize, width
+
+    def has_gaps(self, column: Column) -> bool:
+        return self._maps.has_gaps(self.rows.slots[column][0])
+
+    def _locate(self, column: Column, width: int) -> Indices:
+        slot, first_rows = self.rows.slots[column]
+        if self._file_rows[0] is not first_rows:
+            self._file_rows = first_rows, first_rows[self.episodes] + self.starts
+        offsets = self._maps.offsets(slot, column.dtype)[self._parts]
+        offsets += self._file_rows[1] * width
+        return offsets
+
+    def _read(self, column: Column, layout: int, offsets: Offsets, final: bool | Mask, edge: bool) -> NDArray[Any]:
+        """The values of [samples, K, width], in any shape."""
+        group = column.groups[layout]
+        assert group is not None
+        width, maps, at = group.width, self._maps, self._locate(column, group.width)
+        rows, outside = None, ALL
+        if isinstance(offsets, range):
+            first, count = offsets.start, len(offsets)
+            runs = at + first * width if first else at
+            if first >= 0 and offsets.stop <= self.least_ahead + (final is True):
+                return maps.read(column.dtype, runs, count * width)
+            crosses = (self.ahead + final < offsets.stop) | (self.starts < -first)
+            if not crosses.all():
+                # Runs that leave their episode borrow the place of one that does not, and are then filled in by row.
+                runs = np.where(crosses, runs[crosses.argmin()], runs)
+                rows = maps.read(column.dtype, runs, count * width).reshape(-1, count, width)
+                if not len(outside := np.flatnonzero(crosses)):
+                    return rows
+        steps = _as_array(offsets)
+        nearest = np.minimum(np.maximum(steps, -self.starts[outside, None]), (self.ahead + final - 1)[outside, None])
+        single = maps.read(column.dtype, at[outside, None] + nearest * width, width).reshape(*nearest.shape, width)
+        if not edge:
+            single[nearest != steps] = 0
+        if rows is None:
+            return single
+        rows[outside] = single
+        return rows
+
+
+def _as_array(offsets: Offsets) -> Indices:
+    return np.arange(offsets.start, offsets.stop) if isinstance(offsets, range) else offsets

@@ -1,0 +1,58 @@
+"""How a tokenizer reads names and windows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ...schema.layout import Field
+from .context import Context
+from .names import Meaning, read_names, zone_number
+
+Rewards = Mapping[str, Mapping[str, Field]]
+"""By objective, its column in each layout that has one."""
+
+OBJECTIVES = ("energy", "comfort")
+SENSORS = ("outdoor temperature", "outdoor dewpoint temperature", "hour", "month", "occupancy")
+
+
+def objective_order(names: Iterable[str]) -> list[str]:
+    """Energy and comfort first, whatever their order in the files."""
+    return sorted(names, key=lambda name: OBJECTIVES.index(name) if name in OBJECTIVES else len(OBJECTIVES))
+
+
+class Conventions:
+    """Those of `Tokenizer.fit`. `OldLoader` has those of `Tokenizer.compat`."""
+
+    name = "fit"
+    sizes: tuple[int, int] | None = None
+    """The numbers of feature ids and zones, where they do not follow from the data."""
+    cuts_features = False
+    """Whether features that do not fit are cut, rather than refused."""
+    reads_final_obs = True
+    knows_previous_action = True
+    """Whether a window's first step sees the action before it."""
+    short_episodes_have_future = True
+    masks_missing_rewards = True
+    """Otherwise an objective that a layout lacks counts as zero."""
+    scales_by_episode = False
+    """Whether return scales come from whole episodes even where there is a discount."""
+    needs_forecast = True
+    """Whether an acting policy must be given the forecast that it was trained with."""
+
+    def read_names(self, keys: Sequence[str]) -> list[Meaning]:
+        return read_names(keys)
+
+    def zone_number(self, zone: str) -> int | None:
+        return zone_number(zone)
+
+    def fixed_ids(self, role: str, key: str) -> tuple[int, int] | None:
+        """A feature's id and zone id, where the name alone decides them."""
+        return None
+
+    def rewards(self, found: Rewards) -> Rewards:
+        """What stands for each objective, given the objectives that layouts have, and their `total`."""
+        return found
+
+    def context(self, keys: Sequence[str], scales: Mapping[int, tuple[float, float]], *, forecast: bool) -> Context:
+        """`scales` has the mean and std of each observation that is not dropped, by its place among `keys`."""
+        quantities = [meaning.quantity for meaning in self.read_names(keys)]
+        found = [[index for index in scales if quantities[index] == quantity] for quantity in SENSORS]
+        return Context.of(keys, found, scales, forecast)

@@ -1,0 +1,36 @@
+"""For compiled kernels: memory by its address, which also lets the compiler vectorise loops that indexing would not."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+
+def _pointer_to(item: Any) -> Any:
+    def typed(_: Any, address: Any) -> Any:
+        pointer = types.CPointer(item)
+        return pointer(address), lambda context, builder, _, args: builder.inttoptr(
+            args[0], context.get_value_type(pointer)
+        )
+
+    return intrinsic(typed)
+
+
+def _typed_copy(_: Any, target: Any, source: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        to, of = (builder.inttoptr(arg, cgutils.voidptr_t) for arg in args[:2])
+        cgutils.raw_memcpy(builder, to, of, args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+floats: Any = _pointer_to(types.float32)
+copy: Any = intrinsic(_typed_copy)
+compiled: Any = numba.njit(nogil=True, error_model="numpy", cache=True)
+
+
+@compiled
+def at(array: Any, index: int) -> Any:
+    return np.int64(array.ctypes.data) + index * array.strides[0]

@@ -1,0 +1,23 @@
+"""This process's place among those that train together."""
+
+import torch
+
+
+def distributed_rank() -> tuple[int, int] | None:
+    """The rank and the world size, once there is a process group."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return None
+
+
+def own_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """What was given, or else torch.distributed's. Ask each time: the process group may be set up after a dataset."""
+    found, size = distributed_rank() or (0, 1)
+    if world_size is not None:
+        if rank is None and world_size not in (1, size):
+            raise ValueError(f"world_size={world_size} needs rank as well, or every rank gets the same windows.")
+        found, size = found if world_size > 1 else 0, world_size
+    found = found if rank is None else rank
+    if found >= size:
+        raise ValueError(f"rank={found} must be below world_size={size}.")
+    return found, size

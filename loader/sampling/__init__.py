@@ -1,0 +1,1 @@
+"""Which episodes and starts are drawn, and in what order."""

@@ -1,0 +1,42 @@
+"""The one way in which starts are numbered and drawn, under windows, samples and transitions."""
+
+import numpy as np
+
+from ...schema.arrays import Floats, Indices
+
+Picks = tuple[Indices, Indices]
+"""Episodes, and a start in each."""
+
+
+def pick(cumulative: Floats, draws: Floats, low: Floats | float = 0.0, high: Floats | float | None = None) -> Indices:
+    """Items by their mass, among those whose cumulative mass lies in (low, high]. `draws` lie in [0, 1)."""
+    top = float(cumulative[-1]) if high is None else high
+    return cumulative.searchsorted(np.minimum(low + draws * (top - low), np.nextafter(top, 0)), side="right")
+
+
+class Starts:
+    """Each episode has `counts` starts, `stride` steps apart. They are numbered through, episode after episode."""
+
+    def __init__(self, counts: Indices, stride: int = 1) -> None:
+        self.counts, self.stride = counts, stride
+        self._firsts = np.concatenate([[0], np.cumsum(counts)])
+        self.total = int(self._firsts[-1])
+
+    @staticmethod
+    def of_windows(lengths: Indices, length: int, stride: int) -> "Starts":
+        """Those at which a whole window fits. A shorter episode has the one start 0."""
+        return Starts(np.maximum(lengths - length, 0) // stride + 1, stride)
+
+    def numbered(self, numbers: Indices) -> Picks:
+        """A number past the last gives episode -1."""
+        episodes = self._firsts.searchsorted(numbers, side="right") - 1
+        starts = (numbers - self._firsts[episodes]) * self.stride
+        past = episodes == len(self.counts)
+        episodes[past], starts[past] = -1, 0
+        return episodes, starts
+
+    def within(self, episodes: Indices, draws: Floats) -> Indices:
+        """A start of each episode, all with equal odds. `draws` is [..., episodes]."""
+        starts = (draws * self.counts[episodes]).astype(np.int64)
+        starts *= self.stride
+        return starts

@@ -1,0 +1,172 @@
+"""`Encoder.write`, compiled by Numba: one pass from the mapped cache to the batch. The tests hold the two equal."""
+
+from typing import Any
+
+import numpy as np
+
+from ...schema.arrays import Columns
+from ..columns import Column
+from ..gather import Positions, Where
+from ..hvac.compiled import summarise
+from ..pointers import at, compiled, copy, floats
+from .encoder import NO_TARGET, Encoder
+
+WRITTEN_WHOLE = "target_action_tokens"
+_ABSENT = np.empty((0, 0, 0), np.float32)
+
+
+def write(
+    encoder: Encoder, batch: Columns, layout: int, where: Where, positions: Positions, obs: Column, action: Column
+) -> None:
+    plan, bins, conventions = encoder.plans[layout], encoder.bins[layout], encoder.settings.conventions
+    (obs_addresses, raw_width), (action_addresses, _) = (
+        positions.addresses(column, layout) for column in (obs, action)
+    )
+    places, context = np.arange(len(batch["obs_mask"]))[where], plan.context.for_kernel(batch, len(positions))
+    kept, first_target = places[:0] if plan.kept is None else plan.kept, 0 if encoder.compact else plan.obs_tokens
+    outputs = "feature_values", "target_action_tokens", "next_obs", "target_4h_delta", "future_obs", "cut_obs"
+    _encode(
+        (places, obs_addresses, action_addresses, positions.starts, positions.ahead, positions.has_gaps(obs)),
+        (kept, raw_width, plan.obs_tokens, plan.action_tokens, first_target),
+        (conventions.reads_final_obs, conventions.knows_previous_action, conventions.short_episodes_have_future),
+        tuple(encoder.tiles[layout]),
+        (bins.low, bins.high, bins.span, np.float32(bins.last)),
+        context,
+        tuple(batch.get(name, _ABSENT) for name in outputs),
+        tuple(batch[name] for name in ("attention_mask", "obs_mask", "next_obs_mask", "delta_mask")),
+    )
+    plan.context.write_summary(batch, where, context[0])
+
+
+@compiled
+def _normalise(target: int, source: int, mean: Any, std: Any, count: int) -> None:
+    out, values, centre, scale = floats(target), floats(source), floats(at(mean, 0)), floats(at(std, 0))
+    for i in range(count):
+        out[i] = (values[i] - centre[i]) / scale[i]
+
+
+@compiled
+def _zero(target: int, count: int) -> None:
+    out = floats(target)
+    for i in range(count):
+        out[i] = 0
+
+
+@compiled
+def _copy_rows(target: int, target_width: int, source: int, source_width: int, width: int, rows: int) -> None:
+    if target_width == source_width == width:
+        copy(target, source, 4 * rows * width)
+    else:
+        for row in range(rows):
+            copy(target + 4 * row * target_width, source + 4 * row * source_width, 4 * width)
+
+
+@compiled
+def _mask_missing(obs: Any, observed: int, steps: int, no_future: bool, tokens: int, masks: Any, place: int) -> None:
+    """As `Encoder._mask_missing`, for one window."""
+    attention, live, has_next, has_delta = masks
+    (rows, width), length = obs.shape, has_next.shape[1]
+    any_live = False
+    for column in range(width):
+        live[place, column] = False
+        for row in range(steps):
+            if np.isfinite(obs[row, column]):
+                live[place, column] = any_live = True
+                break
+    complete = np.empty(rows, np.bool_)
+    for row in range(rows):
+        complete[row] = any_live and row < observed
+        for column in range(width):
+            read = row < observed and np.isfinite(obs[row, column])
+            if not (read and live[place, column]):
+                obs[row, column] = 0
+                if live[place, column]:
+                    complete[row] = False
+                if not read and row < length and column < tokens:
+                    attention[place, row, column] = 0
+    for row in range(length):
+        has_next[place, row] = row < steps and complete[row + 1]
+        has_delta[place, row] = row < steps and complete[row] and complete[row + rows - length] and not no_future
+
+
+@compiled
+def _is_finite(source: int, count: int) -> bool:
+    values, faults = floats(source), 0
+    for i in range(count):
+        faults |= values[i] - values[i] != 0
+    return faults == 0
+
+
+@compiled
+def _discretise(target: Any, source: int, count: int, bins: Any) -> None:
+    low, high, span, last = floats(at(bins[0], 0)), floats(at(bins[1], 0)), floats(at(bins[2], 0)), bins[3]
+    values, out = floats(source), floats(at(target, 0))
+    for i in range(count):
+        out[i] = np.rint((min(max(values[i], low[i]), high[i]) - low[i]) / span[i] * last)
+
+
+@compiled
+def _encode(
+    windows: Any, layout: Any, rules: Any, scales: Any, bins: Any, context: Any, outputs: Any, masks: Any
+) -> None:
+    """`write` names the arguments. Outputs that the batch does not have are empty."""
+    places, obs_addresses, action_addresses, starts, aheads, may_have_gaps = windows
+    kept, raw_width, obs_tokens, action_tokens, first_target = layout
+    reads_final_obs, knows_previous_action, short_episodes_have_future = rules
+    obs_mean, obs_std, action_mean, action_std = scales
+    values, targets, next_obs, delta, future, cut = outputs
+    (rows, width), (length, actions), tokens = obs_mean.shape, action_mean.shape, values.shape[2]
+    horizon, max_obs = rows - length, masks[1].shape[1]
+    obs, previous = np.zeros((rows, width), np.float32), np.zeros((length, actions), np.float32)
+    chosen = np.zeros((length, actions), np.float32)
+    # Assembled here, where the padding stays zero, and then sent to the batch in one piece.
+    line, wide = np.zeros((length, tokens), np.float32), np.zeros((rows, max_obs), np.float32)
+    labels, moves = np.full(targets.shape[1:], NO_TARGET, targets.dtype), np.zeros((length, max_obs), np.float32)
+    for index in range(len(places)):
+        place, source, acted, ahead = places[index], obs_addresses[index], action_addresses[index], aheads[index]
+        steps, observed = min(ahead, length), min(ahead + reads_final_obs, rows + 1)
+        known = min(observed, rows)
+        if width == raw_width:
+            _normalise(at(obs, 0), source, obs_mean, obs_std, known * width)
+        else:
+            raw = floats(source)
+            for row in range(known):
+                for column in range(width):
+                    obs[row, column] = (raw[row * raw_width + kept[column]] - obs_mean[0, column]) / obs_std[0, column]
+        summarise(context, index, place, source, raw_width, steps, ahead)
+        if observed <= rows or (may_have_gaps and not _is_finite(at(obs, 0), rows * width)):
+            no_future = not short_episodes_have_future and starts[index] == 0 and steps < length
+            _mask_missing(obs, observed, steps, no_future, obs_tokens, masks, place)
+
+        skipped = 0 if knows_previous_action and starts[index] > 0 else 1
+        _zero(at(previous, 0), actions)
+        before = acted + 4 * (skipped - 1) * actions
+        _normalise(at(previous, skipped), before, action_mean, action_std, (steps - skipped) * actions)
+        _copy_rows(at(line, 0), tokens, at(obs, 0), width, obs_tokens, length)
+        _copy_rows(at(line, 0) + 4 * obs_tokens, tokens, at(previous, 0), actions, action_tokens, length)
+        copy(at(values, place), at(line, 0), 4 * length * tokens)
+        _discretise(chosen, acted, steps * actions, bins)
+        for row in range(steps):
+            for column in range(action_tokens):
+                labels[row, np.uint64(first_target + column)] = np.int32(chosen[row, column])
+        copy(at(targets, place), at(labels, 0), labels.nbytes)
+
+        padded = at(obs, 0)
+        if width < max_obs:
+            _copy_rows(at(wide, 0), max_obs, padded, width, width, rows)
+            padded = at(wide, 0)
+        if len(future):
+            copy(at(future, place), padded + 4 * steps * max_obs, 4 * horizon * max_obs)
+            if len(cut):
+                copy(at(cut, place), padded, 4 * length * max_obs)
+            continue
+        copy(at(next_obs, place), padded + 4 * max_obs, 4 * length * max_obs)
+        now, later, change = floats(padded), floats(padded + 4 * horizon * max_obs), floats(at(moves, 0))
+        for i in range(length * max_obs):
+            change[i] = later[i] - now[i]
+        copy(at(delta, place), at(moves, 0), moves.nbytes)
+        for row in range(length):
+            if not masks[2][place, row]:
+                _zero(at(next_obs, place) + 4 * row * max_obs, max_obs)
+            if not masks[3][place, row]:
+                _zero(at(delta, place) + 4 * row * max_obs, max_obs)

@@ -1,0 +1,82 @@
+"""Tokenized windows from the cache, by either kernel."""
+
+import warnings
+
+import numpy as np
+
+from ...query import Lake
+from ...schema.arrays import Columns
+from ...schema.errors import listing
+from ..buffers import BufferPool
+from ..cache.groups import Group
+from ..columns import Column
+from ..compiling import KernelChoice
+from ..gather import Positions
+from .encoder import Encoder, RawRows
+from .fit import Fit
+from .plan import checked_plans
+from .statistics import objective_members
+
+
+class TokenWindows:
+    def __init__(
+        self, fit: Fit, lake: Lake, length: int, *, compact: bool, noisy: bool, kernel: KernelChoice, pool: BufferPool
+    ) -> None:
+        settings, layouts, plans = fit.settings, list(lake.layouts.values()), checked_plans(fit, lake)
+        self._encoder, self._kernel, self._pool = Encoder(fit, plans, length, compact=compact), kernel, pool
+        self._obs, self._action = (Column.unjoined(Group(lo.scalars(r)) for lo in layouts) for r in ("obs", "action"))
+        looked_at = (plan.context.forecast_of for plan in plans)
+        self._coming = Column.unjoined(
+            Group(() if place is None else layout.scalars("obs")[place : place + 1])
+            for layout, place in zip(layouts, looked_at, strict=True)
+        )
+        found = objective_members(lake, settings)
+        members = {name: found.get(name, {}) for name in fit.returns.scales}
+        self._reward = Column.of(layouts, members)
+        self._rtg = Column.of(layouts, members, returns=(settings.gamma, settings.rtg_horizon))
+        self.columns = [self._obs, self._action, self._coming, self._reward, self._rtg]
+        # Without noise, `rtg_<objective>` repeats `rtg`, so a compact batch leaves it to `expand`.
+        self._splits_rtg = noisy or not compact
+        lacking = [name for name, fields in members.items() if len(fields) < len(layouts)]
+        self._masks_rewards = bool(lacking) and settings.conventions.masks_missing_rewards
+        if self._masks_rewards:
+            warnings.warn(
+                f"Some episodes have no {listing(lacking)} reward. They get zeros, and `reward_mask` marks them.",
+                stacklevel=4,
+            )
+
+    def read(self, positions: Positions) -> Columns:
+        encoder, layouts, window = self._encoder, positions.layouts, range(self._encoder.length)
+        if self._kernel.use_compiled(len(positions)):
+            from .compiled import WRITTEN_WHOLE, write
+
+            batch = encoder.begin(layouts, self._pool.empty, WRITTEN_WHOLE)
+            for layout, where, own in positions.by_layout():
+                write(encoder, batch, layout, where, own, self._obs, self._action)
+        else:
+            # Begun first: rows gathered before its constants are written would be pushed out of the cache.
+            batch = encoder.begin(layouts, self._pool.empty)
+            for layout, where, own in positions.by_layout():
+                encoder.write(batch, layout, where, self._raw_rows(layout, own))
+        steps, rewards = np.minimum(positions.ahead, len(window)), positions.gather(self._reward, window)
+        batch = encoder.finish(batch, steps, positions.gather(self._rtg, window), split_rtg=self._splits_rtg)
+        batch |= {f"rewards_{name}": rewards[:, :, index].copy() for index, name in enumerate(encoder.objectives)}
+        return batch | {"reward_mask": self._reward.present[layouts]} if self._masks_rewards else batch
+
+    def _raw_rows(self, layout: int, positions: Positions) -> RawRows:
+        settings, length, context = self._encoder.settings, self._encoder.length, self._encoder.plans[layout].context
+        final, coming = settings.conventions.reads_final_obs, None
+        if context.forecast_of is not None:
+            after = range(length, length + context.forecast_steps)
+            coming = np.where(
+                positions.inside(after), positions.gather(self._coming, after)[:, :, 0], np.float32("nan")
+            )
+        return RawRows(
+            obs=positions.gather(self._obs, range(length + settings.horizon), final=final),
+            actions=positions.gather(self._action, range(-1, length)),
+            steps=np.minimum(positions.ahead, length),
+            observed=positions.ahead + final,
+            at_start=positions.starts == 0,
+            may_have_gaps=positions.has_gaps(self._obs),
+            coming=coming,
+        )

@@ -1,3 +1,0 @@
-from .audit.findings import Finding, findings_table
-
-__all__ = ["Finding", "findings_table"]
