@@ -1,5 +1,6 @@
 """What a reader yields: named arrays, in memory or read on demand."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -70,6 +71,8 @@ class Arrays:
     labels: dict[str, Label] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    rows_are_steps: bool = False
+    """The format lays down that a row's action followed its observation, so zeros are never taken for fillers."""
     zones: dict[str, str] = field(default_factory=dict)
     """The time zone of each datetime64 field that had one. Such a field is in UTC."""
 
@@ -95,3 +98,9 @@ def as_text(value: object) -> str:
     """Text that Parquet can hold: what is not valid UTF-8 is spelt out in escapes."""
     encoded = value if isinstance(value, bytes) else str(value).encode("utf-8", "backslashreplace")
     return encoded.decode("utf-8", "backslashreplace")
+
+
+def key_flag(role: str, *names: str) -> str:
+    """The flags that give `names` this role, as a shell needs them."""
+    values = names if any("," in name for name in names) else [",".join(names)]
+    return " ".join(f"--key {shlex.quote(f'{role}={value}')}" for value in values)

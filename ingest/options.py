@@ -1,5 +1,6 @@
 """The options of an ingest, and the limits on one source."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -113,6 +114,10 @@ class Options:
     @cached_property
     def pattern(self) -> LabelPattern | None:
         return None if self.labels is None else LabelPattern(self.labels)
+
+    @cached_property
+    def as_json(self) -> str:
+        return json.dumps(self.for_reading(), sort_keys=True)
 
     def for_reading(self) -> dict[str, Any]:
         """Those that were given and bear on what a source becomes, as the lake keeps them."""

@@ -17,6 +17,8 @@ class Reading:
     notes: set[str] = field(default_factory=set)
     warnings: set[str] = field(default_factory=set)
     """Guesses that would change the training data if they were wrong. Each names the option that settles it."""
+    attributes: set[str] = field(default_factory=set)
+    """Labels that the file brought unasked. One that the lake cannot take is left out, and rejects nothing."""
 
 
 @dataclass
@@ -31,6 +33,8 @@ class Outcome:
     format: str = ""
     episodes: int = 0
     steps: int = 0
+    replaces: bool = False
+    """It was read again, and takes the place of what the lake has of the same content."""
     reading: Reading = field(default_factory=Reading)
 
 
@@ -98,7 +102,9 @@ class IngestReport:
         )
         lines = [*self._kinds(), total] if self.dry_run else [total, *self._kinds()]
         if self.replaced:
-            lines.append(f"Replaced {counted(self.replaced, 'episode')} of files that had changed")
+            lines.append(
+                f"Replaced {counted(self.replaced, 'episode')} of files that had changed, or were read otherwise"
+            )
         if self.known:
             lines.append(f"Already in the lake: {counted(self.known, 'file')}")
             lines += _some([f"{path}: ingested before from another place" for path in self.moved])

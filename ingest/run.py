@@ -1,6 +1,7 @@
 """`ingest`: find the sources, have tasks stage their episodes, and commit those through a `Writer`."""
 
 import contextlib
+import dataclasses
 import os
 import time
 import warnings
@@ -11,19 +12,18 @@ from ..schema.errors import DataError, counted, listing, unknown_name
 from ..schema.format.index import EpisodeIndex
 from ..schema.format.manifest import FORMAT_KEY, Manifest, load_manifest
 from ..schema.format.segments import Staged
-from ..schema.format.staging import Stage
 from ..schema.format.transaction import check_partitions
-from ..schema.ids import content_keys
 from ..schema.storage import Location, open_store
 from .cluster import run_tasks
-from .detect.alignment import TERMINALS_FORMATS
+from .detect.alignment import ROW_FORMATS
 from .detect.names import check_keys
 from .formats import known_formats
 from .options import Keys, Limits, Options
 from .report import IngestReport, Outcome
 from .sources import Source, find_sources
 from .tasks import Job, run_task
-from .writer import Writer
+from .vocabulary import Vocabulary
+from .writer import IngestWriter, Writer
 
 _COMMIT_SECONDS = 10.0
 
@@ -63,30 +63,22 @@ def ingest(
     """
     options = Options.of(locals())
     check_keys(options.keys)
-    if options.format not in (None, *(formats := [*known_formats(), *TERMINALS_FORMATS])):
+    if options.format not in (None, *(formats := [*known_formats(), *ROW_FORMATS])):
         raise ValueError(unknown_name("format", options.format, formats))
     store = open_store(into)
     locations = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     found = find_sources(locations, store, options.format)
     report = IngestReport(store.root, options.dry_run, passed_over=found.passed_over)
-    exists = store.exists(FORMAT_KEY)
     if options.dry_run or not found.sources:
-        manifest = load_manifest(store) if exists else Manifest(options.partition_by)
+        manifest = load_manifest(store) if store.exists(FORMAT_KEY) else Manifest(options.partition_by)
         check_partitions(store, manifest, options.partition_by)
         _Run(None, manifest, EpisodeIndex(store), options, report).add(found.sources, executor)
     else:
-        if not exists:
-            _check_partition_labels(found.sources, options)
-        with Writer(into, partition_by=options.partition_by) as writer:
+        with IngestWriter(into, partition_by=options.partition_by) as writer:
             _Run(writer, writer._transaction.manifest, writer._index, options, report).add(found.sources, executor)
     for text in report.warnings:
         warnings.warn(text, stacklevel=2)
     return _concluded(report, locations, options)
-
-
-def _job(stage: Stage | None, manifest: Manifest, places: Mapping[str, str], options: Options) -> Job:
-    known = frozenset(places), frozenset(places.values())
-    return Job(stage, manifest.partition_by, manifest.labels, options, known_formats(), *known)
 
 
 class _Run:
@@ -96,13 +88,16 @@ class _Run:
         self, writer: Writer | None, manifest: Manifest, index: EpisodeIndex, options: Options, report: IngestReport
     ) -> None:
         self._writer, self._index, self._options, self._report = writer, index, options, report
-        self._places = index.places(manifest)
-        self._job = _job(writer and writer._transaction.stage, manifest, self._places, options)
+        known, stage = index.sources(manifest), writer and writer._transaction.stage
+        self._places = {content: source.place for content, source in known.items()}
+        self._vocabulary = Vocabulary(manifest.labels, manifest.layouts)
+        self._job = Job(index.store, stage, manifest.partition_by, self._vocabulary, options, known_formats(), known)
 
     def add(self, sources: list[Source], executor: Executor | None) -> None:
         staged, outcomes, since = Staged(), list[Outcome](), time.monotonic()
         with contextlib.closing(run_tasks(self._job, sources, executor)) as results:
-            for more, their_outcomes in results:
+            for result in results:
+                more, their_outcomes = self._agreeing(*result, sources)
                 staged.extend(more)
                 outcomes += their_outcomes
                 # What is replaced depends on all the files, since old content may turn up under another name.
@@ -112,14 +107,24 @@ class _Run:
         self._commit(staged, outcomes)
         self._report._conclude()
 
+    def _agreeing(self, staged: Staged, outcomes: list[Outcome], sources: list[Source]) -> tuple[Staged, list[Outcome]]:
+        """A task's result. It is run again if it disagrees with an earlier task on a name or a label."""
+        if self._vocabulary.after(staged) is None:
+            paths = {outcome.path for outcome in outcomes}
+            again = [source for source in sources if source.path in paths]
+            staged, outcomes = run_task(dataclasses.replace(self._job, vocabulary=self._vocabulary), again)
+        self._vocabulary = self._vocabulary.after(staged) or self._vocabulary
+        return staged, outcomes
+
     def _commit(self, staged: Staged, outcomes: list[Outcome]) -> None:
         report, index = self._report, self._index
         sound = [outcome for outcome in outcomes if outcome.status in ("read", "known")]
+        reread = {outcome.content for outcome in sound if outcome.replaces}
 
         def outdated(manifest: Manifest) -> set[str]:
             visited, current = {outcome.place for outcome in sound}, {outcome.content for outcome in sound}
-            old = {content for content, place in index.places(manifest).items() if place in visited}
-            return index.of_contents(manifest, old - current)
+            old = {content for content, source in index.sources(manifest).items() if source.place in visited}
+            return index.of_contents(manifest, (old - current) | reread)
 
         if self._writer:
             replacing = outdated if self._options.replace else None
@@ -127,9 +132,9 @@ class _Run:
             report.added += sum(segment.episode_count for segment in added)
             report.steps += sum(segment.step_count for segment in added)
             report.replaced += len(removed)
-            new = set(content_keys(index.ids(added)).unique().to_pylist())
+            new = set(index.contents(added).unique().to_pylist())
         else:
-            new = {outcome.content for outcome in sound} - self._places.keys()
+            new = {outcome.content for outcome in sound} - self._places.keys() | reread
         for outcome in outcomes:
             if outcome.status == "read" and outcome.content not in new:
                 outcome.status = "known"
@@ -138,19 +143,6 @@ class _Run:
                 if outcome.format != "lake" or not self._writer:
                     new.remove(outcome.content)
             report._count(outcome, is_moved=self._places.get(outcome.content, outcome.place) != outcome.place)
-
-
-def _check_partition_labels(sources: list[Source], options: Options) -> None:
-    """A lake's partition labels never change, so none is made with labels that no file has."""
-    if set(options.partition_by) <= set(options.pattern.names if options.pattern else ()):
-        return
-    job, outcomes = _job(None, Manifest(options.partition_by), {}, options), []
-    for source in sources:
-        outcomes += run_task(job, [source])[1]
-        if outcomes[-1].status == "read":
-            return
-    if rejected := [outcome for outcome in outcomes if outcome.status == "rejected"]:
-        raise DataError(f"No lake was made. {rejected[0].path}: {rejected[0].cause}")
 
 
 def _concluded(report: IngestReport, locations: Sequence[Location], options: Options) -> IngestReport:

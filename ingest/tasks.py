@@ -11,17 +11,20 @@ import numpy as np
 
 from ..schema.block import Block, repeated
 from ..schema.errors import DataError, MissingExtraError
-from ..schema.format.segments import SegmentPool, Staged, partitions, step_cost, stored_block
+from ..schema.format.index import StoredSource
+from ..schema.format.segments import ORIGIN, SegmentPool, Staged, partitions, step_cost, stored_block
 from ..schema.format.staging import Stage, file_sha256
 from ..schema.ids import content_key, episode_id, split_id
-from ..schema.labels import label_kinds, merge_label_kinds
+from ..schema.storage import Store
 from .arrays import NotTrajectoriesError, UnopenedError, as_text
 from .detect import detect
 from .formats import Format
 from .formats.signatures import confirmed_format
 from .options import Options
 from .report import Outcome, Reading
+from .rereading import is_worth_a_look, reread
 from .sources import Source
+from .vocabulary import Vocabulary
 
 # A source up to this size is checked whole and shares segments with others. A larger one streams into its own.
 _SMALL_FILE_BYTES = 32 << 20
@@ -31,15 +34,14 @@ _SMALL_FILE_BYTES = 32 << 20
 class Job:
     """What every task is told. `stage` is None in a dry run."""
 
+    store: Store
     stage: Stage | None
     partition_by: tuple[str, ...]
-    label_kinds: dict[str, str]
+    vocabulary: Vocabulary
     options: Options
     formats: dict[str, Format]
-    known: frozenset[str]
-    """The content keys of the sources that the lake has."""
-    places: frozenset[str]
-    """Where those lay."""
+    known: dict[str, StoredSource]
+    """The sources that the lake has, by content key."""
 
 
 def run_task(job: Job, sources: list[Source], tick: Callable[[], object] | None = None) -> tuple[Staged, list[Outcome]]:
@@ -75,7 +77,8 @@ def _blaming_the_file(format: str) -> Iterator[None]:
 class _Task:
     def __init__(self, job: Job, pool: SegmentPool) -> None:
         self._job, self._pool = job, pool
-        self.staged = Staged(labels=job.label_kinds)
+        self.staged, self._vocabulary = Staged(), job.vocabulary
+        self._places = {source.place for source in job.known.values()}
         self._seen: set[str] = set()
 
     def ingest(self, source: Source) -> Outcome:
@@ -84,7 +87,7 @@ class _Task:
             if source.stored:
                 block = stored_block(source.store, *source.stored)
                 outcome.format, outcome.content = "lake", split_id(block.about["episode_id"][0])[0]
-                self._stage([block.with_about(place=repeated("", len(block)))], outcome)
+                self._stage([block.with_about(**dict.fromkeys(ORIGIN, repeated("", len(block))))], outcome)
             else:
                 with source.fetched() as root:
                     self._ingest_files(source, root, outcome)
@@ -102,37 +105,43 @@ class _Task:
         with _blaming_the_file("readable"):
             before = _versions(paths)
             outcome.content, outcome.place = _content_key(paths), source.place
-        if outcome.content in self._seen or (outcome.content in job.known and not job.options.rescan):
+        stored = job.known.get(outcome.content)
+        if outcome.content in self._seen or (stored and not is_worth_a_look(stored, job.options)):
             outcome.status = "known"
             return
-        if outcome.place in job.places and outcome.content not in job.known and not job.options.replace:
+        if outcome.place in self._places and not stored and not job.options.replace:
             raise DataError(
                 "it has changed since it was ingested. To swap in the new content: --replace (replace=True)"
             )
-        format = source.format
-        if format is None or not source.is_dataset:
-            with _blaming_the_file("readable"):
-                format = confirmed_format(root / source.key, format, job.formats, job.options.format, source.is_named)
-        outcome.format = format.name
 
-        def blocks() -> Generator[Block]:
+        def blocks(key: str) -> Generator[Block]:
+            format = source.format
+            if format is None or not source.is_dataset:
+                with _blaming_the_file("readable"):
+                    asked = job.options.format
+                    format = confirmed_format(root / source.key, format, job.formats, asked, source.is_named)
+            outcome.format = format.name
             with _blaming_the_file(format.name):
-                contents = format.contents(root / source.key, job.options)
-                yield from _identified(detect(contents, job.options, outcome.reading), source, outcome, job.options)
+                found = detect(format.contents(root / source.key, job.options), job.options, outcome.reading)
+                yield from _identified(found, key, source, outcome, job.options)
                 if _versions(paths) != before:
                     raise DataError("it changed while it was being read. Ingest it again once it is complete.")
 
-        with contextlib.closing(blocks()) as read:
-            self._stage(read, outcome)
+        if stored:
+            read = reread(stored, job.store, blocks, self._vocabulary, job.options, outcome)
+        else:
+            read = blocks(outcome.content)
+        with contextlib.closing(read) as closing:
+            self._stage(closing, outcome)
         self._seen.add(outcome.content)
 
     def _stage(self, blocks: Iterable[Block], outcome: Outcome) -> None:
         """All of a source's episodes are staged, or none."""
-        job, kinds, held, size = self._job, self.staged.labels, list[Block](), 0
+        job, vocabulary, held, size = self._job, self._vocabulary, list[Block](), 0
         with SegmentPool(job.stage, job.partition_by) as own:
-            for block in blocks:
+            for block in filter(len, blocks):
+                block, vocabulary = vocabulary.fit(block, outcome.reading)
                 partitions(block, job.partition_by)
-                kinds = merge_label_kinds(kinds, label_kinds(block.labels))
                 outcome.episodes, outcome.steps = outcome.episodes + len(block), outcome.steps + block.step_count
                 size += block.step_count * step_cost(block.layout)
                 if size <= _SMALL_FILE_BYTES:
@@ -142,24 +151,33 @@ class _Task:
                     held.clear()
             self.staged.extend(own.finish())
         self._pool.append(*held)
-        self.staged.labels = kinds
+        self._vocabulary = vocabulary
 
 
-def _identified(blocks: Iterable[Block], source: Source, outcome: Outcome, options: Options) -> Iterator[Block]:
+def _identified(
+    blocks: Iterable[Block], key: str, source: Source, outcome: Outcome, options: Options
+) -> Iterator[Block]:
     """The blocks with their ids, source and path labels."""
     name, pattern, position = as_text(source.name), options.pattern, 0
+    content = "" if key == outcome.content else outcome.content
+    origin = {"source": name, "place": outcome.place, "content": content, "options": options.as_json}
     for block in blocks:
         # Only now, so that a file which holds no trajectories need not match.
         from_path = pattern.match(pattern.tail(as_text(source.path)) if source.is_named else name) if pattern else {}
+        # The path has the say over an attribute of the same name.
+        overruled = {n for n in outcome.reading.attributes if n.casefold() in map(str.casefold, from_path)}
+        labels = {label: values for label, values in block.labels.items() if label not in overruled}
+        outcome.reading.attributes -= overruled
+        outcome.reading.notes.update(f"left out: the attribute {n!r}, as the path gives that label" for n in overruled)
         for label, value in from_path.items():
-            if label in block.labels and (block.labels[label] != value).any():
+            if label in labels and (labels[label] != value).any():
                 raise DataError(f"its path and its content disagree on the label {label!r}. Rename it in --labels.")
         count = len(block)
-        ids = np.array([episode_id(outcome.content, position + index) for index in range(count)], object)
+        ids = np.array([episode_id(key, position + index) for index in range(count)], object)
         position += count
         yield replace(
-            block.with_about(episode_id=ids, source=repeated(name, count), place=repeated(outcome.place, count)),
-            labels={label: repeated(value, count) for label, value in from_path.items()} | block.labels,
+            block.with_about(episode_id=ids, **{column: repeated(text, count) for column, text in origin.items()}),
+            labels={label: repeated(value, count) for label, value in from_path.items()} | labels,
             read=_blaming_the_file(outcome.format)(block.read),
             read_final=_blaming_the_file(outcome.format)(block.read_final),
         )

@@ -30,9 +30,11 @@ class Writer:
     is a new episode.
     """
 
+    _makes_empty_lake = True
+
     def __init__(self, into: Location, *, partition_by: Sequence[str] = ()) -> None:
         names = [partition_by] if isinstance(partition_by, str) else list(partition_by)
-        self._transaction = Transaction(open_store(into), partition_by=names)
+        self._transaction = Transaction(open_store(into), partition_by=names, create=self._makes_empty_lake)
         self._index = EpisodeIndex(self._transaction.store)
         self._pool = SegmentPool(self._transaction.stage, self._transaction.manifest.partition_by)
         self._label_kinds = self._transaction.manifest.labels
@@ -104,19 +106,22 @@ class Writer:
         `ingest` calls this with what its tasks have staged.
         """
         stage, index = self._transaction.stage, self._index
+        if not staged.segments and not self._transaction.manifest.segments:
+            return [], set()
         added, leaving = list[Segment](), set[str]()
 
         def plan(manifest: Manifest) -> Change | None:
             nonlocal added, leaving
             added, leaving = [], outdated(manifest) if outdated else set()
-            taken = index.present(manifest, index.ids(staged.segments).to_pylist())
+            arriving = index.ids(staged.segments).to_pylist()
+            taken = index.present(manifest, arriving) - leaving
             renamed = self._numbered_after(manifest, taken)
             for segment in staged.segments:
                 ids = [renamed.get(name) or name for name in index.ids([segment]).to_pylist()]
                 kept = np.array([not (name in taken or taken.add(name)) for name in ids])
                 layout = staged.layouts[segment.layout]
                 added += rewritten(stage, manifest, segment, layout, kept, ids if renamed else None)
-            change = removal(stage, manifest, index, leaving, force=force)
+            change = removal(stage, manifest, index, leaving, force=force, returning=arriving)
             if not added and not change.drop:
                 return None
             merge_label_kinds(manifest.labels, staged.labels)
@@ -132,6 +137,12 @@ class Writer:
             return {}
         highest = dict(sorted(map(split_id, self._index.of_contents(manifest, self._numbered))))
         return {episode_id(key, n): episode_id(key, n + highest.get(key, -1) + 1) for key, n in ours}
+
+
+class IngestWriter(Writer):
+    """Makes its lake only with the first commit, so that an ingest which fails leaves none."""
+
+    _makes_empty_lake = False
 
 
 def _content_key(episode: Episode) -> str:

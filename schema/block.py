@@ -16,9 +16,9 @@ from .layout import Layout
 class Block:
     """`about` and `labels` have a row per episode; a missing label is None.
 
-    `about` holds episode_id, source, place, length, terminated, truncated and has_final. `read` takes ascending
-    indices into the steps of all episodes laid end to end; `read_final` takes indices of episodes. With a `clock`,
-    `read` also gives the column `time`.
+    `about` holds episode_id, source, length, terminated, truncated and has_final, and may hold the columns of a
+    segment's `ORIGIN`. `read` takes ascending indices into the steps of all episodes laid end to end;
+    `read_final` takes indices of episodes. With a `clock`, `read` also gives the column `time`.
     """
 
     layout: Layout
@@ -81,7 +81,6 @@ def episode_block(episode: Episode, identity: str) -> Block:
     about = {
         "episode_id": repeated(identity, 1),
         "source": repeated(episode.source, 1),
-        "place": repeated("", 1),
         "length": np.array([len(episode)]),
         "terminated": np.array([episode.terminated]),
         "truncated": np.array([episode.truncated]),

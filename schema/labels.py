@@ -29,9 +29,17 @@ def check_label_names(names: Iterable[str], *, partition: bool = False) -> None:
 
 def plain_label(name: str, value: Any) -> Label:
     value = value.item() if isinstance(value, np.generic) else value
+    check_label_value(name, value)
+    return value
+
+
+def check_label_value(name: str, value: Any) -> None:
     if not isinstance(value, Label):
         raise DataError(f"The label {name!r} is a {type(value).__name__}. Use text, a number or a bool.")
-    return value
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise DataError(f"The label {name!r} is too large for a 64-bit number. Give it as text.")
+    if isinstance(value, str) and not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):
+        raise DataError(f"The label {name!r} is not valid Unicode. Repair it.")
 
 
 def label_kinds(labels: Mapping[str, Iterable[Any]]) -> dict[str, str]:

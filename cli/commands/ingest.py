@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FIELD=NAME",
         help="the file's name for obs, action, reward, next_obs, terminated, episode_id, ...; or ignore=NAME",
     )
-    reading.add_argument("--format", help="npz, hdf5, csv, ...; or ogbench or flat, for what terminals marks")
+    reading.add_argument("--format", help="npz, hdf5, csv, ...; or which rows are steps: flat, ogbench or autoreset")
     reading.add_argument("--time-axis", type=int, choices=(0, 1), help="0 for [T, N] batches, 1 for [N, T]")
     reading.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark of CSV files")
     reading.add_argument("--encoding", metavar="NAME", help="of text files, such as cp1251 or shift_jis")

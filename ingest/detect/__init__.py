@@ -9,7 +9,9 @@ from ..arrays import EPISODE_NAME_LABEL, Arrays, NotTrajectoriesError
 from ..options import Options
 from ..report import Reading
 from .blocks import block_of
+from .buffers import filled_slots, without_blank_end
 from .environments import by_environment
+from .fillers import without_first_reward
 from .nesting import runs
 from .roles import checked_roles
 
@@ -21,7 +23,9 @@ def detect(contents: Iterable[Any], options: Options, reading: Reading) -> Itera
         for arrays in [content] if isinstance(content, Arrays) else runs(content, options):
             try:
                 roles = checked_roles(arrays, options)
-                for run in by_environment(arrays, roles, options.time_axis):
+                buffer = filled_slots(arrays, roles)
+                for run in by_environment(buffer or arrays, roles, options.time_axis, is_buffer=bool(buffer)):
+                    run = without_first_reward(without_blank_end(run, roles, options), roles, options)
                     reading.notes.update(run.notes)
                     reading.warnings.update(run.warnings)
                     yield block_of(run, roles, options, reading)

@@ -16,6 +16,8 @@ from ..options import Options
 from ..report import Reading
 from .alignment import align
 from .boundaries import find_boundaries
+from .doubts import role_doubts
+from .flags import with_checked_flags
 from .names import Roles
 from .roles import checked_row_count
 from .side_fields import side_fields
@@ -23,10 +25,13 @@ from .side_fields import side_fields
 
 def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -> Block:
     times, clock, roles = _exported_clock(arrays, roles)
-    bounds = find_boundaries(arrays, roles, checked_row_count(arrays, roles, options.limits), reading.notes)
-    alignment = align(arrays, roles, bounds, options, reading.notes)
+    count = checked_row_count(arrays, roles, options.limits)
+    reading.warnings.update(role_doubts(arrays, roles, options.keys))
+    roles = with_checked_flags(arrays, roles, options, reading)
+    bounds = find_boundaries(arrays, roles, count, options, reading)
+    alignment = align(arrays, roles, bounds, options, reading)
     bounds = alignment.bounds
-    labels, extras = side_fields(arrays, roles, alignment, reading.notes)
+    labels, extras = side_fields(arrays, roles, alignment, reading)
     options.limits.check_features(len(extras))
     obs_keys, action_keys, reward_keys = (_feature_names(arrays, roles, role) for role in ("obs", "action", "reward"))
 
@@ -36,7 +41,7 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
     def read(steps: Indices) -> Columns:
         rows = bounds.source_rows(steps)
         acted = feature_columns("action", taken(roles.action, rows), action_keys)
-        acted |= reward_columns(taken(roles.reward, rows), reward_keys)
+        acted |= reward_columns(taken(roles.reward, alignment.reward_rows(steps)), reward_keys)
         check_finite(acted, rows)
         others = extra_columns({key: take_rows(array, rows_of(steps)) for key, (array, rows_of) in extras.items()})
         obs_rows = alignment.obs_rows(steps)
@@ -59,6 +64,7 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
         "action": _shown(arrays, roles.action),
         "reward": _shown(arrays, roles.reward),
         "episodes": f"cut by {listing(bounds.cut_by)}" if bounds.cut_by else "as stored",
+        "rows": alignment.described,
         "final obs": "kept" if alignment.has_final.any() else "none",
         "extras": listing(extras, 6),
         "labels": listing(labels, 6),

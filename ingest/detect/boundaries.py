@@ -1,7 +1,7 @@
 """Where a run of steps breaks into episodes, and how each one ended."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 
 from ...schema.arrays import Indices, Mask
 from ...schema.errors import DataError
-from ..arrays import Arrays, as_text, take_rows, whole
+from ..arrays import Arrays, as_text, key_flag, take_rows, whole
+from ..options import Keys, Options
+from ..report import Reading
 from .names import Roles
 
 _COMPARE_BYTES = 16 << 20
+_BREAKS = "breaks between next_obs and obs"
 
 
 @dataclass
@@ -36,13 +39,38 @@ class Boundaries:
     def source_rows(self, steps: Indices) -> Indices:
         return steps if self.order is None else self.order[steps]
 
+    @property
+    def starts(self) -> Indices:
+        return self.ends - self.lengths
 
-def find_boundaries(arrays: Arrays, roles: Roles, count: int, notes: set[str]) -> Boundaries:
+    def keeping(self, kept: Mask) -> "Boundaries":
+        """With only these steps. An episode that has none left is gone."""
+        counts = np.add.reduceat(kept.astype(np.int64), self.starts)
+        episodes = self._of_episodes(np.flatnonzero(counts))
+        return replace(episodes, order=self.source_rows(np.flatnonzero(kept)), ends=np.cumsum(counts[counts > 0]))
+
+    def cut_after(self, steps: Indices, cause: str) -> "Boundaries":
+        """With episodes also ending at these steps, for no known reason."""
+        if not len(steps):
+            return self
+        ends = np.union1d(self.ends, steps + 1)
+        cut, is_old = self._of_episodes(np.searchsorted(self.ends, ends)), np.isin(ends, self.ends)
+        flags = {"terminated": cut.terminated & is_old, "truncated": cut.truncated & is_old}
+        return replace(cut, ends=ends, cut_by=[*self.cut_by, cause], **flags)
+
+    def _of_episodes(self, chosen: Indices) -> "Boundaries":
+        names = None if self.names is None else self.names[chosen]
+        return replace(self, terminated=self.terminated[chosen], truncated=self.truncated[chosen], names=names)
+
+
+def find_boundaries(arrays: Arrays, roles: Roles, count: int, options: Options, reading: Reading) -> Boundaries:
     """Every sign of a boundary counts, so that no episode ever runs on into the next."""
     marks = {role: name for role, name in roles.single.items() if name in arrays.fields and not role.endswith("_keys")}
     vectors = {role: _vector(arrays, name) for role, name in marks.items()}
     step = vectors.pop("step", None)
     if step is not None and not (len(step) == count and _is_whole(step)):
+        step = None
+    if step is not None and "step" not in options.keys and not _is_counter(marks["step"], step, "episode_id" in marks):
         step = None
     ids = vectors.pop("episode_id", None)
     cut_by = []
@@ -53,7 +81,7 @@ def find_boundaries(arrays: Arrays, roles: Roles, count: int, notes: set[str]) -
             last[split - 1] = True
             cut_by.append(roles.single[role])
             del vectors[role]
-    flags = {role: _flags(roles.single[role], values) for role, values in vectors.items()}
+    flags = {role: _flags(roles.single[role], values, arrays, roles) for role, values in vectors.items()}
     by_step = {role: values for role, values in flags.items() if len(values) == count}
     flagged = np.any([values for role, values in by_step.items() if role != "first"] or [np.zeros(count, bool)], axis=0)
 
@@ -76,19 +104,24 @@ def find_boundaries(arrays: Arrays, roles: Roles, count: int, notes: set[str]) -
         if "first" in by_step:
             last[:-1] |= by_step["first"][1:]
         cut_by += [roles.single[role] for role in by_step]
-        if step is not None and _cut_by_step(roles.single["step"], step, last, notes):
+        if step is not None and _cut_by_step(roles.single["step"], step, last, reading.notes):
             cut_by.append(roles.single["step"])
     if (flagged & ~last).any():
-        notes.add("end flags that are set before an episode's last row do not cut it")
+        reading.notes.add("end flags that are set before an episode's last row do not cut it")
+    breaks = np.zeros(count - 1, bool)
     if roles.next_obs:
-        breaks = _breaks(arrays, roles, count, order) & ~last[:-1]
-        if breaks.any() and is_marked:
-            notes.add("left out: next observations inside an episode that differ from the following row")
-        elif breaks.any():
+        differs = _breaks(arrays, roles, count, order)
+        breaks = _checked_breaks(differs, last[:-1], flagged[:-1], arrays, roles, is_marked, options.keys, reading)
+        if breaks.any() and not is_marked:
             last[:-1] |= breaks
-            cut_by.append("breaks between next_obs and obs")
-            if breaks.mean() > 0.5:
-                notes.add("most rows do not follow the one before, so episodes are very short: are the rows shuffled?")
+            cut_by.append(_BREAKS)
+    if (ends_at_once := last[1:] & last[:-1] & flagged[1:]).sum() > max(1, (last.sum() - 1) / 2) and not is_marked:
+        role = next(role for role, values in by_step.items() if role != "first" and values[1:][ends_at_once].any())
+        if role not in options.keys:
+            reading.warnings.add(
+                f"most episodes have one step, as {marks[role]!r} is set for row after row. If it marks a goal and not "
+                f"an end: {key_flag('ignore', marks[role])}; if they are right: {key_flag(role, marks[role])}"
+            )
 
     ends = np.flatnonzero(last) + 1
     ended = {}
@@ -105,13 +138,68 @@ def find_boundaries(arrays: Arrays, roles: Roles, count: int, notes: set[str]) -
     else:
         terminated = ended.get("done", never) & ~truncated
     names = None if ids is None else np.array([_name(value) for value in ids[ends - 1].tolist()], object)
-    return Boundaries(order, ends, terminated, truncated, names, cut_by, is_marked)
+    bounds = Boundaries(order, ends, terminated, truncated, names, cut_by, is_marked)
+    # Only now, since flags may be given once for each of the source's own episodes.
+    return bounds.cut_after(np.flatnonzero(breaks & ~last[:-1]), _BREAKS)
+
+
+def _checked_breaks(
+    differs: Mask,
+    last: Mask,
+    flagged: Mask,
+    arrays: Arrays,
+    roles: Roles,
+    is_marked: bool,
+    keys: Keys,
+    reading: Reading,
+) -> Mask:
+    """The rows after which only the next observations show a reset. Warns where they and the other signs disagree."""
+    breaks, first = differs & ~last, next(iter(roles.next_obs.values()))
+    ignore, obs = key_flag("ignore", *roles.next_obs.values()), arrays.fields[first]
+    role = next((role for role in ("terminated", "done", "truncated", "last") if role in roles.single), "")
+    runs_on = (flagged & last & ~differs).any() and (flagged & differs).any()
+    # One of a few discrete states may follow itself by chance.
+    if runs_on and (obs.dtype.kind == "f" or obs.ndim > 2) and not is_marked and role not in keys:
+        reading.warnings.add(
+            f"some episodes end at a flag although {first!r} runs on into the following row. If the flag marks no "
+            f"end: {key_flag('ignore', roles.single[role])}; if it does: {key_flag(role, roles.single[role])}"
+        )
+    if not breaks.any():
+        return breaks
+    is_usual = breaks.sum() > 0.5 * np.count_nonzero(~last)
+    if arrays.extent == "whole" or (is_marked and is_usual):
+        reading.notes.add("left out: next observations inside an episode that differ from the following row")
+        return np.zeros_like(breaks)
+    if is_usual and breaks.sum() > 1:
+        reading.warnings.add(
+            f"most rows do not follow the one before, by {first!r}, so episodes are very short: are the rows shuffled? "
+            f"If they are in order: {ignore}"
+        )
+    elif is_marked or "truncated" in roles.single:
+        reading.warnings.add(
+            f"{first!r} differs from the following observation where no end is marked. That was taken for a reset, and "
+            f"the episode was cut there. To keep it whole: {ignore}"
+        )
+    return breaks
+
+
+def _is_counter(name: str, values: NDArray[Any], has_ids: bool) -> bool:
+    """A column named t or T may be a temperature. A counter never falls but to start over."""
+    if name.lower() != "t":
+        return True
+    change, low = np.diff(values.astype(np.int64)), values.min()
+    if has_ids and low in (0, 1) and len(np.unique(values)) == values.max() - low + 1 and name == "t":
+        return True
+    starts_over = (values[1:][change <= 0] == low).all()
+    return bool(starts_over and (name == "t" or (low in (0, 1) and 2 * np.count_nonzero(change == 1) >= len(change))))
 
 
 def _vector(arrays: Arrays, name: str) -> NDArray[Any]:
     array = arrays.fields[name]
     if math.prod(array.shape[1:]) != 1:
-        raise DataError(f"{name!r} has shape {array.shape}, not one value per step. Leave it out: --key ignore={name}")
+        raise DataError(
+            f"{name!r} has shape {array.shape}, not one value per step. Leave it out: {key_flag('ignore', name)}"
+        )
     return whole(array).reshape(-1)
 
 
@@ -129,9 +217,15 @@ def _mismatch(name: str, rows: int, count: int) -> DataError:
     return DataError(f"{name!r} has {rows:,} rows but there are {count:,} actions. Each step needs one of both.")
 
 
-def _flags(name: str, values: NDArray[Any]) -> Mask:
+def _flags(name: str, values: NDArray[Any], arrays: Arrays, roles: Roles) -> Mask:
+    action = arrays.fields[next(iter(roles.action.values()))]
+    if values.dtype.kind == action.dtype.kind == "f" and len(values) == len(action) and np.isnan(values).any():
+        # A row that has no action has no flag either.
+        values = (
+            np.nan_to_num(values) if np.isnan(take_rows(action, np.flatnonzero(np.isnan(values)))).all() else values
+        )
     if values.dtype.kind not in "biuf" or not ((values == 0) | (values == 1)).all():
-        raise DataError(f"{name!r} must hold only true and false, or 1 and 0. Leave it out: --key ignore={name}")
+        raise DataError(f"{name!r} must hold only true and false, or 1 and 0. Leave it out: {key_flag('ignore', name)}")
     return values.astype(bool)
 
 
@@ -157,7 +251,7 @@ def _split_points(role: str, name: str, values: NDArray[Any], count: int) -> Ind
                     "Store counts, ending with the number of steps."
                 )
             return points[points > 0]
-    raise DataError(f"{name!r} does not split {count:,} steps into episodes. Leave it out: --key ignore={name}")
+    raise DataError(f"{name!r} does not split {count:,} steps into episodes. Leave it out: {key_flag('ignore', name)}")
 
 
 def _runs_of_lengths(lengths: Indices) -> Indices:
@@ -181,7 +275,7 @@ def _stays_set(flagged: Mask, last: Mask) -> Mask:
 def _group_by_id(name: str, ids: NDArray[Any], step: NDArray[Any] | None, flagged: Mask) -> tuple[Indices | None, Mask]:
     """The order that brings each episode's rows together, and where the id changes in that order."""
     if (ids != ids).any() or (ids.dtype.kind == "O" and any(value is None for value in ids)):
-        raise DataError(f"{name!r} is blank in some rows. Fill it in, or leave it out: --key ignore={name}")
+        raise DataError(f"{name!r} is blank in some rows. Fill it in, or leave it out: {key_flag('ignore', name)}")
     changes = ids[1:] != ids[:-1]
     run_starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
     _, first_run, group = np.unique(ids[run_starts], return_index=True, return_inverse=True)
@@ -214,7 +308,7 @@ def _cut_by_step(name: str, step: NDArray[Any], last: Mask, notes: set[str]) -> 
     if (change[inside] <= 0).mean() > 0.5 and (change[inside] != 0).any():
         raise DataError(
             f"{name!r} does not rise from row to row, so the rows are out of order. Name the column that tells "
-            f"episodes apart (--key episode_id=...), or leave this one out (--key ignore={name})."
+            f"episodes apart (--key episode_id=...), or leave this one out ({key_flag('ignore', name)})."
         )
     skips = inside & (change > 1) & (np.median(change[inside]) == 1)
     if skips.any():
@@ -229,16 +323,23 @@ def _breaks(arrays: Arrays, roles: Roles, count: int, order: Indices | None) -> 
     """Rows whose next observation is not the following row's observation."""
     rows = np.arange(count) if order is None else order
     breaks = np.zeros(count - 1, bool)
-    for key, name in roles.obs.items():
-        obs, following = arrays.fields[name], arrays.fields[roles.next_obs[key]]
-        stride = max(1, _COMPARE_BYTES // max(1, math.prod(obs.shape[1:]) * obs.dtype.itemsize))
-        for begin in range(0, count - 1, stride):
-            part = rows[begin : begin + stride + 1]
-            breaks[begin : begin + stride] |= rows_differ(take_rows(following, part[:-1]), take_rows(obs, part[1:]))
+    row_bytes = sum(
+        math.prod(a.shape[1:]) * a.dtype.itemsize for a in map(arrays.fields.__getitem__, roles.obs.values())
+    )
+    stride = max(1, _COMPARE_BYTES // max(1, row_bytes))
+    for begin in range(0, count - 1, stride):
+        part = rows[begin : begin + stride + 1]
+        breaks[begin : begin + stride] = next_obs_differs(arrays, roles, part[:-1], part[1:])
     return breaks
 
 
-def rows_differ(first: NDArray[Any], second: NDArray[Any]) -> Mask:
+def next_obs_differs(arrays: Arrays, roles: Roles, rows: Indices, following: Indices) -> Mask:
+    """Whether the next observation in each of `rows` differs from the observation in `following`."""
+    pairs = ((arrays.fields[roles.next_obs[key]], arrays.fields[name]) for key, name in roles.obs.items())
+    return np.any([_rows_differ(take_rows(ahead, rows), take_rows(obs, following)) for ahead, obs in pairs], axis=0)
+
+
+def _rows_differ(first: NDArray[Any], second: NDArray[Any]) -> Mask:
     """Compared in the narrower float type, with NaN equal to NaN."""
     if first.dtype.kind == second.dtype.kind == "f" and first.dtype != second.dtype:
         narrow = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)

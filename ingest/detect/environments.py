@@ -3,14 +3,16 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from ...schema.errors import DataError
-from ..arrays import Array, Arrays, LazyArray, whole
+from ..arrays import Array, Arrays, LazyArray, key_flag, whole
 from .names import FLAGS, Roles
 
 _LOAD_BYTES = 64 << 20
 
 
-def by_environment(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[Arrays]:
+def by_environment(arrays: Arrays, roles: Roles, time_axis: int | None, *, is_buffer: bool) -> list[Arrays]:
     """`[arrays]` itself unless its first two axes are time and environment."""
     obs = [arrays.fields[name] for name in roles.obs.values()]
     actions = [arrays.fields[name] for name in roles.action.values()]
@@ -35,7 +37,8 @@ def by_environment(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[
         return [arrays]
     axis = extra_row[obs[0].shape[:2]]
     if axis is None:
-        axis = time_axis if time_axis is not None else 0 if second == 1 else 1 if first == 1 else None
+        axis = time_axis if time_axis is not None else 0 if second == 1 or is_buffer else 1 if first == 1 else None
+        axis = _axis_of_fillers(actions[0]) if axis is None else axis
     elif time_axis not in (None, axis):
         raise DataError(f"the observations have one more row on axis {axis}, so time is not on axis {time_axis}.")
     if axis is None:
@@ -55,7 +58,7 @@ def by_environment(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[
     if roles.single.get("lengths") in singles and (singles[roles.single["lengths"]] != lead[axis]).any():
         raise DataError(
             f"{roles.single['lengths']!r} says that episodes are padded to {lead[axis]:,} steps. Store them end to end "
-            f"or in a list; or, to keep the padding as steps: --key ignore={roles.single['lengths']}"
+            f"or in a list; or, to keep the padding as steps: {key_flag('ignore', roles.single['lengths'])}"
         )
     note = f"{width:,} environments, with time on axis {axis}"
     return [
@@ -69,6 +72,14 @@ def by_environment(arrays: Arrays, roles: Roles, time_axis: int | None) -> list[
         )
         for index in range(width)
     ]
+
+
+def _axis_of_fillers(actions: Array) -> int | None:
+    """Time is the axis along which every episode begins with no action, as in TD-MPC's files."""
+    if actions.dtype.kind != "f":
+        return None
+    read = actions.read if isinstance(actions, LazyArray) else actions.__getitem__
+    return next((axis for axis in (0, 1) if np.isnan(read((slice(None),) * axis + (slice(0, 1),))).all()), None)
 
 
 def _held(array: Array) -> Array:

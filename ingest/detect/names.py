@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ...schema.errors import DataError, listing, unknown_name
-from ..arrays import EXTRA_PREFIX
+from ..arrays import EXTRA_PREFIX, key_flag
 from ..options import Keys
 
 # Roles with several arrays. Each list of spellings is used only if the file has none of an earlier one.
-_OBS = ("obs_old old_obs obs_t observations observation obs", "states state", "images image pixels rgb")
+_OBS = ("obs_old old_obs obs_t observations observation obs", "states state", "images image pixels rgb", "imgs img")
 _NEXT_OBS = (
     "next_observations next_observation observations_next observation_next new_observations new_observation "
     "next_obs obs_next obs_new new_obs obs_tp1 nextobservations nextobservation nextobs",
     "next_states next_state states_next state_next new_states new_state nextstates nextstate",
     "next_images next_image next_pixels next_rgb",
+    "next_imgs next_img",
 )
 _ACTION = "actions action acts act acs"
 _REWARD = "next_reward rewards reward rews rew"
@@ -27,7 +28,7 @@ SINGLE_ROLES = {
     "next_terminated",
     "truncated": "timeouts timeout time_outs time_out truncations truncation truncated truncateds is_truncated "
     "next_truncated infos_timelimit_truncated",
-    "done": "dones done is_done next_done",
+    "done": "dones done is_done next_done episode_terminals",
     "last": "is_last dones_float",
     "first": "episode_starts episode_start is_first firsts first",
     "ends": "indices split_indices splits episode_ends episode_end meta_episode_ends",
@@ -85,6 +86,10 @@ def is_descriptive(key: str) -> bool:
     return _DESCRIPTIVE.fullmatch(key) is not None
 
 
+def is_next_obs(name: str) -> bool:
+    return any(_members([name], spellings) for spellings in _NEXT_OBS)
+
+
 def assign_roles(names: Iterable[str], keys: Keys, *, is_table: bool = False) -> Roles:
     """Roles from the names alone. The result is shared between calls and must not be changed."""
     frozen = tuple((role, value if isinstance(value, str) else tuple(value)) for role, value in keys.items())
@@ -106,9 +111,14 @@ def _assign(names: tuple[str, ...], keys: tuple[tuple[str, str | tuple[str, ...]
     taken = set(roles.used()) | ignored
     free = [name for name in free if name not in taken and name not in roles.clock]
     for role, spellings in SINGLE_ROLES.items():
-        if role not in roles.single:
+        # A table has no place for a list of names, so there `action_names` is an action.
+        if role not in roles.single and not (is_table and role.endswith("_keys") and not role.startswith("reward")):
             _assign_single(roles, free, role, spellings.split())
     successors = [_members(free, spellings) for spellings in _NEXT_OBS]
+    # `obs_new_orders` is a next observation only if there is an `obs_orders`.
+    observed = {key for name, key in _members(free, _OBS[0]).items() if name not in successors[0]} | {""}
+    features = {n for n, key in successors[0].items() if key not in observed and n.lower().startswith("obs")}
+    successors[0] = {name: key for name, key in successors[0].items() if name not in features or roles.obs}
     following = {name for members in successors for name in members}
     free = [name for name in free if name not in following]
     if not roles.obs:
@@ -126,7 +136,11 @@ def _assign(names: tuple[str, ...], keys: tuple[tuple[str, str | tuple[str, ...]
     elif not roles.next_obs:
         roles.next_obs = next(filter(None, (_successors(roles.obs, members) for members in successors)), {})
     if not roles.action:
-        members = {name: key for name, key in _members(free, _ACTION).items() if not _DERIVED.fullmatch(key)}
+        members = {
+            name: key
+            for name, key in _members(free, _ACTION).items()
+            if key.lower() == "weight" or not _DERIVED.fullmatch(key)
+        }
         roles.action = _by_key({name: key for name, key in members.items() if not key} or members, "action")
     _assign_rewards(roles, free)
     taken = set(roles.used()) | ignored
@@ -189,7 +203,7 @@ def _successors(obs: dict[str, str], members: dict[str, str]) -> dict[str, str]:
 
 def _ambiguous(role: str, first: str, second: str) -> DataError:
     cause = "differ only in letter case" if first.casefold() == second.casefold() else f"could both be the {role}"
-    return DataError(f"{first!r} and {second!r} {cause}. Choose one: --key {role}={first}")
+    return DataError(f"{first!r} and {second!r} {cause}. Choose one: {key_flag(role, first)}")
 
 
 def matching(names: Sequence[str], value: str | Sequence[str]) -> list[str]:

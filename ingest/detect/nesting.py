@@ -43,6 +43,7 @@ def _search(node: Any, path: tuple[str, ...], options: Options, skipped: list[st
         return
     if not isinstance(node, Mapping):
         return
+    node = _by_episode_number(node) or node
     numbered = bool(path) and re.search(r"\d$", path[-1]) is not None
     if not _holds_steps(leaves := leaves_of(node, options.limits), options, partly=numbered):
         found = _below(node, path, options, skipped)
@@ -67,6 +68,17 @@ def _below(node: Mapping[Any, Any], path: tuple[str, ...], options: Options, ski
         if not inner:
             skipped[before:] = ["/".join((*path, as_text(key)))]
         yield from inner
+
+
+def _by_episode_number(node: Mapping[Any, Any]) -> dict[str, Any]:
+    """d3rlpy 2 ends each array's name in its episode's number, and then in its place in a tuple."""
+    if "num_episodes" not in node or "actions_0" not in node or "actions" in node:
+        return {}
+    episodes: dict[str, Any] = {}
+    for name, value in node.items():
+        if parts := re.fullmatch(r"(\D+)_(\d+)(?:_(\d+))?", as_text(name)):
+            episodes.setdefault(parts[2], {})[f"{parts[1]}/{parts[3]}" if parts[3] else parts[1]] = value
+    return episodes
 
 
 def _labelled(arrays: Arrays, extent: Any, path: tuple[str, ...]) -> Arrays:

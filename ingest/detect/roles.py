@@ -1,13 +1,18 @@
 """Deciding whether arrays are trajectories, and whether those that have a role can play it."""
 
+import re
 from dataclasses import replace
 
 from ...schema.columns import is_number_dtype
 from ...schema.errors import DataError, listing
 from ...schema.layout import check_distinct
-from ..arrays import Array, Arrays, NotTrajectoriesError
+from ..arrays import Array, Arrays, NotTrajectoriesError, key_flag
 from ..options import Limits, Options
-from .names import MissingKeyError, Roles, assign_roles, is_descriptive, recognised
+from .names import MissingKeyError, Roles, assign_roles, is_descriptive, plain, recognised
+
+_HINTED = 8
+_NO_FEATURE = re.compile(r"(.*_)?(time\w*|date\w*|index|id|unnamed.*|column_\d+|epoch)(_.*)?|")
+_LIKE_ACTION = re.compile(r"^[au]\d*$|setpoint|valve|damper|command|cmd|control|ctrl|torque|(^|_)sp(_|$)")
 
 
 def checked_roles(arrays: Arrays, options: Options) -> Roles:
@@ -21,20 +26,42 @@ def checked_roles(arrays: Arrays, options: Options) -> Roles:
     for role, plural in (("obs", "observations"), ("action", "actions")):
         if not getattr(roles, role):
             kind = DataError if _may_hold_steps(arrays, options) else NotTrajectoriesError
-            example = next((name for name in roles.others if name in arrays.fields), "NAME")
-            raise kind(
-                f"no {plural} found among {listing(names)}. Name them: --key {role}={example} (keys={{{role!r}: ...}})"
-            )
+            raise kind(f"no {plural} found among {listing(names)}. {_naming_hint(arrays, roles)}")
     for name in roles.used():
         if name in arrays.unreadable and name != roles.single.get("step"):
             raise DataError(f"{name!r} {arrays.unreadable[name]}")
     for name in (*roles.obs.values(), *roles.next_obs.values(), *roles.action.values(), *roles.reward.values()):
         array = arrays.fields[name]
         if not is_number_dtype(array.dtype):
-            raise DataError(f"{name!r} holds {array.dtype} values, not real numbers. Leave it out: --key ignore={name}")
+            raise DataError(
+                f"{name!r} holds {array.dtype} values, not real numbers. Leave it out: {key_flag('ignore', name)}"
+            )
         if array.ndim == 0:
             raise DataError(f"{name!r} is a single value. It needs one row per step.")
     return roles
+
+
+def _naming_hint(arrays: Arrays, roles: Roles) -> str:
+    """Flags that would read the file. Which column is which is only a guess, for the user to correct."""
+    numeric = {n: a for n, a in arrays.fields.items() if a.ndim and is_number_dtype(a.dtype) and n in roles.others}
+    # The usual length: a file's other arrays describe it.
+    lengths = [len(array) for array in numeric.values()]
+    rows = max(lengths, key=lambda n: (lengths.count(n) + lengths.count(n + 1), n), default=0)
+    free = [n for n, a in numeric.items() if len(a) in (rows, rows + 1) and not _NO_FEATURE.fullmatch(plain(n))]
+    chosen: dict[str, list[str]] = {}
+    if not roles.reward and "r" in free:
+        chosen["reward"] = [free.pop(free.index("r"))]
+    if not roles.action:
+        steps = [name for name in free if len(numeric[name]) == rows]
+        likely = [name for name in steps if _LIKE_ACTION.search(plain(name))]
+        chosen["action"] = likely[: max(1, len(free) - (not roles.obs))] or steps[-1:]
+    if not roles.obs:
+        rest = [name for name in free if name not in chosen.get("action", ())]
+        chosen["obs"] = rest if arrays.is_table else rest[:1]
+    if not all(chosen.values()):
+        return "A step needs numbers that were observed and numbers that were chosen. Name them with --key (keys=...)."
+    flags = (key_flag(role, *chosen[role][:_HINTED]) for role in ("obs", "action", "reward") if role in chosen)
+    return f"Name them: {' '.join(flags)} (keys=...; this choice is only a guess)"
 
 
 def _without_descriptions(arrays: Arrays, roles: Roles, options: Options) -> Roles:
@@ -90,7 +117,9 @@ def checked_row_count(arrays: Arrays, roles: Roles, limits: Limits) -> int:
     for key, name in roles.next_obs.items():
         expect_rows(arrays, roles, roles.obs[key], count)
         if arrays.fields[name].shape != arrays.fields[roles.obs[key]].shape:
-            raise DataError(f"{name!r} and {roles.obs[key]!r} differ in shape. Leave it out: --key ignore={name}")
+            raise DataError(
+                f"{name!r} and {roles.obs[key]!r} differ in shape. Leave it out: {key_flag('ignore', name)}"
+            )
     for group in groups:
         check_distinct([key.replace("/", "_") for key in group])
     return count

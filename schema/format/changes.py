@@ -34,11 +34,13 @@ def rewritten(
     return restage(stage, manifest, [block.take(np.flatnonzero(kept))])
 
 
-def removal(stage: Stage, manifest: Manifest, index: EpisodeIndex, ids: set[str], *, force: bool) -> Change:
-    """The change that takes these episodes out."""
+def removal(
+    stage: Stage, manifest: Manifest, index: EpisodeIndex, ids: set[str], *, force: bool, returning: Iterable[str] = ()
+) -> Change:
+    """The change that takes these episodes out. Those `returning` in the same commit stay in saved selections."""
     if not ids:
         return Change()
-    selections = trimmed_selections(stage, manifest, ids, force=force)
+    selections = trimmed_selections(stage, manifest, ids.difference(returning), force=force)
     added, dropped = list[Segment](), list[str]()
     for segment in manifest.segments.values():
         kept = np.array([name not in ids for name in index.ids([segment]).to_pylist()])

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from ..arrays import Columns, Indices, run_starts
 from ..arrow import arrow_field, from_arrow, parquet_options, time_type, to_arrow
-from ..block import Block, rows_of
+from ..block import Block, repeated, rows_of
 from ..errors import DataError
 from ..labels import is_reserved, label_kinds, merge_label_kinds
 from ..layout import TIME, Layout
@@ -30,6 +30,10 @@ _LONGEST_FOLDER_NAME = 255
 
 START_TIME, END_TIME = "__start_time", "__end_time"
 """Columns of the episodes file of a segment with a clock: int64 microseconds. No label can have such a name."""
+
+ORIGIN = ("place", "content", "options")
+"""Text columns of the details file, empty where unknown: where an episode's source lay, its content key if that is not
+the one in the id, and the options that it was read with, as JSON."""
 
 _Group = tuple[str, tuple[str, ...], str | None]
 """What the episodes of a segment share: layout, partition and clock."""
@@ -64,7 +68,8 @@ def stored_block(store: Store, segment: Segment, layout: Layout) -> Block:
     table = read_table(store, segment.episodes)
     has_final, final = read_finals(store, segment, layout)
     about = {name: from_arrow(table[name]) for name in ("episode_id", "source", "length", "terminated", "truncated")}
-    about |= {"place": from_arrow(read_table(store, segment.details, ["place"])["place"]), "has_final": has_final}
+    details = read_table(store, segment.details, ORIGIN)
+    about |= {name: from_arrow(details[name]) for name in details.column_names} | {"has_final": has_final}
     labels = {n: np.array(table[n].to_pylist(), dtype=object) for n in table.column_names if not is_reserved(n)}
     return Block(layout, about, labels, StepReader(store, segment.steps, layout), rows_of(final), segment.clock)
 
@@ -110,7 +115,7 @@ class SegmentPool:
             if self._stage:
                 self._write(self._stage, block)
             else:
-                for steps in _row_groups(block):
+                for steps in row_groups(block):
                     block.read(steps)
 
     def _write(self, stage: Stage, block: Block) -> None:
@@ -159,7 +164,7 @@ def _pieces(block: Block) -> Iterator[Block]:
         yield block.take(members)
 
 
-def _row_groups(block: Block) -> Iterator[Indices]:
+def row_groups(block: Block) -> Iterator[Indices]:
     count, stride = block.step_count, max(1, _ROW_GROUP_BYTES // step_cost(block.layout))
     return (np.arange(begin, min(begin + stride, count)) for begin in range(0, count, stride))
 
@@ -193,11 +198,12 @@ class _SegmentWriter:
     def append(self, block: Block) -> None:
         first, ends, cost = len(self._ids), np.cumsum(block.lengths), step_cost(self._layout)
         final = block.read_final(np.arange(len(block))) if block.about["has_final"].any() else {}
+        about = dict.fromkeys(ORIGIN, repeated("", len(block))) | block.about
         # Copied so that a view does not keep a whole source file in memory.
-        self._described.append((block.about, block.labels, {name: rows.copy() for name, rows in final.items()}))
+        self._described.append((about, block.labels, {name: rows.copy() for name, rows in final.items()}))
         self._ids += block.about["episode_id"].tolist()
         self.size += int(ends[-1]) * cost + len(block) * episode_cost(self._layout)
-        for steps in _row_groups(block):
+        for steps in row_groups(block):
             owners = np.searchsorted(ends, steps, side="right")
             self._pending.append((block.read(steps), first + owners, steps - (ends - block.lengths)[owners]))
             self.pending_bytes += len(steps) * cost
@@ -264,7 +270,7 @@ class _SegmentWriter:
             first, last = np.concatenate(self._times, axis=1)
             episodes[START_TIME] = _microseconds(first[starts])
             episodes[END_TIME] = _microseconds(last[np.append(starts[1:], len(last)) - 1])
-        details = {name: to_arrow(about[name]) for name in ("episode_id", "place", "has_final")}
+        details = {name: to_arrow(about[name]) for name in ("episode_id", *ORIGIN, "has_final")}
         if about["has_final"].any():
             details |= {name: to_arrow(rows) for name, rows in self._finals().items()}
         segment = Segment(

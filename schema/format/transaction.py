@@ -16,6 +16,7 @@ from .manifest import (
     COMMITS,
     FIRST_VERSION,
     FORMAT_KEY,
+    STAGING,
     Change,
     Manifest,
     catch_up,
@@ -34,22 +35,23 @@ _CHECKPOINT_EVERY = 100  # So that opening a lake reads at most this many commit
 class Transaction:
     """One writer's hold on a lake. Any number may be open at once, in any processes.
 
-    With `partition_by`, even an empty one, a lake is made where there is none.
+    With `partition_by`, even an empty one, a lake is made where there is none: at once with `create`, and otherwise
+    by the first commit.
     """
 
-    def __init__(self, store: Store, *, partition_by: Sequence[str] | None = None) -> None:
+    def __init__(self, store: Store, *, partition_by: Sequence[str] | None = None, create: bool = True) -> None:
         self.store = store
-        is_new = partition_by is not None and not store.exists(FORMAT_KEY)
-        if is_new:
+        self._is_unmade = partition_by is not None and not store.exists(FORMAT_KEY)
+        if self._is_unmade:
             _check_new_lake(store, partition_by or ())
+            self.manifest, self._absent = Manifest(tuple(partition_by or ())), store.absent_folders(STAGING)
         else:
             self.manifest = load_manifest(store)
         self._lease = Lease(store)
         self.stage = Stage(store, self._lease.writer)
         try:
-            if is_new:
-                self._create(FORMAT_KEY, encode_format(FIRST_VERSION, partition_by or ()))
-                self.manifest = load_manifest(store)
+            if self._is_unmade and create:
+                self._make()
             check_partitions(store, self.manifest, partition_by or ())
             # In this order: a writer may have claimed a commit just before it died.
             dead = dead_writers(store) - {self.stage.writer}
@@ -75,6 +77,14 @@ class Transaction:
                 discard(self.store, {self.stage.writer})
         finally:
             self._lease.release()
+            for folder in self._absent if self._is_unmade else ():
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+
+    def _make(self) -> None:
+        """Another writer may be first, and its lake is then this one."""
+        self._create(FORMAT_KEY, encode_format(FIRST_VERSION, self.manifest.partition_by))
+        self.manifest, self._is_unmade = load_manifest(self.store), False
 
     def refresh(self) -> Manifest:
         """Move to the last commit, and finish it if its writer has not."""
@@ -84,6 +94,14 @@ class Transaction:
 
     def commit(self, plan: Callable[[Manifest], Change | None]) -> None:
         """Apply the change that `plan` makes for the current lake. It is asked again if another writer is faster."""
+        if self._is_unmade:
+            assumed = self.manifest.partition_by
+            self._make()
+            if self.manifest.partition_by != assumed:
+                raise DataError(
+                    f"{self.store.root} was made meanwhile, partitioned by {listing(self.manifest.partition_by)}, so "
+                    "nothing was committed. Run again."
+                )
         while True:
             before = self.refresh()
             change = plan(before)

@@ -22,6 +22,10 @@ class Store(ABC):
         """The path or URL by which people and other programs find a key."""
         return f"{self.root.rstrip('/')}/{key}"
 
+    def absent_folders(self, folder: str) -> list[Path]:
+        """The local folders that writing into `folder` would make, the deepest first."""
+        return []
+
     def write(self, key: str, content: bytes) -> None:
         self.draft(key).write_bytes(content)
         self.seal(key)

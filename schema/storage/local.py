@@ -18,6 +18,10 @@ class LocalStore(Store):
         self.root = os.path.abspath(root)
         self._unsynced: set[str] = set()
 
+    def absent_folders(self, folder: str) -> list[Path]:
+        path = Path(self.root, folder)
+        return [absent for absent in (path, *path.parents) if not absent.exists()]
+
     def read(self, key: str) -> bytes:
         try:
             return Path(self.root, key).read_bytes()

@@ -15,8 +15,6 @@ from support import in_order
 FIELD = Path(__file__).with_name("field")
 CASES = json.loads((FIELD / "expected.json").read_text())
 PENDING = {
-    "exorl.npz dreamer.npz dreamer_short_actions.npz old_sinergym/monitor.csv d3rlpy1_timeouts.h5 d3rlpy2_equal.h5",
-    "reset_inside_item.pkl goal_flags.npz autoreset_row.npz unfilled_buffer.npz",
     # Readers
     "workbook.xlsx log.csv.zip dataframe.pkl sensor_words.csv sb3_buffer.pkl object_in_infos.pkl deque_of_tuples.pkl",
     "episodes.pt log.mat buffer.zarr rllib.json toy-train.tfrecord-00000-of-00001 success_attr.hdf5 lerobot21",

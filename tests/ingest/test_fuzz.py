@@ -39,7 +39,7 @@ def outcome(folder, name, content, **options):
     try:
         report = ingest(folder / name, folder / "lake", limits=Limits(decoded_bytes=1 << 26), **options)
     except DataError as error:
-        assert name in str(error) and len(Lake(folder / "lake")) == 0
+        assert name in str(error) and not (folder / "lake").exists()
         return None
     lake = Lake(folder / "lake")
     episodes = in_order(lake)

@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from trajlake.cli import SAMPLE
-from trajlake.ingest import ingest, tasks
+from trajlake.cli import SAMPLE, main
+from trajlake.ingest import Writer, cluster, ingest, tasks
 from trajlake.query import Lake
 from trajlake.schema import DataError
 from trajlake.schema.format import segments
 
+from reading import FLAT, OBS, REWARDS, write
 from support import LABELS, OBS_KEYS, arrays, files_in, in_order, python, save, shared
 
 
@@ -226,3 +227,51 @@ main(["audit", sys.argv[1]])
 print("torch" in sys.modules)
 """
     assert python(code, tmp_path).stdout.endswith("False\n")
+
+
+def test_a_failed_first_ingest_leaves_nothing(tmp_path):
+    save(tmp_path / "a.npz", actions=None)
+    with pytest.raises(DataError, match="no actions"):
+        ingest(tmp_path / "a.npz", tmp_path / "deep/lake")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.npz"]
+
+
+def test_a_lake_made_meanwhile_with_other_partitions_takes_nothing(tmp_path, monkeypatch):
+    def overtaken(*args):
+        Writer(tmp_path, partition_by=["climate"]).close()
+        return tasks.run_task(*args)
+
+    monkeypatch.setattr(cluster, "run_task", overtaken)
+    with pytest.raises(DataError, match="made meanwhile, partitioned by climate"):
+        ingest(SAMPLE, tmp_path, workers=1)
+    assert len(Lake(tmp_path)) == 0
+
+
+def test_the_summary_shows_every_guess_and_the_command_warns_once(tmp_path, capsys):
+    for name in "ab":
+        write(tmp_path / f"{name}.npz", FLAT | {"dones": [0, 1, 1, 1, 1], name: OBS[:2], "power": REWARDS})
+    assert main(["ingest", str(tmp_path), "--into", str(tmp_path / "lake")]) == 0
+    out, err = capsys.readouterr()
+    assert all(text in out for text in ("observations [2]", "cut by dones", "extras     power", "left out: 'a'"))
+    assert err.count("\n") == 1 and "a.npz and 1 more file: most episodes" in err and "most episodes" not in out
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "hvac",
+        "formats/sinergym",
+        "formats/minari",
+        "formats/lerobot",
+        "formats/ogbench",
+        "public/expert_pendulum.npz",
+        "public/cartpole_final.npz",
+        "public/PPO2_CartPole-v1_300.npz",
+        "public/expert_data_HalfCheetah-v4.pkl",
+        "public/mixed.parquet",
+        "public/demo.hdf5",
+    ],
+)
+def test_a_clean_file_gives_no_warning(tmp_path, name):
+    format = "ogbench" if "ogbench" in name else None
+    assert ingest(shared(f"data/{name}"), tmp_path, format=format, dry_run=True).warnings == []

@@ -60,3 +60,17 @@ def test_pickles_of_every_arrangement(tmp_path, content, protocol):
     ingest(tmp_path / "a.pkl", tmp_path / "lake")
     episodes = in_order(Lake(tmp_path / "lake"))
     assert lengths(episodes) == [3, 2] and np.array_equal(np.concatenate([item.obs for item in episodes]), OBS)
+
+
+def test_d3rlpy_numbers_its_episodes_and_the_parts_of_a_tuple(tmp_path):
+    content = {"num_episodes": 11, "version": "2.1"}
+    for n in range(11):
+        content |= {f"observations_{n}_0": OBS[: n % 3 + 1] + n, f"observations_{n}_1": REWARDS[: n % 3 + 1]}
+        content |= {
+            f"actions_{n}": ACTIONS[: n % 3 + 1],
+            f"rewards_{n}": REWARDS[: n % 3 + 1],
+            f"terminated_{n}": n == 10,
+        }
+    episodes = read(tmp_path, content, ".h5")
+    assert [(len(e), e.obs[0, 0], e.terminated) for e in episodes] == [(n % 3 + 1, n, n == 10) for n in range(11)]
+    assert episodes[0].obs_keys == ["0_0", "0_1", "1"]

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from trajlake.cli import main
+from trajlake.ingest import ingest, remove
+from trajlake.query import Lake
+from trajlake.schema import DataError
+from trajlake.schema.format import segments
+
+from reading import FLAT, OBS, lengths, write
+from support import in_order
+
+TWO = FLAT | {"other": -OBS, "dones": [0, 0, 1, 0, 1], "note": list("abcde")}
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "in/hot").mkdir(parents=True)
+    write(tmp_path / "in/hot/a.npz", TWO)
+    return lambda **options: ingest(tmp_path / "in", tmp_path / "lake", **options)
+
+
+def stored(tmp_path):
+    return in_order(Lake(tmp_path / "lake"))
+
+
+def test_other_keys_are_warned_of_and_replace_reads_again(tmp_path, run):
+    run(labels="{climate}/*")
+    before = stored(tmp_path)
+    with pytest.warns(UserWarning, match="keys=None.*--replace"):
+        assert run(keys={"obs": "other"}).known == 1
+    Lake(tmp_path / "lake").save("all")
+    with pytest.raises(DataError, match="--force"):
+        run(keys={"obs": "other"}, replace=True)
+    assert run(keys={"obs": "other"}, replace=True, dry_run=True).added == 2
+    report = run(keys={"obs": "other"}, replace=True, force=True)
+    after = stored(tmp_path)
+    assert (report.added, report.replaced, report.files, report.warnings) == (2, 2, 1, [])
+    assert np.array_equal(np.vstack([item.obs for item in after]), -OBS) and after[0].labels == {"climate": "hot"}
+    assert {item.id for item in before}.isdisjoint(item.id for item in after)
+    remove(tmp_path / "lake", after[0].id)
+    report = run(keys={"obs": "other"}, replace=True)
+    assert (report.known, report.added, report.warnings) == (1, 0, [])
+    assert run(keys={"obs": "other"}, rescan=True).added == 1
+    assert [item.id for item in stored(tmp_path)] == [item.id for item in after]
+    write(tmp_path / "in/hot/a.npz", FLAT)
+    assert run(replace=True).replaced == 2 and lengths(stored(tmp_path)) == [5]
+
+
+def test_other_labels_keep_ids_selections_and_later_labels(tmp_path, run):
+    run(labels="{climate}/*")
+    Lake(tmp_path / "lake").save("all")
+    assert main(["label", str(tmp_path / "lake"), "n=COUNT(*)"]) == 0
+    ids = [item.id for item in stored(tmp_path)]
+    with pytest.warns(UserWarning, match=r"labels='{climate}/\*'"):
+        run(labels="{weather}/*")
+    run(labels="{weather}/*", replace=True)
+    assert [(item.id, item.labels) for item in stored(tmp_path)] == [
+        (ids[0], {"weather": "hot", "n": 3}),
+        (ids[1], {"weather": "hot", "n": 2}),
+    ]
+    assert len(Lake(tmp_path / "lake", "all")) == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}, {"keys": {"obs": "observations"}, "action_row": "same"}])
+def test_options_that_change_nothing_give_no_warning(tmp_path, run, monkeypatch, options):
+    run(labels="{climate}/*")
+    monkeypatch.setattr(segments, "_ROW_GROUP_BYTES", 250)
+    report = run(replace=True, **options)
+    assert (report.known, report.replaced, report.warnings) == (1, 0, [])
+
+
+def test_options_that_cannot_read_a_known_file_lose_nothing(tmp_path, run):
+    run()
+    with pytest.warns(UserWarning, match="it is not read: --key obs"):
+        assert run(keys={"obs": "absent"}, replace=True).known == 1
+    assert lengths(stored(tmp_path)) == [3, 2]
+
+
+def test_a_source_with_no_stored_options_is_read_again_only_when_asked(tmp_path, run, monkeypatch):
+    with monkeypatch.context() as first_release:
+        first_release.setattr(segments, "ORIGIN", ("place",))
+        run()
+    assert run(keys={"obs": "other"}).warnings == [] and run(replace=True).replaced == 0
+    with pytest.warns(UserWarning, match="--replace"):
+        assert run(keys={"ignore": "dones"}, rescan=True).added == 0
+    assert run(keys={"ignore": "dones"}, replace=True).replaced == 2 and lengths(stored(tmp_path)) == [5]
