@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Sequence
 
 _COMMANDS = (
-    *("demo", "ingest", "info", "episodes", "stats", "sql", "label", "audit", "report", "export"),
+    *("demo", "ingest", "info", "episodes", "stats", "sql", "compare", "label", "audit", "report", "export"),
     *("remove", "compact", "vacuum", "verify", "cache"),
 )
 _EXAMPLES = """examples:

@@ -36,6 +36,8 @@ def chosen_format(args: argparse.Namespace) -> str:
 
 
 def write(table: "pl.DataFrame", args: argparse.Namespace) -> None:
+    import polars as pl
+
     from ..schema.storage.local import replacing
 
     kind, on_terminal = chosen_format(args), not args.output and sys.stdout.isatty()
@@ -47,6 +49,8 @@ def write(table: "pl.DataFrame", args: argparse.Namespace) -> None:
     elif kind == "table":
         content = (aligned(table, _TERMINAL_ROWS if on_terminal else len(table)) + "\n").encode()
     else:
+        # Neither format has durations.
+        table = table.with_columns(pl.selectors.duration().dt.total_microseconds() / 1e6)
         content = (table.write_json() + "\n" if kind == "json" else _as_csv(table)).encode()
     if args.output:
         with replacing(args.output) as draft:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..query.cache import cache_folder
 from ..query.lake import Lake, selection_of
 from ..query.selection import Selection
 from ..schema.arrays import Indices, Mask
 from ..schema.errors import DataError
-from .cache.folder import cache_folder, ensure_all
+from .cache.folder import ensure_all
 from .cache.groups import CacheFile, cache_file
 from .cache.maps import Maps
 from .columns import Column
@@ -39,7 +40,7 @@ def has_final_obs(selection: Selection) -> Mask:
     """By episode, whether its final observation is stored."""
     found = np.empty(len(selection.rows), bool)
     for part in selection.parts:
-        found[part.chosen] = part.finals()[0]
+        found[part.chosen] = part.has_final()
     return found
 
 

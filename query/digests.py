@@ -17,8 +17,12 @@ def episode_digests(columns: Columns, steps: Indices) -> Digests:
     """Columns are summed, so their order and dtypes do not matter; names and step numbers do."""
     total = stirred(steps.astype(np.uint64) + _ODD)
     for name, values in columns.items():
-        total += stirred(bits(values) ^ np.uint64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])))
+        total += stirred(bits(values) ^ salt(name))
     return np.add.reduceat(stirred(total), np.flatnonzero(steps == 0))
+
+
+def salt(name: str) -> np.uint64:
+    return np.uint64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]))
 
 
 def stirred(values: Digests) -> Digests:
@@ -28,6 +32,10 @@ def stirred(values: Digests) -> Digests:
 
 
 def bits(values: NDArray[Any]) -> Digests:
-    if values.ndim == 1:
-        return values.astype(np.float64).view(np.uint64)
+    if values.ndim == 1 and values.dtype.kind != "U":
+        # A float64 cannot tell large whole numbers apart, so what it loses of them is added.
+        wide = values.astype(np.float64) if values.dtype.kind != "M" else values.view(np.int64).astype(np.float64)
+        if values.dtype.kind == "f" or values.itemsize < 8:
+            return wide.view(np.uint64)
+        return wide.view(np.uint64) + stirred(values.view(np.uint64) * (np.abs(wide) >= 2.0**53))
     return np.frombuffer(b"".join(hashlib.sha256(row.tobytes()).digest()[:8] for row in values), np.uint64)

@@ -1,12 +1,15 @@
 """Taking columns and expressions from users, and explaining what is wrong with them."""
 
 import contextlib
+import inspect
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
 from ..schema.errors import DataError, unknown_name
+from .syntax import with_local_dates
 
 Key = str | pl.Expr
 Keys = Key | Sequence[Key]
@@ -28,7 +31,7 @@ def evaluate(table: pl.DataFrame, column: Key) -> pl.Series:
             raise DataError(unknown_name("column", column, visible(table.columns)))
         return table[column]
     with explained(table.columns):
-        return table.with_columns(column.alias("__value"))["__value"]
+        return table.with_columns(with_local_dates(column, table.schema).alias("__value"))["__value"]
 
 
 def visible(names: Iterable[str]) -> list[str]:
@@ -36,7 +39,7 @@ def visible(names: Iterable[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def explained(columns: Iterable[str]) -> Iterator[None]:
+def explained(columns: Iterable[str], prefix: str = "") -> Iterator[None]:
     """Turn polars' errors into short ones that suggest the nearest column."""
     try:
         yield
@@ -45,8 +48,8 @@ def explained(columns: Iterable[str]) -> Iterator[None]:
         if isinstance(error, pl.exceptions.ColumnNotFoundError) or "no column" in text:
             missing = re.search(r'"(.+?)"|\'(.+?)\'', text)
             name = (missing[1] or missing[2]) if missing else text.splitlines()[0]
-            raise DataError(unknown_name("column", name, dict.fromkeys(visible(columns)))) from None
-        raise DataError(" ".join(text.partition("\n\n")[0].split())) from None
+            raise DataError(prefix + unknown_name("column", name, dict.fromkeys(visible(columns)))) from None
+        raise DataError(prefix + " ".join(text.partition("\n\n")[0].split())) from None
 
 
 def as_expression(value: pl.Expr | str) -> pl.Expr:
@@ -56,3 +59,11 @@ def as_expression(value: pl.Expr | str) -> pl.Expr:
     with explained(()):
         pl.sql_expr(f"({value}\n)")
         return pl.sql_expr(value)
+
+
+def warn(message: str) -> None:
+    """At the user's own line, however deep in this package it is raised."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,9 +1,9 @@
-"""Labels that are computed from a selection's steps, and kept in memory or in the lake."""
+"""Labels that are computed from steps or from other labels, and kept in memory or in the lake."""
 
-import copy
 from dataclasses import replace
 
 import polars as pl
+import polars.selectors as cs
 import pyarrow as pa
 
 from ..schema.errors import DataError, listing
@@ -11,36 +11,36 @@ from ..schema.format.files import read_table
 from ..schema.format.manifest import Change, Manifest
 from ..schema.format.transaction import Transaction
 from ..schema.labels import check_label_names, merge_label_kinds
-from .expressions import as_expression, col, explained
+from ..schema.layout import TIME
+from .expressions import as_expression, col, evaluate, explained
+from .parts import Part
 from .selection import Selection
 from .snapshot import Snapshot
 from .steps import scan_steps
+from .syntax import selectors_in, with_local_dates, with_wide_aggregates
 
 
 def with_labels(selection: Selection, labels: dict[str, pl.Expr | str], *, commit: bool) -> Selection:
+    if commit:
+        selection.refuse_view("add_labels", "Use with_labels, or export the view as a lake and label that.")
     values, kinds = _computed(selection, labels)
     if commit:
         _commit(selection.snapshot, values, kinds)
     # The snapshot's table too, since audits and reports compare later selections with it.
-    snapshot = copy.copy(selection.snapshot)
-    snapshot.table = _relabelled(snapshot.table, values)
+    table, piece_labels = _relabelled(selection.snapshot.table, values), selection.snapshot.piece_labels - set(labels)
+    snapshot = replace(selection.snapshot, table=table, piece_labels=piece_labels)
     return Selection(snapshot, _relabelled(selection.rows, values))
 
 
 def _computed(selection: Selection, labels: dict[str, pl.Expr | str]) -> tuple[pl.DataFrame, dict[str, str]]:
-    """episode_id and a column per label, as a lake keeps them, and the kind of each. Dates become text."""
+    """episode_id and a column per label, as a lake keeps them, and the kind of each."""
     manifest, names = selection.snapshot.manifest, list(labels)
     check_label_names(names)
     if fixed := [name for name in names if name in manifest.partition_by]:
         raise DataError(f"The lake is partitioned by {listing(fixed)}, which never changes. Choose another name.")
-    expressions, steps = map(as_expression, labels.values()), scan_steps(selection)
-    with explained(steps.collect_schema()):
-        # A sensor gap is no value, so it must not turn a whole episode's mean into NaN.
-        steps = steps.with_columns(pl.selectors.float().fill_nan(None))
-        values = steps.group_by("episode_id").agg(e.alias(f"__{i}") for i, e in enumerate(expressions)).collect()
-    kinds, columns = {}, [values["episode_id"]]
-    for index, name in enumerate(names):
-        dtype = values[f"__{index}"].dtype
+    kinds, columns = {}, [selection.ordered["episode_id"]]
+    for name, values in _evaluated(selection, {name: as_expression(expr) for name, expr in labels.items()}).items():
+        dtype = values.dtype
         if dtype.is_nested():
             raise DataError(
                 f"The label {name!r} has many values in each episode. Reduce them to one, as with FIRST(...), "
@@ -52,9 +52,60 @@ def _computed(selection: Selection, labels: dict[str, pl.Expr | str]) -> tuple[p
             if dtype.is_integer()
             else {"bool": pl.Boolean, "number": pl.Float64, "text": pl.String}[kinds[name]]
         )
-        columns.append(values[f"__{index}"].cast(wide).alias(name))
+        columns.append(values.cast(wide).alias(name))
     merge_label_kinds(manifest.labels, kinds)
     return pl.DataFrame(columns), kinds
+
+
+def _evaluated(selection: Selection, labels: dict[str, pl.Expr]) -> dict[str, pl.Series]:
+    """In the order of the episodes. An expression is over their steps, unless it names episode columns alone."""
+    episodes, schema = selection.episodes, scan_steps(selection).collect_schema()
+    borrowed = {n: [c for c in e.meta.root_names() if c not in schema and c in episodes] for n, e in labels.items()}
+    over_steps = {
+        name: expr
+        for name, expr in labels.items()
+        if not borrowed[name] or selectors_in(expr) or any(c not in episodes for c in expr.meta.root_names())
+    }
+    with explained([*schema, *episodes.columns]):
+        found = {
+            name: _without_times(evaluate(episodes, expr).to_frame()).to_series()
+            for name, expr in labels.items()
+            if name not in over_steps
+        }
+        for name, expr in over_steps.items():
+            found[name] = _aggregated(selection, expr, list(dict.fromkeys(borrowed[name])))
+            # An episode column is repeated on each step, and so is whatever is computed with it.
+            if borrowed[name] and found[name].dtype == pl.List and (found[name].list.n_unique() == 1).all():
+                found[name] = found[name].list.first()
+    return {name: found[name] for name in labels}
+
+
+def _aggregated(selection: Selection, expr: pl.Expr, borrowed: list[str]) -> pl.Series:
+    """`borrowed` are the episode columns that it names."""
+    # A clock at a time, so that each episode's hours and months are its local ones.
+    by_clock: dict[str | None, list[Part]] = {}
+    for part in selection.parts:
+        by_clock.setdefault(part.segment.clock if TIME in expr.meta.root_names() else None, []).append(part)
+    episodes, found = selection.episodes[["episode_id", *borrowed]], []
+    for parts in by_clock.values() or [[]]:
+        steps = scan_steps(selection, parts)
+        steps = steps.join(episodes.lazy(), "episode_id", maintain_order="left") if borrowed else steps
+        # A sensor gap is no value, so it must not turn a whole episode's mean into NaN.
+        steps = steps.with_columns(cs.float().fill_nan(None), (cs.integer() - cs.by_dtype(pl.UInt64)).cast(pl.Int64))
+        local = with_local_dates(expr, steps.collect_schema())
+        wide = with_wide_aggregates(local, steps.collect_schema())
+        if wide is None:
+            steps, wide = steps.with_columns(cs.float().cast(pl.Float64)), local
+        found.append(_without_times(steps.group_by("episode_id").agg(wide.alias("__value")).collect()))
+    values = pl.concat(found, how="vertical_relaxed")
+    return episodes.join(values, "episode_id", "left", maintain_order="left")["__value"]
+
+
+def _without_times(table: pl.DataFrame) -> pl.DataFrame:
+    """A label is text, a number or a bool: dates become text, and durations seconds."""
+    return table.with_columns(
+        cs.duration().dt.total_microseconds() / 1e6, (cs.temporal() - cs.duration()).cast(pl.String)
+    )
 
 
 def _relabelled(table: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:

@@ -1,8 +1,8 @@
-"""`Lake`: an immutable selection of episodes."""
+"""`Lake`: an immutable selection of episodes, or a view of them."""
 
 import html
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -11,12 +11,14 @@ from ..schema.errors import whole_number
 from ..schema.layout import Layout
 from ..schema.storage import Location
 from ..schema.storage.local import replacing
-from . import ranking
+from . import ranking, views
 from .audit import audit
-from .expressions import Keys, explained
+from .compare import compare
+from .expressions import Keys
 from .labels import with_labels
 from .report import render
 from .selection import Selection
+from .sql import run_sql
 from .stats import Stats, quantile_columns
 from .steps import read_episode, read_episodes, scan_steps
 
@@ -33,7 +35,7 @@ class Lake:
         return len(self._selection.rows)
 
     def __iter__(self) -> Iterator[Episode]:
-        """Every episode, in the order in which they are stored, which is the fastest to read."""
+        """Every episode, in the order in which they are stored, which is not that of `episodes()`: pair by `id`."""
         return read_episodes(self._selection)
 
     @property
@@ -54,19 +56,22 @@ class Lake:
         """The names of the selections saved in the lake when it was opened."""
         return sorted(self._selection.snapshot.manifest.selections)
 
+    @property
+    def view(self) -> tuple[str, ...]:
+        """The calls that made this view, as text. Empty if it is none."""
+        return self._selection.snapshot.view
+
     def episodes(self) -> pl.DataFrame:
         """A row per episode, ordered by id."""
-        return self._selection.episodes
+        return self._selection.episodes.clone()
 
     def steps(self) -> pl.LazyFrame:
         """A row per step, over all layouts; a column that a layout lacks is null there."""
         return scan_steps(self._selection)
 
     def sql(self, text: str) -> pl.DataFrame:
-        """The result of a query on the tables `episodes` and `steps`."""
-        episodes, steps = self.episodes(), self.steps()
-        with explained([*episodes.columns, *steps.collect_schema()]):
-            return pl.SQLContext(episodes=episodes, steps=steps).execute(text, eager=False).collect()
+        """The result of a query on the tables `episodes` and `steps`. Aggregates use 64 bits."""
+        return run_sql(self._selection, text)
 
     def episode(self, id: str) -> Episode:
         return read_episode(self._selection, id)
@@ -77,6 +82,14 @@ class Lake:
             self._selection.moments.hstack(quantile_columns(self._selection.parts, quantiles) if quantiles else [])
         )
 
+    def compare(self, label: str, *, baseline: object, within: Keys = ()) -> pl.DataFrame:
+        """A row per other value of `label` and objective: its mean return beside the baseline's.
+
+        Means are of the means of those groups of `within` that hold both. `low` and `high` are a seeded 95% bootstrap
+        interval of the difference.
+        """
+        return compare(self._selection, label, baseline, within)
+
     def audit(self, *, length: int = 48, against: "Lake | None" = None) -> pl.DataFrame:
         """A row per finding, each with a remedy. `length` is the window's; `against` is the other side of a split."""
         return audit(self._selection, whole_number("length", length), None if against is None else against._selection)
@@ -86,14 +99,23 @@ class Lake:
         path: str | os.PathLike[str],
         *,
         color: str | None = None,
-        within: str | Sequence[str] = (),
+        within: str | Sequence[str] | None = None,
+        baseline: object = None,
         episode: str | None = None,
         length: int = 48,
     ) -> None:
-        """Write one HTML page that works offline, with a panel per group of `within` and this selection marked."""
+        """Write one HTML page that works offline, with a panel per group of `within` and this selection marked.
+
+        By default the panels are by the label that explains the returns. `baseline` is a value of the label `color`.
+        """
         names = [within] if isinstance(within, str) else within
         page = render(
-            self._selection, color=color, within=names, episode=episode, length=whole_number("length", length)
+            self._selection,
+            color=color,
+            within=names,
+            baseline=baseline,
+            episode=episode,
+            length=whole_number("length", length),
         )
         with replacing(path) as draft:
             draft.write_text(page, encoding="utf-8")
@@ -133,6 +155,32 @@ class Lake:
         train, held_out = ranking.split(self._selection, fraction, by, seed)
         return _lake(train), _lake(held_out)
 
+    # Views
+
+    def with_columns(self, /, **columns: pl.Expr | str) -> "Lake":
+        """A view with these step columns, each a polars expression or SQL that is evaluated within each episode.
+
+        A name begins with its role: obs_, action_, reward_ or extra_. An expression may use step columns, labels and
+        `next_obs_<key>`. Steps whose action or reward comes out missing are left out.
+        """
+        return _lake(views.with_columns(self._selection, columns))
+
+    def drop_columns(self, *globs: str) -> "Lake":
+        """A view without the step columns that these names or globs match."""
+        return _lake(views.drop_columns(self._selection, globs))
+
+    def rename_columns(self, mapping: Mapping[str, str]) -> "Lake":
+        """A view with step columns renamed, from old name to new."""
+        return _lake(views.rename_columns(self._selection, mapping))
+
+    def keep_steps(self, condition: pl.Expr | str) -> "Lake":
+        """A view in which each unbroken run of steps that meet `condition` is an episode."""
+        return _lake(views.keep_steps(self._selection, condition))
+
+    def cut(self, every: int | str) -> "Lake":
+        """A view cut into pieces of so many steps, or by the local calendar of `time`, as with "1w"."""
+        return _lake(views.cut(self._selection, every))
+
     # Writing back
 
     def save(self, name: str, *, overwrite: bool = False) -> None:
@@ -140,7 +188,10 @@ class Lake:
         self._selection.save(name, overwrite=overwrite)
 
     def with_labels(self, /, **labels: pl.Expr | str) -> "Lake":
-        """The same episodes with more labels, each an aggregate of an episode's steps. The lake is not changed."""
+        """The same episodes with more labels, and the lake unchanged.
+
+        Each is an aggregate of an episode's steps, or an expression over the columns of `episodes()`.
+        """
         return _lake(with_labels(self._selection, labels, commit=False))
 
     def add_labels(self, /, **labels: pl.Expr | str) -> "Lake":

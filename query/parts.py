@@ -1,9 +1,15 @@
-"""`Part`: some episodes of one segment, and how their steps are read. No polars, so a worker may use it."""
+"""`Part`: some episodes of one segment, and how their steps are read. No polars, so a worker may use it.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+In a view, an episode may be a piece of a stored one, and a column may be renamed or derived.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..schema.arrays import Columns, Indices, Mask
 from ..schema.arrow import from_arrow
@@ -12,44 +18,211 @@ from ..schema.format.manifest import Segment
 from ..schema.layout import Layout
 from ..schema.moments import Moments
 from ..schema.storage import Store
+from .cache import Result, key_of
+from .digests import Digests, salt, stirred
 
 
-@dataclass(frozen=True)
+def run_rows(firsts: Indices, lengths: Indices) -> Indices:
+    """The rows of runs that begin at `firsts`, end to end."""
+    rows = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
+    return np.add(rows, np.arange(len(rows)), out=rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A column that a view computed, for the episodes at `offsets`. Later steps of the view may keep less of them."""
+
+    result: Result
+    offsets: Indices
+    lengths: Indices
+    digests: Digests
+
+    @cached_property
+    def key(self) -> str:
+        """Of the values, not of the expression: a Python function may have changed."""
+        return key_of(self.offsets, self.lengths, self.digests)
+
+    def owners(self, part: "Part") -> Indices:
+        return np.searchsorted(self.offsets, part.offsets, side="right") - 1
+
+    def values(self, part: "Part") -> NDArray[Any]:
+        values, nulls = self.result.read("values", "nulls")
+        if values.dtype.kind == "U":
+            values = values.astype(object)
+            values[nulls] = None
+        return values if part.lengths.sum() == len(values) else values[run_rows(self._firsts(part), part.lengths)]
+
+    def finals(self, part: "Part") -> NDArray[Any]:
+        owners, (values, finals) = self.owners(part), self.result.read("values", "finals")
+        goes_on = part.offsets + part.lengths < (self.offsets + self.lengths)[owners]
+        found = finals[owners].astype(np.result_type(values, finals))
+        found[goes_on] = values[(self._firsts(part) + part.lengths)[goes_on]]
+        return found
+
+    def _firsts(self, part: "Part") -> Indices:
+        return part.offsets + (np.cumsum(self.lengths) - self.lengths - self.offsets)[self.owners(part)]
+
+
+Origin = str | Derived
+"""Where a column's values lie: under this name in the steps file, or in the cache."""
+
+
+@dataclass(frozen=True, eq=False)
 class Part:
-    """By episode: its row in the segment, its first row in the steps file, its length, and its place in a selection."""
+    """The arrays have a value for each episode, in the order of the steps file."""
 
     store: Store
     segment: Segment
+    stored: Layout
     layout: Layout
     rows: Indices
+    """The stored episode's row in the segment."""
     offsets: Indices
+    """The first step's row in the steps file."""
     lengths: Indices
+    before: Indices
+    """The stored episode's steps before this piece of it."""
+    after: Indices
     chosen: Indices
+    """The episode's place in its selection."""
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    """Of the columns that are not stored under their own name."""
+    whole: "Part | None" = None
+    """The part that this one was selected from. All selections from it share its statistics."""
+
+    def take(self, members: Indices, chosen: Indices) -> "Part":
+        arrays = {name: getattr(self, name)[members] for name in ("rows", "offsets", "lengths", "before", "after")}
+        return replace(self, **arrays, chosen=chosen, whole=self)
+
+    def origin(self, name: str) -> Origin:
+        return self.origins.get(name, name)
+
+    @property
+    def is_piece(self) -> Mask:
+        return self.before + self.after > 0
+
+    @property
+    def starts(self) -> Indices:
+        """Where each episode begins among the part's steps."""
+        return np.cumsum(self.lengths) - self.lengths
 
     def steps(self) -> Indices:
         """Each step's number in its episode."""
-        return np.arange(self.lengths.sum()) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        return run_rows(np.zeros_like(self.lengths), self.lengths)
+
+    def key(self, names: Sequence[str]) -> str:
+        """Equal only where these columns hold the same values, in the same episodes."""
+        origins = [origin if isinstance(origin, str) else [origin.key] for origin in map(self.origin, names)]
+        dtypes = [self._dtypes.get(name) for name in names]
+        return key_of(
+            self.segment.steps.sha256,
+            self.segment.details.sha256,
+            self.offsets,
+            self.lengths,
+            origins,
+            dtypes,
+            self.segment.clock,
+        )
+
+    @cached_property
+    def _dtypes(self) -> dict[str, str]:
+        return {field.name: field.dtype for field in self.layout.fields}
+
+    def digests(self) -> Digests:
+        """By episode, of what the view has made of its columns, in whatever files. Zero if nothing."""
+        total = np.zeros(len(self.rows), np.uint64)
+        for name, origin in self.origins.items():
+            own = np.full_like(total, salt(origin)) if isinstance(origin, str) else origin.digests[origin.owners(self)]
+            total += stirred(stirred(own) ^ salt(name))
+        return total
 
     def chunks(self, names: Sequence[str]) -> Iterator[tuple[slice, Columns]]:
-        """These columns a row group at a time, and which of the part's steps they are."""
-        shapes, done = {field.name: field.shape for field in self.layout.fields}, 0
-        rows = self.steps() + np.repeat(self.offsets, self.lengths)
-        for table, inside in StepReader(self.store, self.segment.steps, self.layout).groups(rows, list(names)):
-            yield slice(done, done + len(inside)), {n: from_arrow(table[n], shapes[n])[inside] for n in names}
-            done += len(inside)
+        """These columns a row group at a time, and which of the part's steps they are. They may be read-only."""
+        stored, derived = self._sorted(names)
+        loaded = {name: self._typed(name, origin.values(self)) for name, origin in derived.items()}
+        if not stored:
+            yield slice(0, int(self.lengths.sum())), loaded
+            return
+        for where, columns in self._stored_chunks(list(stored.values()), run_rows(self.offsets, self.lengths)):
+            yield where, {name: columns[stored[name]] if name in stored else loaded[name][where] for name in names}
 
     def read(self, names: Sequence[str]) -> Columns:
         """These columns, the episodes laid end to end."""
-        chunks = [columns for _, columns in self.chunks(names)]
-        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in names}
+        return _joined(self.chunks(names))
 
-    def finals(self) -> tuple[Mask, Columns]:
-        """Which episodes have a final observation, and those observations."""
-        known, columns = read_finals(self.store, self.segment, self.layout)
-        return known[self.rows], {name: values[self.rows] for name, values in columns.items()}
+    def has_final(self) -> Mask:
+        known = from_arrow(read_table(self.store, self.segment.details, ["has_final"])["has_final"])
+        return known[self.rows] | (self.after > 0)
+
+    def finals(self, names: Sequence[str] | None = None) -> tuple[Mask, Columns]:
+        """Which episodes have a final observation, and those observations. A piece's is its parent's next row."""
+        fields = {field.name: field for field in self.layout.observed if names is None or field.name in names}
+        known, goes_on = self.has_final(), self.after > 0
+        if not known.any():
+            return known, {}
+        stored, derived = self._sorted(list(fields))
+        ends = read_finals(self.store, self.segment, self.stored)[1]
+        following = self.following(list(stored.values()))
+        found = {name: self._typed(name, origin.finals(self)) for name, origin in derived.items()}
+        for name, origin in stored.items():
+            shape, dtype = (len(known), *fields[name].shape), fields[name].dtype
+            found[name] = ends[origin][self.rows] if ends else np.zeros(shape, dtype)
+            if following:
+                found[name][goes_on] = following[origin]
+        return known, {name: found[name] for name in fields}
+
+    def following(self, stored_names: list[str]) -> Columns:
+        """The next row of each piece whose parent goes on."""
+        return _joined(self._stored_chunks(stored_names, (self.offsets + self.lengths)[self.after > 0]))
 
     def moments(self) -> Moments:
         """[features, episodes]."""
+        whole, names = self.whole or self, [field.name for field in self.layout.features]
+        stored, derived = self._sorted(names)
+        found = {name: whole._computed_moments([name])[:, 0] for name in derived}
+        if stored:
+            features = [field.name for field in self.stored.features]
+            plain = replace(whole, layout=self.stored, origins={})
+            table = plain._computed_moments(features) if whole.is_piece.any() else plain._stored_moments()
+            places = {name: place for place, name in enumerate(features)}
+            found |= {name: table[:, places[origin]] for name, origin in stored.items()}
+        table = np.stack([found[name] for name in names], axis=1) if names else np.empty((5, 0, len(whole.rows)))
+        return Moments(*table[..., np.searchsorted(whole.offsets, self.offsets)])
+
+    def _stored_moments(self) -> NDArray[Any]:
         table = read_table(self.store, self.segment.stats)
         columns = (from_arrow(table[name]) for name in ("count", "mean", "m2", "min", "max"))
-        return Moments.known(*(column.reshape(-1, self.segment.episode_count)[:, self.rows] for column in columns))
+        return np.array(Moments.known(*(c.reshape(-1, self.segment.episode_count)[:, self.rows] for c in columns)))
+
+    def _computed_moments(self, names: list[str]) -> NDArray[Any]:
+        def compute() -> Columns:
+            return {"moments": np.stack([Moments.of(c, self.starts) for c in self.read(names).values()], axis=1)}
+
+        return Result.of(self.segment, key_of("moments", self.key(names)), compute).read("moments")[0]
+
+    def _sorted(self, names: Sequence[str]) -> tuple[dict[str, str], dict[str, Derived]]:
+        origins = {name: self.origin(name) for name in names}
+        stored = {name: origin for name, origin in origins.items() if isinstance(origin, str)}
+        return stored, {name: origin for name, origin in origins.items() if isinstance(origin, Derived)}
+
+    def _typed(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        """Whole numbers become floats in every file of a layout, if one file has a gap."""
+        return values if self._dtypes[name] == "str" else values.astype(self._dtypes[name], copy=False)
+
+    def _stored_chunks(self, names: list[str], rows: Indices) -> Iterator[tuple[slice, Columns]]:
+        if not names or not len(rows):
+            return
+        shapes, done = {field.name: field.shape for field in self.stored.fields}, 0
+        for table, inside in StepReader(self.store, self.segment.steps, self.stored).groups(rows, names):
+            dense = inside[-1] - inside[0] + 1 == len(inside)
+            where = slice(inside[0], inside[-1] + 1) if dense else inside
+            yield slice(done, done + len(inside)), {n: from_arrow(table[n], shapes.get(n, ()))[where] for n in names}
+            done += len(inside)
+
+
+def _joined(chunks: Iterator[tuple[slice, Columns]]) -> Columns:
+    pieces: dict[str, list[NDArray[Any]]] = {}
+    for _, columns in chunks:
+        for name, values in columns.items():
+            pieces.setdefault(name, []).append(values)
+    return {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}

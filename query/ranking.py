@@ -11,10 +11,11 @@ import polars as pl
 
 from ..schema.arrays import Floats, Indices, Mask
 from ..schema.errors import DataError, whole_number
+from .clocks import with_times
 from .expressions import Keys, as_expression, as_list, evaluate
 from .pareto import best_spread, front
 from .selection import Selection
-from .snapshot import INDEX
+from .snapshot import PIECE_SUFFIX
 
 
 def matching(selection: Selection, condition: pl.Expr | str) -> Selection:
@@ -64,7 +65,10 @@ def pareto(selection: Selection, k: float | None, by: Keys, within: Keys) -> Sel
 def boost(selection: Selection, subset: Selection, factor: float) -> Selection:
     if not 0 < factor < math.inf:
         raise ValueError(f"factor must be a positive number, not {factor!r}. To leave episodes out, use filter.")
-    inside = selection.rows["episode_id"].is_in(subset.rows["episode_id"].implode())
+    ids, chosen = selection.rows["episode_id"], subset.rows["episode_id"].implode()
+    inside = ids.is_in(chosen)
+    if selection.snapshot.view:  # A piece is boosted with its parent.
+        inside |= ids.str.replace(PIECE_SUFFIX, "").is_in(chosen)
     if len(subset.rows) and not inside.any():
         raise DataError("None of the episodes to boost is in this selection. Select them from it.")
     return selection.of(selection.rows.with_columns(pl.col("weight") * pl.when(inside).then(factor).otherwise(1.0)))
@@ -110,7 +114,7 @@ def _scored(selection: Selection, by: Keys, within: Keys) -> tuple[pl.DataFrame,
     if not columns:
         raise ValueError("`by` must name at least one column.")
     rows = selection.rows if all(isinstance(column, str) for column in columns + keys) else selection.ordered
-    table, scores = rows.drop(INDEX), []
+    table, scores = with_times(rows), []
     for column in columns:
         values = evaluate(table, column)
         if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from ..schema.errors import DataError, listing, unknown_name
@@ -13,8 +14,9 @@ from ..schema.format.transaction import Transaction
 from ..schema.labels import is_reserved
 from ..schema.layout import Layout
 from ..schema.storage import Location, open_store
+from .clocks import span_text, time_spans, with_times
 from .parts import Part
-from .snapshot import INDEX, Snapshot
+from .snapshot import INDEX, Snapshot, read_frame
 from .stats import feature_table
 
 
@@ -28,12 +30,12 @@ class Selection:
     @staticmethod
     def open(path: Location, name: str | None = None) -> "Selection":
         store = open_store(path)
-        snapshot = Snapshot(store, load_manifest(store))
+        snapshot = Snapshot.of(store, load_manifest(store))
         rows, saved = snapshot.table, snapshot.manifest.selections
         if name is not None:
             if name not in saved:
                 raise DataError(f"{store.root}: {unknown_name('saved selection', name, saved)}")
-            rows = rows.drop("weight").join(snapshot.read(saved[name]), on="episode_id")
+            rows = rows.drop("weight").join(read_frame(store, saved[name]), on="episode_id")
         return Selection(snapshot, rows)
 
     def of(self, rows: pl.DataFrame) -> "Selection":
@@ -44,10 +46,10 @@ class Selection:
         """By id. Sorting a million ids costs more than most selections do, so it waits until the order matters."""
         return self.rows.sort("episode_id")
 
-    @property
+    @cached_property
     def episodes(self) -> pl.DataFrame:
         """`ordered`, as users see it."""
-        return self.ordered.drop(INDEX)
+        return with_times(self.ordered)
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -56,7 +58,8 @@ class Selection:
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:
-        return {name: self.snapshot.manifest.layouts[name] for name in sorted(self.rows["layout"].unique())}
+        known = self.snapshot.layouts
+        return {name: known[name] for name in sorted(self.rows["layout"].unique())}
 
     @property
     def objectives(self) -> list[str]:
@@ -73,25 +76,38 @@ class Selection:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for the same episodes with the same weights, in whatever lake or files."""
+        """Equal for the same episodes with the same weights and columns, in whatever lake or files."""
         rows = self.ordered
         digest = hashlib.sha256((rows["episode_id"] + rows["layout"]).str.join("\n").item().encode())
         digest.update(
             rows["length"].to_numpy().astype("<i8").tobytes() + rows["weight"].to_numpy().astype("<f8").tobytes()
         )
+        if any(part.origins for part in self.parts):
+            order = np.argsort(np.concatenate([part.chosen for part in self.parts]))
+            digest.update(np.concatenate([part.digests() for part in self.parts])[order].astype("<u8").tobytes())
         return digest.hexdigest()[:24]
 
     def summary(self) -> dict[str, str]:
         count, whole = len(self.rows), len(self.snapshot.table)
-        return {
+        facts = {
             "episodes": f"{count:,}" if count == whole else f"{count:,} of {whole:,}",
             "steps": f"{self.rows['length'].sum():,}",
+            "time": ", ".join(span_text(clock, *span) for clock, span in time_spans(self.rows).items()),
             "layouts": str(len(self.layouts)),
             "objectives": listing(self.objectives),
             "labels": listing(self.labels),
+            "view": ".".join(self.snapshot.view),
         }
+        return {name: text for name, text in facts.items() if text}
+
+    def refuse_view(self, action: str, way_out: str) -> None:
+        if self.snapshot.view:
+            raise DataError(
+                f"{action} does not take a view, since its expressions cannot be stored for good. {way_out}"
+            )
 
     def save(self, name: str, *, overwrite: bool) -> None:
+        self.refuse_view("save", "Save the selection that it was made from, or export the view as a lake.")
         if not isinstance(name, str) or not name:
             raise ValueError(f"A selection's name must be text, not {name!r}.")
         snapshot, chosen = self.snapshot, self.ordered.select("episode_id", "weight")
@@ -100,11 +116,11 @@ class Selection:
 
             def plan(manifest: Manifest) -> Change | None:
                 if snapshot.manifest.segments.keys() - manifest.segments.keys():
-                    gone = len(chosen.join(Snapshot(snapshot.store, manifest).table, on="episode_id", how="anti"))
+                    gone = len(chosen.join(Snapshot.of(snapshot.store, manifest).table, on="episode_id", how="anti"))
                     if gone:
                         raise DataError(f"{gone:,} of these episodes have left the lake. Open it and select again.")
                 if name in manifest.selections:
-                    if snapshot.read(manifest.selections[name]).equals(chosen):
+                    if read_frame(snapshot.store, manifest.selections[name]).equals(chosen):
                         return None
                     if not overwrite:
                         raise DataError(

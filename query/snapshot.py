@@ -1,61 +1,74 @@
-"""One commit of a lake, and where each of its episodes lies."""
+"""The episodes that selections are made from, and where each lies: one commit of a lake, or a view of it."""
 
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..schema.arrays import Indices
 from ..schema.format.files import read_bytes
 from ..schema.format.manifest import DataFile, Manifest
+from ..schema.layout import Layout
 from ..schema.storage import Store
+from .clocks import CLOCK
 from .parts import Part
 
 INDEX = "__index"
-"""An episode's row in the snapshot's table: the segments' episode files laid end to end."""
+"""An episode's row in the snapshot's table: the episodes of its files laid end to end."""
 
-_EMPTY = {
-    "episode_id": pl.String,
-    "layout": pl.String,
-    "source": pl.String,
-    "length": pl.Int64,
-    "return_total": pl.Float64,
-    "terminated": pl.Boolean,
-    "truncated": pl.Boolean,
-}
+PIECE_SUFFIX = r"\.\d+-\d+$"
+"""What the id of a piece adds to that of its parent: its first step, and the one after its last."""
+
+_FIRST = {"episode_id": pl.String, "layout": pl.String, "source": pl.String, "length": pl.Int64}
+_EMPTY = _FIRST | {"return_total": pl.Float64, "terminated": pl.Boolean, "truncated": pl.Boolean}
 
 
+@dataclass(frozen=True, eq=False)
 class Snapshot:
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self.store, self.manifest = store, manifest
-        self.segments = list(manifest.segments.values())
-        self.bounds = np.cumsum([0, *(segment.episode_count for segment in self.segments)])
-        frames = [self.read(segment.episodes) for segment in self.segments]
-        table = pl.concat([pl.DataFrame(schema=_EMPTY), *frames], how="diagonal_relaxed")
-        layouts = (manifest.layouts[name] for name in sorted({segment.layout for segment in self.segments}))
-        returns = [f"return_{field.key}" for layout in layouts for field in layout.scalars("reward")]
-        order = dict.fromkeys([*list(_EMPTY)[:5], *returns, *_EMPTY, *manifest.labels])
-        table = table[[name for name in order if name in table.columns]]
-        self.table = table.with_columns(weight=pl.lit(1.0)).with_row_index(INDEX)
+    store: Store
+    manifest: Manifest
+    files: list[Part]
+    table: pl.DataFrame
+    view: tuple[str, ...] = ()
+    """The calls that made the view, as text."""
+    piece_labels: frozenset[str] = frozenset()
+    """The labels that the view gave its pieces, as opposed to a user's own of the same names."""
 
-    def read(self, file: DataFile) -> pl.DataFrame:
-        return pl.read_parquet(read_bytes(self.store, file))
+    @staticmethod
+    def of(store: Store, manifest: Manifest) -> "Snapshot":
+        files, frames = [], [pl.DataFrame(schema=_EMPTY)]
+        for segment in manifest.segments.values():
+            frame = read_frame(store, segment.episodes)
+            frames.append(frame.with_columns(pl.lit(segment.clock).alias(CLOCK)) if segment.clock else frame)
+            layout, lengths = manifest.layouts[segment.layout], frames[-1]["length"].to_numpy()
+            rows, none = np.arange(len(lengths)), np.zeros(len(lengths), np.int64)
+            offsets = np.cumsum(lengths) - lengths
+            files.append(Part(store, segment, layout, layout, rows, offsets, lengths, none, none, rows))
+        table = pl.concat(frames, how="diagonal_relaxed")
+        names = [*_EMPTY, *(name for name in table.columns if name.startswith(("return_", "__"))), *manifest.labels]
+        table = table[[name for name in dict.fromkeys(names) if name in table.columns]]
+        return Snapshot(store, manifest, files, arranged(table.with_columns(weight=pl.lit(1.0)), files))
 
-    @cached_property
-    def _first_steps(self) -> Indices:
-        return np.concatenate([[0], np.cumsum(self.table["length"].to_numpy())])
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        return {part.layout.id: part.layout for part in self.files} if self.view else self.manifest.layouts
 
     def parts(self, indices: NDArray[np.integer]) -> list[Part]:
-        """These episodes, segment by segment."""
+        """These rows of the table, file by file."""
         order = np.argsort(indices)
-        ordered = indices[order].astype(np.int64)
-        cuts, first = np.searchsorted(ordered, self.bounds), self._first_steps
-        parts = []
-        for number in np.flatnonzero(np.diff(cuts)):
-            inside, start = slice(cuts[number], cuts[number + 1]), self.bounds[number]
-            segment, here = self.segments[number], ordered[inside]
-            offsets, lengths = first[here] - first[start], first[here + 1] - first[here]
-            layout = self.manifest.layouts[segment.layout]
-            parts.append(Part(self.store, segment, layout, here - start, offsets, lengths, order[inside]))
-        return parts
+        ordered, bounds = indices[order].astype(np.int64), np.cumsum([0, *(len(file.rows) for file in self.files)])
+        cuts = np.searchsorted(ordered, bounds)
+        insides = {number: slice(cuts[number], cuts[number + 1]) for number in np.flatnonzero(np.diff(cuts))}
+        return [self.files[n].take(ordered[inside] - bounds[n], order[inside]) for n, inside in insides.items()]
+
+
+def read_frame(store: Store, file: DataFile) -> pl.DataFrame:
+    return pl.read_parquet(read_bytes(store, file))
+
+
+def arranged(table: pl.DataFrame, files: list[Part]) -> pl.DataFrame:
+    """Numbered, and with the returns that these files have, in their usual place."""
+    layouts = sorted({part.layout for part in files}, key=lambda layout: layout.id)
+    returns = [f"return_{field.key}" for layout in layouts for field in layout.scalars("reward")]
+    others = [name for name in table.columns if name != INDEX and not name.startswith("return_")]
+    return table[list(dict.fromkeys([*_FIRST, "return_total", *returns, *others]))].with_row_index(INDEX)

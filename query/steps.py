@@ -1,6 +1,6 @@
 """The steps of a selection: one lazy table over all layouts, or an episode at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from polars.io.plugins import register_io_source
 
+from ..schema.arrays import Columns
 from ..schema.arrow import arrow_field, to_arrow
-from ..schema.episode import Episode
+from ..schema.episode import Episode, stored_episode
 from ..schema.errors import DataError
-from ..schema.layout import Field
+from ..schema.layout import TIME, Field
 from ..schema.union import unite
+from .clocks import clocks_of, united_clocks
 from .parts import Part
 from .selection import Selection
 
@@ -28,31 +30,46 @@ def as_series(name: str, values: NDArray[Any]) -> pl.Series:
     return series.reshape(values.shape) if values.ndim > 2 else series
 
 
-def scan_steps(selection: Selection) -> pl.LazyFrame:
-    """Files are found as they are read, so a compaction may move them meanwhile; every page's checksum is checked."""
+def computable(column: pl.Series) -> pl.Series:
+    """As expressions get a column: a gap is null, and whole numbers have 64 bits, so that they do not wrap."""
+    if column.dtype.is_float():
+        finite = column.is_finite()
+        return column if finite.all() else column.set(~finite.fill_null(True), None)  # pyright: ignore[reportArgumentType]
+    return column.cast(pl.Int64) if column.dtype.is_integer() and column.dtype != pl.UInt64 else column
+
+
+def scan_steps(selection: Selection, parts: Sequence[Part] | None = None) -> pl.LazyFrame:
+    """Files are found as they are read, so a compaction may move them meanwhile; every page's checksum is checked.
+
+    With `parts`, only those are read, and `time` is by their clock if they have one.
+    """
+    parts = selection.parts if parts is None else parts
     united = unite(selection.layouts.values(), lambda layout: layout.fields, join_default_keys=True)
-    types = {name: polars_type(column.field) for name, column in united.items()}
+    clocks = united_clocks([part.segment.clock for part in parts if part.segment.clock] or clocks_of(selection.rows))
+    types = {TIME + suffix: dtype for suffix, (dtype, _) in clocks.items()}
+    types |= {name: polars_type(column.field) for name, column in united.items()}
     schema = {"episode_id": pl.String(), "step": pl.Int64(), **types, "layout": pl.String()}
 
     def frames(part: Part, wanted: list[str]) -> Iterator[pl.DataFrame]:
-        own = {
-            n: united[n].members[part.layout.id].name
-            for n in wanted
-            if n in united and part.layout.id in united[n].members
-        }
+        own = {name: field.name for name, column in united.items() if (field := column.members.get(part.layout.id))}
+        own |= {TIME + suffix: TIME for suffix, (_, members) in clocks.items() if part.segment.clock in members}
         owners, steps = np.repeat(part.chosen, part.lengths), part.steps()
-        for where, columns in part.chunks(list(own.values())):
-            found = {name: as_series(name, columns[stored]) for name, stored in own.items()}
-            found |= {"episode_id": selection.ordered["episode_id"].gather(owners[where]), "step": steps[where]}
-            frame = pl.DataFrame(found).with_columns(layout=pl.lit(part.layout.id))
-            absent = [
-                pl.repeat(None, len(frame), dtype=schema[n], eager=True).alias(n) for n in wanted if n not in frame
-            ]
-            frame = frame.hstack(absent)
-            yield pl.DataFrame([frame[name].cast(schema[name]) for name in wanted], height=len(frame))
+
+        def column(name: str, where: slice, columns: Columns) -> pl.Series:
+            if name in own:
+                values = columns[own[name]]
+                return as_series(name, values.view(np.int64) if own[name] == TIME else values)
+            if name in ("episode_id", "step"):
+                return pl.Series(steps[where]) if name == "step" else selection.ordered[name].gather(owners[where])
+            value = part.layout.id if name == "layout" else None
+            return pl.repeat(value, where.stop - where.start, dtype=schema[name], eager=True)
+
+        for where, columns in part.chunks([own[name] for name in wanted if name in own]):
+            found = [column(name, where, columns).cast(schema[name]).alias(name) for name in wanted]
+            yield pl.DataFrame(found, height=where.stop - where.start)
 
     def batches(columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: int | None) -> Iterator[Any]:
-        for part in selection.parts:
+        for part in parts:
             for frame in frames(part, list(schema) if columns is None else columns):
                 if rows is not None:
                     frame, rows = frame.head(rows), rows - min(rows, frame.height)
@@ -60,7 +77,7 @@ def scan_steps(selection: Selection) -> pl.LazyFrame:
                 if rows == 0:
                     return
 
-    return register_io_source(batches, schema=schema) if selection.parts else pl.LazyFrame(schema=schema)
+    return register_io_source(batches, schema=schema) if parts else pl.LazyFrame(schema=schema)
 
 
 def read_episode(selection: Selection, id: str) -> Episode:
@@ -75,7 +92,8 @@ def read_episodes(selection: Selection) -> Iterator[Episode]:
     """In the order in which they are stored."""
     labels = selection.labels
     for part in selection.parts:
-        names, (has_final, finals) = [field.name for field in part.layout.fields], part.finals()
+        clock, (has_final, finals) = part.segment.clock, part.finals()
+        names = [field.name for field in part.layout.fields] + [TIME] * bool(clock)
         chunks, held, start = part.chunks(names), [], 0
         for number, row in enumerate(selection.ordered[part.chosen].iter_rows(named=True)):
             stop = start + row["length"]
@@ -85,5 +103,7 @@ def read_episodes(selection: Selection) -> Iterator[Episode]:
             cuts = [(columns, slice(max(0, start - where.start), stop - where.start)) for where, columns in held]
             steps = {name: np.concatenate([columns[name][cut] for columns, cut in cuts]) for name in names}
             final = {name: np.array(values[number]) for name, values in finals.items()} if has_final[number] else {}
-            yield Episode._stored(steps, final, row, {name: row[name] for name in labels if row[name] is not None})
+            yield stored_episode(
+                steps, final, row, {name: row[name] for name in labels if row[name] is not None}, clock
+            )
             start = stop

@@ -2,16 +2,18 @@
 
 import argparse
 
-from ..arguments import add_selection, selected
+from ..arguments import add_view, applied, selected
 from ..output import add_output, chosen_format, printable, wrapped, write
 
 EXAMPLES = ("lake/", "lake/ --selection train --against held_out --tokenizer tokenizer.json")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
+    add_view(parser)
     parser.add_argument("--length", type=int, default=48, help="the window's length (default: 48)")
-    parser.add_argument("--against", metavar="NAME", help="the saved selection on the other side of a split")
+    parser.add_argument(
+        "--against", metavar="NAME", help="the saved selection on the other side of a split; it gets the same view"
+    )
     parser.add_argument("--tokenizer", metavar="FILE", help="also check this saved tokenizer on the episodes")
     add_output(parser)
 
@@ -19,8 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ...query import Lake
 
-    lake = selected(args)
-    findings = lake.audit(length=args.length, against=None if args.against is None else Lake(args.lake, args.against))
+    lake, other = selected(args), None
+    if args.against is not None:
+        other = Lake(args.lake, args.against)
+        for flag, value in args.calls:
+            other = other if flag == "--where" else applied(other, flag, value)
+    findings = lake.audit(length=args.length, against=other)
     if args.tokenizer:
         from ...loader import Tokenizer
 

@@ -1,11 +1,11 @@
-"""Show, warm or clear the loader's cache. Running loaders are not harmed.
+"""Show, warm or clear the cache of loaders and views. Running loaders are not harmed.
 
 TRAJLAKE_CACHE names its folder. With a lake, only that lake's files are meant.
 """
 
 import argparse
 
-from ..arguments import add_narrowing, selected
+from ..arguments import add_narrowing, add_reshaping, selected
 from ..output import size_text
 
 EXAMPLES = ("", "lake/ --selection train --warm", "--clear")
@@ -14,21 +14,23 @@ EXAMPLES = ("", "lake/ --selection train --warm", "--clear")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("lake", nargs="?", help="a lake's folder or URL")
     add_narrowing(parser)
+    add_reshaping(parser)
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--warm", action="store_true", help="build what the lake's episodes need")
     action.add_argument("--clear", action="store_true", help="delete cache files")
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.lake is None and (args.warm or args.selection or args.where):
+    if args.lake is None and (args.warm or args.selection or args.calls):
         raise ValueError("Name the lake, as in: trajlake cache lake/ --warm")
     from ...loader.cache import folder as cache
     from ...loader.columns import raw_columns
     from ...loader.gather import column_files
+    from ...query.cache import cache_folder
     from ...query.lake import selection_of
     from ...schema.errors import counted
 
-    folder, parts = cache.cache_folder(), []
+    folder, parts = cache_folder(), []
     if args.lake is not None and (selection := selection_of(selected(args))).parts:
         columns = raw_columns(list(selection.layouts.values())).values()
         parts = [

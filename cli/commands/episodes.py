@@ -1,6 +1,6 @@
 """List, select and save episodes.
 
---where applies first, then --top-k or --pareto. Columns may be SQL expressions; higher is better.
+--where and the view apply first, then --top-k or --pareto. Columns may be SQL expressions; higher is better.
 """
 
 import argparse
@@ -8,18 +8,17 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from ..arguments import add_names, add_selection, selected
+from ..arguments import add_names, add_view, columns, selected, split_columns
 from ..output import add_output, chosen_format, write
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from ...query import Lake
 
 EXAMPLES = (
     "lake/ --where \"policy = 'noisy' AND length > 100\" --sort return_energy --desc",
     "lake/ --top-k 0.5 --by 'return_energy / length' --within building climate --save best",
     "lake/ --pareto return_energy return_comfort --within building --json",
+    "lake/ --with-columns 'reward_cost=-obs_kwh * obs_price' --keep-steps 'step >= 96' --cut 1w",
 )
 
 
@@ -31,7 +30,7 @@ def _k(text: str) -> float:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
+    add_view(parser)
     parser.add_argument("--top-k", type=_k, metavar="K", help="keep the best: a count (5) or a fraction (0.5)")
     parser.add_argument("--by", metavar="COLUMN", help="what --top-k ranks by")
     add_names(parser, "--pareto", "keep the non-dominated episodes; with --top-k, front after front")
@@ -44,30 +43,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser)
 
 
-def _columns(texts: list[str], known: list[str]) -> "list[str | pl.Expr]":
-    from ...query.expressions import as_expression
-
-    return [text if text in known else as_expression(text) for text in _split(texts, known)]
-
-
-def _split(texts: list[str], known: list[str]) -> list[str]:
-    """Commas part names, except within a name or an expression's brackets."""
-    return [part.strip() for text in texts for part in ([text] if text in known or "(" in text else text.split(","))]
-
-
 def _ranked(lake: "Lake", args: argparse.Namespace) -> "Lake":
-    from ...query.lake import selection_of
-
-    known = selection_of(lake).rows.columns
-    within = _columns(args.within, known)
+    within = columns(args.within, lake)
     if args.pareto and args.by:
         raise ValueError("--pareto takes its own columns. Leave out --by.")
     if args.pareto:
-        return lake.pareto(_columns(args.pareto, known), k=args.top_k, within=within)
+        return lake.pareto(columns(args.pareto, lake), k=args.top_k, within=within)
     if (args.top_k is None) != (args.by is None):
         raise ValueError("--top-k and --by go together, as in: --top-k 0.5 --by return_total")
     if args.top_k is not None:
-        return lake.top_k(args.top_k, by=_columns([args.by], known), within=within)
+        return lake.top_k(args.top_k, by=columns([args.by], lake), within=within)
     if within:
         raise ValueError("--within needs --top-k or --pareto.")
     return lake
@@ -81,16 +66,16 @@ def run(args: argparse.Namespace) -> None:
     chosen_format(args)
     lake = _ranked(selected(args), args)
     table = lake.episodes()
-    if texts := _split(args.sort, table.columns):
+    if texts := split_columns(args.sort, table.columns):
         bare = [text if text in table.columns else re.sub(r"(?i)\s+(desc|asc)$", "", text) for text in texts]
         descending = [
             args.desc or text[len(name) :].strip().lower() == "desc" for text, name in zip(texts, bare, strict=True)
         ]
-        keys = [pl.lit(evaluate(table, key)) for key in _columns(bare, table.columns)]
+        keys = [pl.lit(evaluate(table, key)) for key in columns(bare, lake)]
         table = table.sort(keys, descending=descending, nulls_last=True, maintain_order=True)
-    if texts := _split(args.columns, table.columns):
-        columns = zip(texts, _columns(texts, table.columns), strict=True)
-        table = pl.DataFrame({name: evaluate(table, column) for name, column in columns})
+    if texts := split_columns(args.columns, table.columns):
+        named = zip(texts, columns(texts, lake), strict=True)
+        table = pl.DataFrame({name: evaluate(table, column) for name, column in named})
     if args.save:
         lake.save(args.save, overwrite=args.overwrite)
         print(f"Saved {len(lake):,} episodes as {args.save!r}", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..arguments import add_selection, selected
+from ..arguments import add_view, selected
 
 EXAMPLES = (
     "lake/ --selection best -o best_lake/",
@@ -13,7 +13,7 @@ EXAMPLES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
+    add_view(parser)
     parser.add_argument(
         "-o", "--output", "--into", required=True, metavar="PATH", help="a new folder, or a file for d4rl"
     )

@@ -2,9 +2,10 @@
 
 import argparse
 import json
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from ..arguments import add_selection, selected
+from ..arguments import add_view, selected
 from ..output import printable, size_text
 
 if TYPE_CHECKING:
@@ -15,18 +16,29 @@ _SHOWN = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
+    add_view(parser)
     parser.add_argument("--json", action="store_true", help="one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
     facts = _facts(selected(args))
-    print(json.dumps(facts, default=str) if args.json else "\n".join(map(printable, _lines(facts))))
+    print(json.dumps(facts, default=_plain) if args.json else "\n".join(map(printable, _lines(facts))))
+
+
+def _plain(value: object) -> object:
+    return (
+        value.total_seconds()
+        if isinstance(value, timedelta)
+        else value.isoformat()
+        if isinstance(value, datetime)
+        else str(value)
+    )
 
 
 def _facts(lake: "Lake") -> dict[str, Any]:
     import polars as pl
 
+    from ...query.clocks import time_spans
     from ...query.lake import selection_of
 
     manifest, rows = selection_of(lake).snapshot.manifest, selection_of(lake).rows
@@ -38,6 +50,9 @@ def _facts(lake: "Lake") -> dict[str, Any]:
         "bytes": sum(file.size for file in manifest.files()),
         "episodes": len(lake),
         "steps": rows["length"].sum(),
+        "clocks": {
+            clock: dict(zip(("start_time", "end_time"), span, strict=True)) for clock, span in time_spans(rows).items()
+        },
         "partition_by": list(manifest.partition_by),
         "selections": lake.selections,
         "layouts": [
@@ -57,15 +72,18 @@ def _facts(lake: "Lake") -> dict[str, Any]:
             for name in lake.labels
             for values in [rows[name].drop_nulls().unique().sort()]
         },
-    }
+    } | ({"view": lake.view} if lake.view else {})
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:
+    from ...query.clocks import span_text
     from ...schema.errors import counted, listing
 
     lines = [
         f"{facts['path']}: format {facts['format']}, commit {facts['commit']}, {size_text(facts['bytes'])}",
         f"{counted(facts['episodes'], 'episode')}, {counted(facts['steps'], 'step')}",
+        *(f"time: {span_text(clock, *span.values())}" for clock, span in facts["clocks"].items()),
+        *(f"view: {call}" for call in facts.get("view", ())),
     ]
     for layout in facts["layouts"]:
         lines += [

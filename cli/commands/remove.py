@@ -17,7 +17,7 @@ def run(args: argparse.Namespace) -> None:
     from ...ingest import remove
     from ...schema.errors import counted
 
-    if not (args.where or args.selection):
+    if not (args.calls or args.selection):
         raise ValueError("Say which episodes to remove, with --where or --selection.")
     ids = selected(args).episodes()["episode_id"].to_list()
     if args.dry_run:

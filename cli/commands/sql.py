@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..arguments import add_selection, selected
+from ..arguments import add_view, selected
 from ..output import add_output, write
 
 EXAMPLES = (
@@ -12,7 +12,7 @@ EXAMPLES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
+    add_view(parser)
     parser.add_argument("query", help="SQL, in polars' dialect")
     add_output(parser)
 

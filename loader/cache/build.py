@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from ...query.parts import Part, run_rows
 from ...schema.arrays import Columns, Indices
 from ...schema.arrow import from_arrow, to_arrow
 from ...schema.errors import DataError
 from ...schema.format.files import open_checked, read_columns, read_finals
-from ...schema.layout import Field
+from ...schema.layout import TIME, Field
 from ..returns import returns_to_go
 from .groups import CacheFile
 
@@ -23,11 +24,20 @@ _TRANSPOSE_ROWS = 2048
 
 
 def build(targets: Mapping[CacheFile, Path], scratch: Path) -> None:
-    """Files of one segment, in one pass over it. `scratch` is where a remote steps file may be put meanwhile."""
+    """Files of one segment. `scratch` is where a remote steps file may be put meanwhile."""
+    for view in dict.fromkeys(file.view for file in targets):
+        _build({file: path for file, path in targets.items() if file.view is view}, scratch)
+
+
+def _build(targets: Mapping[CacheFile, Path], scratch: Path) -> None:
+    """Files that have the same rows, in one pass."""
     drafts, first = [_Draft(file, path.parent) for file, path in targets.items()], next(iter(targets))
-    fields = {field for file in targets for field in file.group.fields}
+    fields = {field.name: field for file in targets for field in file.group.fields}
+    read = [field for name, field in fields.items() if name != TIME or first.segment.clock]
     chunks: list[tuple[Indices, Columns]] = []
-    for rows, columns in _row_groups(first, fields, scratch):
+    for rows, columns in _view_groups(first.view, read) if first.view else _row_groups(first, read, scratch):
+        if TIME in fields:
+            columns[TIME] = columns[TIME].view(np.int64) / 1e6 if TIME in columns else np.full(len(rows), np.nan)
         chunks.append((rows, {name: values for name, values in columns.items() if name.startswith("reward_")}))
         for draft in drafts:
             if draft.file.group.returns is None:
@@ -35,7 +45,9 @@ def build(targets: Mapping[CacheFile, Path], scratch: Path) -> None:
     rows = np.concatenate([rows for rows, _ in chunks])
     rewards = {name: np.concatenate([columns[name] for _, columns in chunks]) for name in chunks[0][1]}
     ends = np.append(np.flatnonzero(np.diff(rows) > 1) + 1, len(rows))
-    has_final, finals = read_finals(first.store, first.segment, first.layout)
+    has_final, finals = (
+        first.view.finals(list(fields)) if first.view else read_finals(first.store, first.segment, first.layout)
+    )
     for draft, path in zip(drafts, targets.values(), strict=True):
         group = draft.file.group
         if group.returns is not None:
@@ -47,7 +59,7 @@ def build(targets: Mapping[CacheFile, Path], scratch: Path) -> None:
         draft.save(path)
 
 
-def _row_groups(file: CacheFile, fields: set[Field], scratch: Path) -> Iterator[tuple[Indices, Columns]]:
+def _row_groups(file: CacheFile, fields: list[Field], scratch: Path) -> Iterator[tuple[Indices, Columns]]:
     """The steps a piece at a time, with their rows in a cache file."""
     with open_checked(file.store, file.segment.steps, scratch) as handle:
         parquet, last = pq.ParquetFile(handle), -2
@@ -56,6 +68,12 @@ def _row_groups(file: CacheFile, fields: set[Field], scratch: Path) -> Iterator[
             rows = last + np.cumsum(1 + (from_arrow(table["step"]) == 0))
             last = rows[-1]
             yield rows, {field.name: from_arrow(table[field.name], field.shape) for field in fields}
+
+
+def _view_groups(view: Part, fields: list[Field]) -> Iterator[tuple[Indices, Columns]]:
+    rows = run_rows(view.starts + np.arange(len(view.lengths)), view.lengths)
+    for where, columns in view.chunks([field.name for field in fields]):
+        yield rows[where], columns
 
 
 class _Draft:

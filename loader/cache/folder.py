@@ -13,16 +13,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
+from ...query.cache import WAY_OUT, result_paths, writing_to
 from .build import build
 from .groups import CacheFile
 
-FOLDER_VARIABLE = "TRAJLAKE_CACHE"
 _OURS = re.compile(r"[0-9a-f]{32,40}\.(arrow|json|partial|download|stamp)")
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "trajlake")
-    return Path(os.environ.get(FOLDER_VARIABLE) or default).expanduser().absolute()
 
 
 def path_of(folder: Path, file: CacheFile) -> Path:
@@ -93,9 +88,9 @@ def cached_paths(folder: Path) -> list[Path]:
 def usage(folder: Path) -> tuple[int, int]:
     """The number of cache files, and their bytes."""
     sizes = []
-    for path in cached_paths(folder):
+    for path in cached_paths(folder) + result_paths(folder):
         with contextlib.suppress(FileNotFoundError):
-            sizes += [path.stat().st_size] if path.suffix == ".arrow" else []
+            sizes += [path.stat().st_size] if path.suffix in (".arrow", ".npz") else []
     return len(sizes), sum(sizes)
 
 
@@ -105,7 +100,9 @@ def clear(folder: Path, files: Sequence[CacheFile] | None = None) -> int:
     Running loaders keep their maps, and rebuild whatever else they need.
     """
     stems = ("",) if files is None else tuple(file.stem for file in files)
-    return _remove(folder, [path for path in cached_paths(folder) if path.name.startswith(stems)])
+    return _remove(
+        folder, [path for path in cached_paths(folder) + result_paths(folder) if path.name.startswith(stems)]
+    )
 
 
 def _remove(folder: Path, paths: list[Path]) -> int:
@@ -125,26 +122,16 @@ def _lock(folder: Path, name: str) -> FileLock:
 
 @contextlib.contextmanager
 def _writable(folder: Path) -> Iterator[None]:
-    try:
+    with writing_to(folder):
         (folder / "locks").mkdir(parents=True, exist_ok=True)
         yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR):
-            raise
-        if FOLDER_VARIABLE in str(error):
-            raise
-        cause = os.strerror(error.errno)
-        raise OSError(error.errno, f"Cannot write the cache in {folder}: {cause}. {_WAY_OUT}") from None
-
-
-_WAY_OUT = f"Set {FOLDER_VARIABLE} to a folder with room, or free some: trajlake cache --clear"
 
 
 def _check_space(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
         sizes = f"{needed / 1e6:,.1f} MB of space, and {free / 1e6:,.1f} MB is free"
-        raise OSError(errno.ENOSPC, f"The cache in {folder} needs {sizes}. {_WAY_OUT}")
+        raise OSError(errno.ENOSPC, f"The cache in {folder} needs {sizes}. {WAY_OUT}")
 
 
 def _version(path: Path) -> list[int]:

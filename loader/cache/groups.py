@@ -1,13 +1,12 @@
 """What a cache file holds: one group of a segment's columns, side by side, in one dtype."""
 
-import hashlib
-import json
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from ...query.cache import key_of, stem_of
 from ...query.parts import Part
 from ...schema.arrays import Indices
 from ...schema.format.manifest import Segment
@@ -17,7 +16,7 @@ from ...schema.storage import Store
 
 @dataclass(frozen=True)
 class Group:
-    """Several plain columns of one layout, or one tensor."""
+    """Several plain columns of one layout, or one tensor. `time` is in seconds, and NaN where there is no clock."""
 
     fields: tuple[Field, ...]
     dtype: str = "float32"
@@ -42,18 +41,23 @@ class CacheFile:
     segment: Segment
     layout: Layout
     group: Group
+    view: Part | None = None
+    """The episodes and columns of a view, where the segment's own will not serve."""
 
     @cached_property
     def stem(self) -> str:
-        """Keyed by content, so nothing stale can be served and copies of a lake share their cache."""
-        return _digest([1, self.segment.steps.sha256, self.segment.details.sha256])[:24]
+        return stem_of(self.segment)
 
     @cached_property
     def name(self) -> str:
-        return self.stem + _digest(astuple(self.group))[:16]
+        """Keyed by content, so nothing stale can be served."""
+        values = self.view and self.view.key([field.name for field in self.group.fields])
+        return self.stem + key_of(astuple(self.group), values)[:16]
 
-    @property
+    @cached_property
     def rows(self) -> int:
+        if self.view:
+            return int(self.view.lengths.sum()) + len(self.view.lengths)
         return self.segment.step_count + self.segment.episode_count
 
     @property
@@ -63,8 +67,10 @@ class CacheFile:
 
 def cache_file(part: Part, group: Group) -> tuple[CacheFile, Indices]:
     """The file that holds this group of a part, and the row in it at which each of the part's episodes begins."""
-    return CacheFile(part.store, part.segment, part.layout, group), part.offsets + part.rows
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+    whole, origins = part.whole or part, [part.origin(field.name) for field in group.fields]
+    # The stored rows serve pieces too: the row after a piece is its final observation. But its returns end with it.
+    if all(isinstance(name, str) for name in origins) and not (group.returns and whole.after.any()):
+        fields = tuple(replace(field, name=name) for field, name in zip(group.fields, origins, strict=True))
+        return CacheFile(part.store, part.segment, part.stored, replace(group, fields=fields)), part.offsets + part.rows
+    members = np.searchsorted(whole.offsets, part.offsets)
+    return CacheFile(part.store, part.segment, part.layout, group, whole), whole.starts[members] + members

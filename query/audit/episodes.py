@@ -2,12 +2,16 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from ...schema.errors import listing
+from ...schema.format.segments import END_TIME, START_TIME
+from ..clocks import CLOCK, clocks_of, united_clocks
 from ..ranking import groups
+from ..selection import Selection
 from .evidence import Evidence
 from .findings import Finding
 
@@ -43,6 +47,31 @@ def leaks(evidence: Evidence) -> Iterator[Finding]:
     if len(leaked):
         text = f"{len(leaked):,} episodes have a duplicate across the split, so held-out error will look too good."
         yield Finding("warning", "leak", listing(leaked, 4), text, "Remove duplicates first, or split with by=.")
+
+
+def shared_time(evidence: Evidence) -> Iterator[Finding]:
+    """Clocks that count from a start all begin alike, so only dates are compared."""
+    if evidence.against is None:
+        return
+    ours, theirs = evidence.selection.ordered, evidence.against.selection.rows
+    if not (clocks_of(ours) and clocks_of(theirs)):
+        return
+    overlapping = []
+    for dtype, clocks in united_clocks(clocks_of(ours) + clocks_of(theirs)).values():
+        if dtype == pl.Duration:
+            continue
+        here, there = (side.filter(pl.col(CLOCK).is_in(clocks)) for side in (ours, theirs.sort(START_TIME)))
+        # The latest end among those of theirs that begin before one of ours is over.
+        latest = np.append(np.iinfo(np.int64).min, np.maximum.accumulate(there[END_TIME].to_numpy()))
+        begun = np.searchsorted(there[START_TIME].to_numpy(), here[END_TIME].to_numpy(), side="right")
+        overlapping += here["episode_id"].filter(latest[begun] >= here[START_TIME].to_numpy()).to_list()
+    if overlapping:
+        text = (
+            f"{len(overlapping):,} of {len(ours):,} episodes overlap in time with one across the split. At one site "
+            "they share its weather and occupants, so held-out error will look too good."
+        )
+        remedy = "Hold out whole periods: filter on start_time, or split by its week or month."
+        yield Finding("warning", "shared_time", listing(overlapping, 4), text, remedy)
 
 
 def grouping_labels(table: pl.DataFrame, labels: list[str]) -> list[str]:
@@ -94,9 +123,16 @@ def _explained_share(values: np.ndarray, keys: list[pl.Series]) -> float:
     return float(1 - left) if left * (len(values) - 1) / (len(values) - len(members)) <= 1 - _EXPLAINS else 0.0
 
 
-def explained_returns(evidence: Evidence) -> Iterator[Finding]:
+class Explanation(NamedTuple):
+    share: float
+    labels: tuple[str, ...]
+    column: str
+    scope: str
+
+
+def explanations(selection: Selection) -> Iterator[Explanation]:
     """Among all episodes, and among the largest set of like ones, where differences between layouts cannot hide it."""
-    selection, episodes = evidence.selection, evidence.selection.episodes
+    episodes = selection.episodes
     alike = episodes[
         max(groups([episodes["layout"], episodes["length"]], len(episodes)), key=lambda r: (len(r), -r[0]))
     ]
@@ -111,9 +147,14 @@ def explained_returns(evidence: Evidence) -> Iterator[Finding]:
         shares = {names: _explained_share(values, [table[name] for name in names]) for names in candidates}
         pairs = [n for n in shares if len(n) == 2 and shares[n] > max(shares[n[:1]], shares[n[1:]]) + 0.1]
         for names in [n for n in shares if len(n) == 1 and shares[n]] + sorted(pairs, key=shares.__getitem__)[-1:]:
-            text = (
-                f"{shares[names]:.0%} of the variance in {column} per step{scope} is explained by "
-                f"{' and '.join(names)}, so a plain top-k picks by that."
-            )
-            remedy = f"Unless that is what you rank, select with within={list(names)}."
-            yield Finding("warning", "label_explains_return", column, text, remedy)
+            yield Explanation(shares[names], names, column, scope)
+
+
+def explained_returns(evidence: Evidence) -> Iterator[Finding]:
+    for share, labels, column, scope in explanations(evidence.selection):
+        text = (
+            f"{share:.0%} of the variance in {column} per step{scope} is explained by {' and '.join(labels)}, so a "
+            "plain top-k picks by that."
+        )
+        remedy = f"Unless that is what you rank, select with within={list(labels)}."
+        yield Finding("warning", "label_explains_return", column, text, remedy)

@@ -14,7 +14,9 @@ class Evidence:
     selection: Selection
     length: int
     against: "Evidence | None" = None
+    thinning: int = 0
+    """One in so many stretches of readings is kept, to compare the sides by. None are if it is 0."""
 
     @cached_property
     def scan(self) -> Scan:
-        return Scan(self.selection.parts)
+        return Scan(self.selection, self.thinning)

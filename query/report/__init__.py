@@ -13,12 +13,21 @@ from ...schema.errors import DataError, require
 from ..audit import audit
 from ..selection import Selection
 from ..steps import read_episode
+from .comparison import compared
 from .population import Population
 
 _TABLE_ROWS = 300
 
 
-def render(selection: Selection, *, color: str | None, within: Sequence[str], episode: str | None, length: int) -> str:
+def render(
+    selection: Selection,
+    *,
+    color: str | None,
+    within: Sequence[str] | None,
+    baseline: object,
+    episode: str | None,
+    length: int,
+) -> str:
     offline, path = require("plotly.offline", "report", "The report"), selection.snapshot.store.root
     from . import figures
 
@@ -34,6 +43,8 @@ def render(selection: Selection, *, color: str | None, within: Sequence[str], ep
         ("One episode", *figures.over_time(chosen), None),
         ("Feature ranges", *figures.ranges(stats), stats),
     ]
+    if comparison := compared(selection, population, baseline):
+        sections.insert(2, ("Comparison", comparison[0], figures.differences(population, comparison[1]), comparison[1]))
     body = "".join(_section(*section) for section in sections)
     facts = " · ".join(f"{name}: <b>{html.escape(text)}</b>" for name, text in selection.summary().items())
     page = string.Template(resources.files(__name__).joinpath("page.html").read_text(encoding="utf-8"))

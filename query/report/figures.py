@@ -12,6 +12,8 @@ from plotly.subplots import make_subplots
 from ...schema.arrays import Indices
 from ...schema.episode import Episode
 from ...schema.errors import listing
+from ...schema.layout import DURATION, NAIVE, TIME
+from ..clocks import clock_type, time_series
 from ..pareto import front
 from .population import Population
 
@@ -31,7 +33,6 @@ _PALETTE = (
 )
 _MOST_POINTS = 3_000
 _MOST_FRONT_POINTS = 100
-_MOST_PANELS = 12
 _MOST_FEATURES = 25
 _MOST_STEPS = 3_000
 _MOST_OBJECTIVES = 6
@@ -60,8 +61,7 @@ def trade_off(population: Population) -> Figure:
     has_fronts = len(objectives) == 2
     x = population.returns(objectives[0]) if has_fronts else table["length"].to_numpy().astype(float)
     y = population.returns(objectives[-1])
-    panels = dict(sorted(population.groups.items(), key=lambda item: -len(item[1]))[:_MOST_PANELS])
-    panels = dict(sorted(panels.items(), key=lambda item: item[0]))
+    panels = population.panels
     columns = min(len(panels), 3 if len(panels) <= 9 else 4)
     lines = math.ceil(len(panels) / columns)
     figure = make_subplots(
@@ -101,6 +101,8 @@ def trade_off(population: Population) -> Figure:
         "Each point is an episode; hover for details.",
         f"Lines mark the Pareto front of each {listing(population.within or [population.color or 'lake'])} group."
         * has_fronts,
+        f"Each {listing(population.within)} has a panel, since that explains most of the returns."
+        * bool(population.within and not population.is_within_given),
         "Filled points are selected; hollow ones are dropped." * population.is_subset,
         "Returns are per step, since lengths differ." * population.per_step,
         f"These are the first two of {len(population.objectives)} objectives." * (len(population.objectives) > 2),
@@ -117,9 +119,11 @@ def _points(population: Population, rows: Indices, x: Any, y: Any, name: str, co
         "episode_id",
         "source",
         "length",
+        *(["start_time"] if "start_time" in population.table.columns else []),
         *(f"return_{o}" for o in population.objectives[:3]),
         *population.labels[:6],
     ]
+    names = list(dict.fromkeys(names))
     details = population.table[names][rows].iter_rows()
     return go.Scatter(
         x=x[rows],
@@ -142,26 +146,84 @@ def distributions(population: Population) -> Figure:
     objectives = population.objectives[:_MOST_OBJECTIVES]
     if not objectives:
         return "These episodes have no rewards.", None
-    titles = [_text(population.axis(objective)) for objective in objectives]
-    figure = make_subplots(1, len(objectives), subplot_titles=titles, shared_yaxes=True)
+    drawn = {name: rows[population.selected[rows]] for name, rows in population.panels.items()}
+    panels = {name: rows for name, rows in drawn.items() if len(rows)}
+    titles = [_text(f"{name}: " * bool(name) + population.axis(o)) for name in panels for o in objectives]
+    boxes = [
+        [
+            (name, colour, both)
+            for (name, group), colour in zip(population.colours.items(), _PALETTE, strict=False)
+            if len(both := np.intersect1d(rows, group))
+        ]
+        for rows in panels.values()
+    ]
+    if not boxes:
+        return "No selected episode is in the largest groups.", None
+    heights = [30 * len(line) for line in boxes]
+    height = sum(heights) + 70 * (len(boxes) - 1)
+    figure = make_subplots(
+        len(boxes),
+        len(objectives),
+        subplot_titles=titles,
+        shared_yaxes=True,
+        row_heights=heights,
+        vertical_spacing=70 / height if len(boxes) > 1 else 0,
+    )
     for column, objective in enumerate(objectives, 1):
         values = population.returns(objective)
-        for (name, rows), colour in zip(population.colours.items(), _PALETTE, strict=False):
-            kept = values[rows[population.selected[rows]]]
-            if len(kept := kept[np.isfinite(kept)]):
+        for line, (name, colour, rows) in ((line, box) for line, own in enumerate(boxes, 1) for box in own):
+            if len(kept := values[rows][np.isfinite(values[rows])]):
                 marks = np.percentile(kept, [[0], [25], [50], [75], [100]]).tolist()
                 box = dict(zip(("lowerfence", "q1", "median", "q3", "upperfence"), marks, strict=True))
                 label = [f"{_text(name or 'all')} ({len(kept):,})"]
-                figure.add_box(y=label, orientation="h", marker_color=colour, name="", **box, row=1, col=column)
+                figure.add_box(y=label, orientation="h", marker_color=colour, name="", **box, row=line, col=column)
     figure.update_layout(showlegend=False).update_yaxes(type="category")
-    caption = "Quartiles and extremes of all selected episodes, with their number."
+    caption = "Quartiles and extremes of the selected episodes, with their number."
     caption += f" These are the first {len(objectives)} objectives." * (len(objectives) < len(population.objectives))
-    return caption, _styled(figure, 130 + 34 * len(population.colours))
+    caption += " These are the largest groups." * (len(population.panels) < len(population.groups))
+    return caption, _styled(figure, 120 + height)
+
+
+def differences(population: Population, table: pl.DataFrame) -> Any:
+    """Of a comparison's table."""
+    label, objectives = table.columns[0], table["objective"].unique(maintain_order=True).head(_MOST_OBJECTIVES)
+    colours = dict(zip(population.colours, _PALETTE, strict=False))
+    figure = make_subplots(
+        1, len(objectives), subplot_titles=[_text(f"return_{o}") for o in objectives], shared_yaxes=True
+    )
+    for column, objective in enumerate(objectives, 1):
+        rows = table.filter(pl.col("objective") == objective).head(_MOST_FEATURES)
+        above, below = (rows["high"] - rows["difference"]).to_list(), (rows["difference"] - rows["low"]).to_list()
+        figure.add_scatter(
+            x=rows["difference"].to_list(),
+            y=[_text(value) for value in rows[label]],
+            error_x={"array": above, "arrayminus": below, "color": "#6b7785", "thickness": 1.2},
+            mode="markers",
+            marker={"size": 10, "color": [colours.get(value, _PALETTE[-1]) for value in rows[label]]},
+            name="",
+            row=1,
+            col=column,
+        )
+    figure.update_xaxes(rangemode="tozero", zerolinecolor="#1d2733", title_text="better than the baseline →")
+    figure.update_layout(showlegend=False).update_yaxes(type="category")
+    return _styled(figure, 140 + 30 * min(table[label].n_unique(), _MOST_FEATURES))
+
+
+def _time_axis(episode: Episode, steps: Indices) -> tuple[Any, str]:
+    """Where these steps lie, and the axis's title. Plotly knows no zones, so it gets local times."""
+    if episode.clock is None:
+        return steps, "step"
+    times = episode.columns[TIME][steps]
+    if episode.clock == DURATION:
+        return times / np.timedelta64(1, "h"), "hours"
+    local = time_series(TIME, times, clock_type(episode.clock)).dt.to_string("%Y-%m-%d %H:%M:%S%.f")
+    return local.to_list(), "time" + f" ({episode.clock})" * (episode.clock != NAIVE)
 
 
 def over_time(episode: Episode) -> Figure:
     every = math.ceil(len(episode) / _MOST_STEPS)
     steps = np.arange(0, len(episode), every)
+    x, axis = _time_axis(episode, steps)
     roles = {role: episode.layout.scalars(role) for role in ("obs", "action", "reward")}
     most = {"obs": 60, "action": 30, "reward": _MOST_OBJECTIVES}
     obs_height = 40 + 13 * min(len(roles["obs"]), most["obs"])
@@ -178,20 +240,20 @@ def over_time(episode: Episode) -> Figure:
         low, high = np.fmin.reduce(values, axis=1, keepdims=True), np.fmax.reduce(values, axis=1, keepdims=True)
         figure.add_heatmap(
             z=(values - low) / np.where(high > low, high - low, 1),
-            x=steps,
+            x=x,
             y=list(series["obs"]),
             customdata=values,
             colorscale="Viridis",
             showscale=False,
-            hovertemplate="%{y}<br>step %{x}: %{customdata:.6g}<extra></extra>",
+            hovertemplate="%{y}<br>%{x}: %{customdata:.6g}<extra></extra>",
         )
         figure.update_yaxes(type="category", autorange="reversed", dtick=1, tickfont_size=10, row=1, col=1)
     for row, role in ((2, "action"), (3, "reward")):
         for name, values in series[role].items():
             figure.add_scatter(
-                y=values, dx=every, name=name, mode="lines", line_width=1, legendgroup=role + name, row=row, col=1
+                x=x, y=values, name=name, mode="lines", line_width=1, legendgroup=role + name, row=row, col=1
             )
-    figure.update_xaxes(title_text="step", row=3, col=1).update_layout(
+    figure.update_xaxes(title_text=_text(axis), row=3, col=1).update_layout(
         legend={"y": 0, "yanchor": "bottom"}, hoverlabel_namelength=-1
     )
     notes = [

@@ -180,9 +180,35 @@ def test_a_closed_pipe_is_quiet(sample):
         ("report LAKE --episode x", "no episode 'x'"),
         ("export LAKE --format d4rl -o out.h5", "one layout"),
         ("remove LAKE", "--where"),
+        ("episodes LAKE --cut 96 --save days", "does not take a view"),
+        ("episodes LAKE --cut 1w", "no clock"),
+        ("episodes LAKE --cut -3", "at least 1"),
+        ("stats LAKE --with-columns obs_x", "NAME=SQL"),
+        ("stats LAKE --with-columns obs_x=1 obs_x=2", "given twice"),
+        ("stats LAKE --with-columns obs_x=obs_hr", "Did you mean 'obs_hour'"),
+        ("compare LAKE --baseline rules", "Choose from: comfort_first"),
     ],
 )
 def test_a_mistake_gets_a_message_and_leaves_nothing(sample, run, tmp_path, monkeypatch, args, message):
     monkeypatch.chdir(tmp_path)
     assert message in run(*args.replace("LAKE", sample.path).split(), status=1)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_view_flags_apply_in_their_order(sample, run, tmp_path):
+    flags = (
+        *("--rename-columns", "obs_outdoor_temperature=obs_out", "--with-columns", "reward_cold=-ABS(obs_out - 20)"),
+        *("--drop-columns", "reward_comfort", "--keep-steps", "step >= 96", "--cut", "100", "--where", "length = 100"),
+        *("--with-labels", "month=FIRST(obs_month)"),
+    )
+    view = sample.with_columns(reward_cold=-(pl.col("obs_outdoor_temperature") - 20).abs())
+    view = view.drop_columns("reward_comfort").keep_steps("step >= 96").cut(100).filter("length = 100")
+    view = view.with_labels(month="FIRST(obs_month)")
+    rows = json.loads(run("episodes", sample.path, *flags, "--json"))
+    assert len(rows) == 34 * 3 and pl.DataFrame(rows).drop("layout").equals(view.episodes().drop("layout"))
+    table = run("compare", sample.path, *flags, "--baseline", "noisy", "--within", "building,month", "--json")
+    assert json.loads(table) == view.compare("policy", baseline="noisy", within=["building", "month"]).to_dicts()
+    assert "view: cut(100)" in run("info", sample.path, *flags) and "obs_out," in run("stats", sample.path, *flags)
+    assert run("sql", sample.path, "SELECT MAX(step) FROM steps", *flags) == "step\n99\n"
+    assert "102 episodes (10,200 steps)" in run("export", sample.path, *flags, "-o", tmp_path / "out")
+    assert "the selection is empty" in run("info", sample.path, "--where", "length = 100", "--cut", "100", status=1)

@@ -69,3 +69,57 @@ def test_a_tokenizer_s_faults(hvac):
 def test_dropping_a_group_of_a_new_label_is_noticed(sample):
     january = sample.with_labels(month="FIRST(obs_month)").filter("month = 1")
     assert "month is 7" in found(january.audit(), "dropped_group")["month"]
+
+
+def readings(steps=6000, seed=0):
+    return (21 + np.random.default_rng(seed).normal(size=steps)).astype(np.float32)
+
+
+def test_sentinels_are_found_and_honest_extremes_are_not(tmp_path):
+    steps = np.arange(6000)
+    obs = {
+        "once": np.where(steps == 7, -999.9, readings()),
+        "both": np.where(steps % 100 == 0, -9999, np.where(steps % 100 == 1, -999, readings())),
+        "steady": np.where(steps % 10 == 0, -999, 20),
+        "odd": np.where(steps % 200 == 0, -250, readings()),
+        "off": np.where(steps % 3 == 0, 0, 5000 + readings()),
+        "power": steps % 1000,
+        "fan": 100 * (steps % 7 == 0),
+    }
+    texts = found(lake_of(tmp_path, Episode(obs, steps)).audit(), "sentinel")
+    assert texts.keys() == {"obs_once", "obs_both", "obs_steady", "obs_odd"}
+    assert "600 of its values (10.0%) are exactly -999," in texts["obs_steady"]
+
+
+def test_stuck_sensors_are_found_and_resting_ones_are_not(tmp_path):
+    steps = np.arange(6000)
+    long = (steps >= 1000) & (steps < 5000)
+    obs = {
+        "stuck": np.where(long, 21.5, readings()),
+        "dead": np.where(long, 0, readings()),
+        "gas": np.where(long, 0, np.abs(readings() - 21)),
+        "standby": np.where(steps % 600 < 200, 571, 600 * readings()),
+        "held": np.where(long, 22, readings()),
+        "gap": np.where(long, np.nan, readings()),
+        "day": steps // 96,
+    }
+    lake = lake_of(tmp_path, Episode(obs, np.where(long, 22, 18)))
+    texts = found(lake.audit(), "stuck_sensor")
+    assert texts.keys() == {"obs_stuck", "obs_dead"} and "21.5 for 4,000 steps, from step 1,000" in texts["obs_stuck"]
+    assert found(lake.cut(500).audit(), "stuck_sensor").keys() >= texts.keys()
+
+
+def test_shared_weather_is_found_wherever_it_lies_in_an_episode(hvac):
+    months = hvac.with_labels(month="FIRST(obs_month)").filter("length < 3000")
+    july = months.filter("month = 7 AND climate = 'mixed'")
+    (subject,) = found(hvac.filter("length > 3000").audit(against=july), "shared_weather")
+    assert subject.startswith("obs_outdoor_temperature")
+    train, held = months.cut(672).split(0.3, by=["climate", "month"])
+    assert not {"shared_weather", "stuck_sensor", "sentinel"} & set(train.audit(against=held)["check"])
+
+
+def test_a_split_by_episode_shares_its_weather_and_one_by_month_does_not(sample):
+    lake = sample.with_labels(month="FIRST(obs_month)")
+    for by, expected in ((None, 1), (["climate", "month"], 0)):
+        train, held = lake.split(0.2, by=by)
+        assert len(found(train.audit(against=held), "shared_weather")) == expected

@@ -54,7 +54,7 @@ def test_fronts_and_the_selection_are_drawn_with_details(show, sample):
     traces = page.evaluate(TRACES)
     on_lines = [x for mode, xs, _ in traces if mode == "lines" for x in xs]
     points = [pair for mode, xs, symbols in traces if mode == "markers" for pair in zip(xs, symbols, strict=True)]
-    assert len(points) == 34 and page.locator(".figure").count() == 4
+    assert len(points) == 34 and page.locator(".figure").count() == 5
     assert (
         sorted(on_lines)
         == sorted(x for x, symbol in points if symbol == "circle")
@@ -94,3 +94,13 @@ def test_a_hundred_thousand_episodes_stay_small_and_say_that_they_are_sampled(sh
     page = show(Lake(tmp_path / "lake").top_k(0.1, by="return_total"))
     assert (tmp_path / "report.html").stat().st_size < 10_000_000 and page.locator(".point").count() < 5000
     assert "of 100,000 episodes is drawn" in page.inner_text("body")
+
+
+def test_buildings_get_panels_and_policies_are_compared_like_with_like(show, sample):
+    page = show(sample)
+    assert {"officesmall", "warehouse"} <= set(page.locator(".figure >> nth=0 >> .annotation-text").all_text_contents())
+    section = page.locator("section", has_text="bootstrap")
+    expected = sample.compare("policy", baseline="rule_based", within=["building", "climate"])
+    assert "minus that of rule_based, in the groups of building, climate" in section.inner_text()
+    assert section.locator("td:nth-child(6)").all_inner_texts() == [f"{x:.6g}" for x in expected["difference"]]
+    assert "minus that of noisy" in show(sample, baseline="noisy").inner_text("body")

@@ -109,3 +109,48 @@ def test_labels_from_steps_are_kept_and_selectable(tmp_path):
 def test_the_notebook_repr_keeps_text_as_text(tmp_path):
     page = lake_of(tmp_path, episode(labels={"<i>": "<b>x"}))._repr_html_()
     assert "&lt;i&gt;" in page and "<i>" not in page and "<b>x" not in page
+
+
+def test_aggregates_use_64_bits_and_plain_columns_keep_their_dtypes(tmp_path):
+    steps, tenth = 35_040, float(np.float32(-0.1))
+    extras = {"when": np.zeros(steps, "datetime64[ms]")}
+    long = Episode(np.full(steps, 100_000, np.int32), np.zeros(steps), np.full(steps, -0.1, np.float32), extras=extras)
+    lake = lake_of(tmp_path, long, long, long)
+    query = (
+        "SELECT sum (reward_total), SUM(obs_0), SUM(DISTINCT obs_0) AS once, 'SUM(' AS text FROM steps GROUP BY layout"
+    )
+    sums = lake.sql(query).row(0, named=True)
+    assert sums == {
+        "reward_total": pytest.approx(3 * steps * tenth, rel=1e-12),
+        "obs_0": 10_512_000_000,
+        "once": 100_000,
+        "text": "SUM(",
+    }
+    assert lake.sql("SELECT AVG(extra_when), SUM(obs_0) FROM steps")["obs_0"].item() == 10_512_000_000
+    assert lake.sql("SELECT AVG(reward_total) FROM steps").dtypes == [pl.Float64]
+    plain = lake.sql("SELECT obs_0, reward_total FROM steps WHERE reward_total = -0.1")
+    assert (len(plain), plain.dtypes) == (3 * steps, [pl.Int32, pl.Float32])
+    reward = pl.col("reward_total")
+    labels = {
+        "a": "SUM(reward_total)",
+        "b": reward.filter(reward == -0.1).sum(),
+        "c": reward.clip(-np.inf, 0).sum(),
+        "d": pl.col("obs_0").sum(),
+    }
+    found = lake.with_labels(**labels).episodes().select(*labels).row(0)
+    assert found == pytest.approx((*[steps * tenth] * 3, 3_504_000_000), rel=1e-12)
+
+
+def test_labels_take_expressions_over_episode_columns(tmp_path):
+    rows = [("base", 1, 2), ("new", 1, 3), ("base", 2, 10), ("new", 2, 5)]
+    lake = lake_of(tmp_path, *(one([r, r], rewards=[r, 0], labels={"policy": p, "site": s}) for p, s, r in rows))
+    total = pl.col("return_total")
+    labelled = lake.with_labels(
+        share=total / total.filter(pl.col("policy") == "base").mean().over("site"),
+        rate="return_total / length",
+        mixed="SUM(obs_x) * site",
+    )
+    found = labelled.episodes().sort("site", "policy").select("share", "rate", "mixed").rows()
+    assert found == [(1, 1, 4), (1.5, 1.5, 6), (1, 5, 40), (0.5, 2.5, 20)]
+    with pytest.raises(DataError, match="Did you mean 'return_total'"):
+        lake.with_labels(rate="return_totl / length")

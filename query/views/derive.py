@@ -1,0 +1,109 @@
+"""From what a formula gives to a column that a lake could store."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ...schema.arrays import Columns, Indices, Mask
+from ...schema.errors import DataError
+from ...schema.layout import Field
+from ..digests import bits, episode_digests, stirred
+from ..parts import Derived, Part
+from .formula import Formula
+
+
+def derive(name: str, formula: Formula, part: Part) -> tuple[Field, Derived, Indices]:
+    """The column, and the steps at which it is a missing action or reward."""
+    role = name.partition("_")[0]
+    result = formula.result(part, role, lambda: _computed(role, formula, part))
+    sample, digests, missing = result.read("sample", "digests", "missing")
+    field = Field(name, "str" if sample.dtype.kind == "U" else sample.dtype.name, sample.shape[1:])
+    return field, Derived(result, part.offsets, part.lengths, digests), missing
+
+
+def _computed(role: str, formula: Formula, part: Part) -> Columns:
+    series, gaps = formula.evaluate(part)
+    series, none = _storable(role, series, formula.what), np.zeros(0, np.int64)
+    missing, nulls, finals = none, none, none
+    if role in ("action", "reward"):
+        values = _filled(series)
+        missing = np.flatnonzero(gaps | _unknown(_numbers(series)))
+    elif series.dtype == pl.String:
+        values, nulls = series.fill_null("").to_numpy().astype(str), series.is_null().arg_true().to_numpy()
+    else:
+        values = _numbers(series)
+    digests = episode_digests({"": values}, part.steps())
+    np.add.at(digests, np.searchsorted(part.starts, nulls, side="right") - 1, np.uint64(1))
+    if role == "obs":
+        finals = _finals(formula, part, values)
+        digests = stirred(digests) + bits(finals)
+    sample = np.zeros((0, *values.shape[1:]), np.result_type(values, finals) if role == "obs" else values.dtype)
+    return {
+        "values": values,
+        "nulls": nulls,
+        "finals": finals,
+        "missing": missing,
+        "digests": digests,
+        "sample": sample,
+    }
+
+
+def _storable(role: str, series: pl.Series, what: str) -> pl.Series:
+    dtype = inner = series.dtype
+    while isinstance(inner, pl.Array):
+        inner = inner.inner
+    if (
+        dtype.is_decimal()
+        or dtype in (pl.Null, pl.Int128)
+        or (role == "reward" and (dtype.is_integer() or dtype == pl.Boolean))
+    ):
+        return series.cast(pl.Float64)
+    if (inner.is_numeric() or inner == pl.Boolean) and (role != "reward" or inner == dtype):
+        return series
+    if role == "extra" and dtype in (pl.String, pl.Categorical, pl.Enum):
+        return series.cast(pl.String)
+    if role == "extra" and dtype in (pl.Date, pl.Datetime):
+        return series.cast(pl.Datetime("ms")) if dtype == pl.Date else series
+    allowed = {"extra": "numbers, text or dates", "reward": "one number for each step"}.get(role, "numbers")
+    raise DataError(f"{what} must give {allowed}, but this gives {dtype}. Convert it, as with .cast(pl.Float64).")
+
+
+def _numbers(series: pl.Series) -> NDArray[Any]:
+    """Gaps become NaN, so whole numbers with one become floats."""
+    values = series.to_numpy()
+    values = values.astype(np.float32) if values.dtype == object else values
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        return np.where(finite, values, np.nan)
+    return values
+
+
+def _filled(series: pl.Series) -> NDArray[Any]:
+    """Steps with a gap will be left out, so a discrete action may keep its dtype."""
+    is_discrete = series.dtype.is_integer() or series.dtype == pl.Boolean
+    return series.fill_null(strategy="zero").to_numpy() if is_discrete else _numbers(series)
+
+
+def _unknown(values: NDArray[Any]) -> Mask:
+    return np.asarray(np.isnan(values).reshape(len(values), -1).any(axis=1))
+
+
+def _finals(formula: Formula, part: Part, values: NDArray[Any]) -> NDArray[Any]:
+    """The formula's value on each final observation, taken as one more row of its episode.
+
+    Where that row would change the steps' own values, as in `x - x.mean()`, no value fits them, and it is a gap.
+    """
+    known = part.has_final()
+    if not known.any():
+        return np.zeros((len(known), *values.shape[1:]), values.dtype)
+    longer = _numbers(_storable("obs", formula.evaluate(part, with_finals=True)[0], formula.what))
+    ends = np.cumsum(part.lengths + 1) - 1
+    same = np.isclose(np.delete(longer, ends, axis=0), values, rtol=1e-6, atol=0) | np.isnan(values)
+    fits = np.logical_and.reduceat(same.all(axis=tuple(range(1, values.ndim))), part.starts)
+    finals = longer[ends]
+    finals[~known] = 0
+    if (known & ~fits).any():
+        finals = finals.astype(np.result_type(finals, np.float32))
+        finals[known & ~fits] = np.nan
+    return finals if _unknown(finals).any() else finals.astype(values.dtype)

@@ -1,0 +1,109 @@
+"""Cutting episodes into pieces, by a condition, a number of steps or the calendar."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from ...schema.arrays import Columns, Indices, Mask, run_starts
+from ...schema.errors import DataError, whole_number
+from ...schema.layout import DURATION, TIME
+from ..cache import Result, key_of
+from ..clocks import clock_type, time_series
+from ..expressions import explained, warn
+from ..parts import Part, run_rows
+from ..selection import Selection
+from .formula import Formula
+from .table import check_not_empty, view_of
+
+
+def keep_steps(selection: Selection, condition: pl.Expr | str) -> Selection:
+    check_not_empty(selection)
+    formula = Formula("keep_steps", condition, selection)
+    if lacking := formula.lacking():
+        warn(f"keep_steps cannot be applied everywhere: {lacking}. Those episodes keep all their steps.")
+
+    def kept(part: Part) -> Part:
+        def compute() -> Columns:
+            values = formula.evaluate(part)[0]
+            if values.dtype != pl.Boolean:
+                raise DataError(f"keep_steps must be true or false for each step, but this gives {values.dtype}.")
+            return dict(zip(("starts", "stops"), kept_runs(part, values.fill_null(False).to_numpy()), strict=True))
+
+        return pieces(part, *formula.result(part, "runs", compute).read("starts", "stops"))
+
+    parts = [kept(part) if formula.applies_to(part) else part for part in selection.parts]
+    return view_of(selection, parts, f"keep_steps({formula.text})", cut=True, cause="the condition is never true")
+
+
+def cut(selection: Selection, every: int | str) -> Selection:
+    check_not_empty(selection)
+    if isinstance(every, str):
+        _check_calendar(selection, every)
+        cuts = [_by_calendar(part, every) for part in selection.parts]
+    else:
+        cuts = [_by_steps(part, whole_number("every", every)) for part in selection.parts]
+    parts = [
+        pieces(part, at, np.append(at[1:], part.lengths.sum())) for part, at in zip(selection.parts, cuts, strict=True)
+    ]
+    return view_of(selection, parts, f"cut({every!r})", cut=True)
+
+
+def _by_steps(part: Part, size: int) -> Indices:
+    size = min(size, int(part.lengths.max()))
+    counts = -(-part.lengths // size)
+    return np.repeat(part.starts, counts) + size * run_rows(np.zeros_like(counts), counts)
+
+
+def _check_calendar(selection: Selection, every: str) -> None:
+    if not re.fullmatch(r"(0*[1-9]\d{0,8}(ms|s|m|h|d|w|mo|q|y))+", every):
+        raise ValueError(
+            f"cut takes a number of steps, or a duration such as '6h', '1d', '1w' or '1mo', not {every!r}."
+        )
+    if without := sum(len(part.rows) for part in selection.parts if not part.segment.clock):
+        raise DataError(
+            f"cut({every!r}) needs `time`, and {without:,} of these {len(selection.rows):,} episodes have no clock. "
+            "Cut by a number of steps, or select those with a start_time."
+        )
+    if re.search("mo|q|y", every) and any(part.segment.clock == DURATION for part in selection.parts):
+        raise DataError(f"cut({every!r}) needs dates, and the clock here counts seconds. Cut by days, as with '30d'.")
+
+
+def _by_calendar(part: Part, every: str) -> Indices:
+    def compute() -> Columns:
+        times, clock = part.read([TIME])[TIME].view(np.int64), str(part.segment.clock)
+        with explained((), f"cut({every!r}): "):
+            if clock == DURATION:
+                periods = (
+                    times
+                    // time_series(TIME, np.zeros(1, np.int64), pl.Datetime("us"))
+                    .dt.offset_by(every)
+                    .to_physical()
+                    .item()
+                )
+            else:
+                periods = time_series(TIME, times, clock_type(clock)).dt.truncate(every).to_physical().to_numpy()
+        return {"starts": np.union1d(part.starts, run_starts(periods))}
+
+    return Result.of(part.segment, key_of("cut", every, part.key([TIME])), compute).read("starts")[0]
+
+
+def kept_runs(part: Part, is_kept: Mask) -> tuple[Indices, Indices]:
+    """Where each unbroken run of kept steps starts and stops, among the part's steps."""
+    joined = np.concatenate([[False], is_kept[1:] & is_kept[:-1], [False]])
+    joined[part.starts] = False
+    return np.flatnonzero(is_kept & ~joined[:-1]), np.flatnonzero(is_kept & ~joined[1:]) + 1
+
+
+def pieces(part: Part, starts: Indices, stops: Indices) -> Part:
+    """An episode for each of these runs of the part's steps. Each is `chosen` where its parent was."""
+    owners = np.searchsorted(part.starts, starts, side="right") - 1
+    parents, skipped = part.take(owners, part.chosen[owners]), starts - part.starts[owners]
+    return replace(
+        parents,
+        offsets=parents.offsets + skipped,
+        lengths=stops - starts,
+        before=parents.before + skipped,
+        after=parents.after + parents.lengths - skipped - (stops - starts),
+    )
