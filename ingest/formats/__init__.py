@@ -4,7 +4,23 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from ...schema.errors import DataError
-from . import csv, hdf5, lerobot, minari, npz, pickles, sinergym, tables
+from . import (
+    csv,
+    excel,
+    hdf5,
+    json_files,
+    lerobot,
+    matlab,
+    minari,
+    npy,
+    npz,
+    parquet,
+    pickles,
+    pt,
+    rlds,
+    sinergym,
+    zarr,
+)
 from .base import Format
 
 ENTRY_POINTS = "trajlake.formats"
@@ -14,12 +30,20 @@ BUILT_IN = (
     minari.FORMAT,
     lerobot.FORMAT,
     sinergym.FORMAT,
+    rlds.FORMAT,
+    zarr.FORMAT,
+    npy.FOLDER,
     npz.FORMAT,
     hdf5.FORMAT,
     pickles.FORMAT,
-    tables.PARQUET,
-    tables.ARROW,
+    parquet.PARQUET,
+    parquet.ARROW,
     csv.FORMAT,
+    excel.FORMAT,
+    json_files.FORMAT,
+    pt.FORMAT,
+    matlab.FORMAT,
+    npy.FILE,
 )
 _registered: dict[str, Format] = {}
 

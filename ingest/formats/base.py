@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..options import Options
+from .values import with_sentinels_mapped
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Format:
         return self.__dict__ | {"recognise": None}
 
     def contents(self, path: Path, options: Options) -> Iterable[Any]:
-        return self.read(path, options=options) if _takes_options(self.read) else self.read(path)
+        contents = self.read(path, options=options) if _takes_options(self.read) else self.read(path)
+        return with_sentinels_mapped(contents, options)
 
 
 @cache

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from ...schema.errors import DataError, require
 from ..arrays import LazyArray, Unreadable
 from ..options import Limits, Options
+from ..trees import LABELS, NOTES
+from .attributes import as_labels
 from .base import Format, suffixed
 
 # Small datasets are read at once, up to this much a file: opening one again costs more than reading it.
@@ -18,16 +20,16 @@ _EAGER_DATASET_BYTES = 1 << 16
 _EAGER_FILE_BYTES = 128 << 20
 
 
-def read(path: Path, options: Options) -> Iterator[dict[str, Any]]:
-    """The file's groups as dicts and its datasets as arrays."""
+def read(path: Path, options: Options, *, attributes: bool = True) -> Iterator[dict[str, Any]]:
+    """The file's groups as dicts, its datasets as arrays, and the attributes of groups as labels."""
     h5py = require("h5py", "hdf5", "Reading HDF5")
     with h5py.File(path, "r", locking=False) as file:
-        yield _Walk(h5py, file, options.limits).group(file, 0)
+        yield _Walk(h5py, file, options.limits, attributes).group(file, 0)
 
 
 class _Walk:
-    def __init__(self, h5py: Any, file: Any, limits: Limits) -> None:
-        self._h5py, self._file, self._limits = h5py, file, limits
+    def __init__(self, h5py: Any, file: Any, limits: Limits, attributes: bool) -> None:
+        self._h5py, self._file, self._limits, self._attributes = h5py, file, limits, attributes
         self._bytes = 0
         self._eager_bytes = 0
 
@@ -43,6 +45,8 @@ class _Walk:
                 tree[name] = self._dataset(node)
             else:
                 tree[name] = Unreadable("cannot be opened. Write the file again.")
+        if self._attributes and len(group.attrs):
+            tree[LABELS], tree[NOTES] = as_labels({name: _attribute(group, name) for name in group.attrs})
         return tree
 
     def _dataset(self, dataset: Any) -> Any:
@@ -72,6 +76,13 @@ class _Walk:
                 raise DataError(f"{name!r} cannot be read ({error}). Write the file again.") from None
 
         return LazyArray(shape, dtype, read_part)
+
+
+def _attribute(group: Any, name: str) -> Any:
+    try:
+        return group.attrs[name]
+    except (OSError, TypeError):  # HDF5 has types that NumPy lacks.
+        return Unreadable("")
 
 
 # An episode's id is a hash of one file, so its data must lie in that file.

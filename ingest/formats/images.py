@@ -1,4 +1,4 @@
-"""Frames that a dataset stores as JPEG or PNG bytes."""
+"""Frames that a dataset stores as JPEG, PNG or TIFF bytes."""
 
 import io
 import math
@@ -15,14 +15,14 @@ from ..options import Limits
 
 def decoded_frames(name: str, frames: Sequence[Any], limits: Limits) -> LazyArray:
     """[frames, height, width, ...], decoded as they are read."""
-    pillow = require("PIL.Image", "images", "Decoding JPEG and PNG frames")
+    pillow = require("PIL.Image", "images", "Decoding frames")
 
     def decode(frame: Any) -> NDArray[Any]:
         try:
-            return np.asarray(pillow.open(io.BytesIO(bytes(frame)), formats=("JPEG", "PNG")))
+            return np.asarray(pillow.open(io.BytesIO(bytes(frame)), formats=("JPEG", "PNG", "TIFF")))
         except (OSError, TypeError):
             raise DataError(
-                f"{name!r} holds a frame that is not JPEG or PNG. Leave it out: --key ignore={name}"
+                f"{name!r} holds a frame that is not JPEG, PNG or TIFF. Leave it out: --key ignore={name}"
             ) from None
 
     first = decode(frames[0])

@@ -1,4 +1,4 @@
-"""LeRobot datasets: Parquet files of frames, described by meta/info.json."""
+"""LeRobot datasets of versions 2 and 3: Parquet files of frames, described by meta/info.json."""
 
 import json
 from collections.abc import Iterator
@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..arrays import EXTRA_PREFIX, Array, Arrays, whole
-from ..options import Options
+from ..detect.names import matching
+from ..options import Limits, Options
 from .base import Companions, Format
 from .images import decoded_frames
-from .tables import add_column, load_parquet, table_columns
+from .parquet import load_parquet
+from .tables.steps import add_column, spread_columns
 
 INFO = "meta/info.json"
-TASKS = "meta/tasks.parquet"
+TASKS, TASK_LINES = "meta/tasks.parquet", "meta/tasks.jsonl"
 _ROLES = ("episode_index", "frame_index", "next.reward", "next.terminated", "next.truncated", "reward")
 
 
@@ -23,36 +25,48 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
     root = path.parents[2]
     features = json.loads((root / INFO).read_bytes())["features"]
     table = Arrays({})
-    for name, column in table_columns(load_parquet(path, options.limits), options.limits).items():
+    for name, column in spread_columns(load_parquet(path, options.limits), options.limits).items():
         feature, _, part = name.partition("/")
         if features.get(feature, {}).get("dtype") != "image":
             add_column(table, name, column)
         elif part == "bytes":
             table.fields[feature] = decoded_frames(feature, column.to_pylist(), options.limits)
-    arrays = Arrays({}, is_table=True, unreadable=table.unreadable)
-    arrays.notes = [f"not ingested: video stream {name!r}" for name, f in features.items() if f["dtype"] == "video"]
+    arrays = Arrays({}, is_table=True, unreadable=table.unreadable, notes=table.notes)
+    arrays.notes += [f"not ingested: video stream {name!r}" for name, f in features.items() if f["dtype"] == "video"]
     for name, array in table.fields.items():
-        if name.startswith(("observation", "action")):
-            arrays.fields |= _named(name, array, features.get(name, {}).get("names"))
+        columns = _named(name, array, features.get(name, {}).get("names"))
+        is_asked_for = any(matching([name, *columns], value) for value in options.keys.values())
+        # Beside `action`, the features `action.*` are other forms of it. `next.done` stays an extra as well: it does
+        # not say whether the episode terminated or ran out of time.
+        is_action = name == "action" or (name.startswith("action") and "action" not in table.fields)
+        if is_action or name.startswith("observation") or (is_asked_for and name.startswith("action")):
+            arrays.fields |= columns
         else:
-            # `next.done` stays an extra: it does not say whether the episode terminated or ran out of time.
-            arrays.fields[name if name in _ROLES or options.keys else EXTRA_PREFIX + name] = array
-    if "task_index" in table.fields and (root / TASKS).exists():
-        tasks = load_parquet(root / TASKS, options.limits).to_pydict()
-        text = dict(zip(tasks.pop("task_index"), next(iter(tasks.values())), strict=True))
+            arrays.fields[name if name in _ROLES or is_asked_for else EXTRA_PREFIX + name] = array
+    if "task_index" in table.fields and (tasks := _tasks(root, options.limits)):
         indices = whole(table.fields["task_index"]).reshape(-1).tolist()
-        arrays.fields[f"{EXTRA_PREFIX}task"] = np.array([text.get(index) for index in indices], object)
+        arrays.fields[f"{EXTRA_PREFIX}task"] = np.array([tasks.get(index) for index in indices], object)
     yield arrays
 
 
+def _tasks(root: Path, limits: Limits) -> dict[int, str]:
+    if (root / TASKS).exists():
+        tasks = load_parquet(root / TASKS, limits).to_pydict()
+        return dict(zip(tasks.pop("task_index"), next(iter(tasks.values())), strict=True))
+    lines = (root / TASK_LINES).read_bytes().splitlines() if (root / TASK_LINES).exists() else []
+    return {task["task_index"]: task["task"] for task in map(json.loads, filter(bytes.strip, lines))}
+
+
 def _named(name: str, array: Array, names: Any) -> dict[str, Array]:
-    """A column per feature where the dataset names them."""
+    """A column per feature where the dataset names them: in a list, or in one that is inside a dict or a list."""
     if isinstance(names, dict) and len(names) == 1:
         names = next(iter(names.values()))
+    if isinstance(names, list) and len(names) == 1 and isinstance(names[0], list):
+        names = names[0]
     if array.ndim > 2 or not isinstance(names, list):
         return {name: array}
     columns = whole(array).reshape(len(array), -1).T
-    if len(set(map(str, names))) != len(columns):
+    if not len(set(map(str, names))) == len(names) == len(columns):
         return {name: array}
     stem = name.removesuffix(".state")
     return {f"{stem}/{key}": column for key, column in zip(names, columns, strict=True)}
@@ -64,7 +78,7 @@ def _recognise(path: Path) -> bool:
 
 def _companions(path: Path) -> Companions:
     root = path.parent.parent.parent
-    return Companions(context=[root / INFO, root / TASKS], home=root / "meta")
+    return Companions(context=[root / INFO, root / TASKS, root / TASK_LINES], home=root / "meta")
 
 
 FORMAT = Format("lerobot", _recognise, read, companions=_companions)

@@ -15,7 +15,8 @@ from ..trees import flatten, natural_order
 from . import hdf5
 from .base import Companions, Format
 from .images import decoded_frames
-from .tables import add_column, load_arrow, load_parquet, table_columns
+from .parquet import load_arrow, load_parquet
+from .tables.steps import add_column, spread_columns
 
 METADATA = "metadata.json"
 _STEP_FILES = ("main_data.hdf5", "part-0.arrow", "part-0.parquet")
@@ -29,7 +30,11 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
         if key in metadata:
             shapes |= _box_shapes(name, json.loads(metadata[key]))
     if path.suffix == ".hdf5":
-        groups = (tree[name] for tree in hdf5.read(path, options) for name in sorted(tree, key=natural_order))
+        groups = (
+            tree[name]
+            for tree in hdf5.read(path, options, attributes=False)
+            for name in sorted(tree, key=natural_order)
+        )
         episodes = (_hdf5_episode(group, shapes, options) for group in groups)
     else:
         episodes = [_table_episode(path, shapes, options)]
@@ -66,7 +71,7 @@ def _table_episode(path: Path, shapes: dict[str, tuple[int, ...]], options: Opti
     table = (load_parquet if path.suffix == ".parquet" else load_arrow)(path, options.limits)
     arrays = Arrays({}, extent="whole")
     # The last row holds the final observation; its action, reward and flags are padding.
-    for name, column in table_columns(table, options.limits).items():
+    for name, column in spread_columns(table, options.limits).items():
         steps = column if name.startswith(("observations", "infos")) else column.slice(0, len(table) - 1)
         if pa.types.is_binary(column.type) and name in shapes:
             arrays.fields[name] = decoded_frames(name, steps.to_pylist(), options.limits)

@@ -1,28 +1,25 @@
 """NumPy's npz files."""
 
-import io
-import math
 import os
 import struct
 import zipfile
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from isal import igzip_lib, isal_zlib
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from ...schema.errors import DataError
 from ..arrays import LazyArray, Unreadable
 from ..options import Limits, Options
 from .base import Format, suffixed
+from .npy import check_size, read_header
 from .unpickle import unpickle
 
 _SMALL_PICKLE = 1 << 16
-_LONGEST_HEADER = 1 << 16
 _READ_BYTES = 1 << 18
 
 
@@ -52,19 +49,7 @@ def _tree(archive: zipfile.ZipFile, options: Options) -> dict[str, Any]:
     }
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    size_field = file.read(2 if npy.read_magic(file) == (1, 0) else 4)
-    return _parsed_header(
-        size_field + file.read(min(int.from_bytes(size_field, "little"), _LONGEST_HEADER)), len(size_field)
-    )
-
-
-@lru_cache(maxsize=64)
-def _parsed_header(content: bytes, size_bytes: int) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    return (npy.read_array_header_1_0 if size_bytes == 2 else npy.read_array_header_2_0)(io.BytesIO(content))
-
-
-def _pieces(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+def pieces(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
     """The member's bytes. ISA-L inflates and checks them in half the time that zipfile's zlib takes."""
     if member.compress_type != zipfile.ZIP_DEFLATED or archive.fp is None:
         with archive.open(member) as file:
@@ -87,7 +72,7 @@ def _pieces(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes
 
 def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, limits: Limits) -> Any:
     with archive.open(member) as file:
-        shape, fortran, dtype = _header(file)
+        shape, fortran, dtype = header = read_header(file)
         offset = file.tell()
         if dtype.hasobject:
             content = file.read()
@@ -97,16 +82,13 @@ def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, limits: Limits) -
                 raise
             except Exception as error:
                 return Unreadable(f"is a damaged pickle ({error}). Save the file again.")
-    size = math.prod(shape) * dtype.itemsize
-    limits.check_bytes(size)
-    if min(shape, default=0) < 0 or size != member.file_size - offset:
-        raise DataError(f"{member.filename!r} does not hold the {shape} array that it declares. Save the file again.")
+    check_size(member.filename, header, member.file_size - offset, limits)
 
     @cache
     def load() -> NDArray[Any]:
         # Placed so that the array, which follows the header, is aligned.
         content, filled = np.empty(member.file_size + -offset % 64, np.uint8)[-offset % 64 :], 0
-        for piece in _pieces(archive, member):
+        for piece in pieces(archive, member):
             content.data[filled : filled + len(piece)] = piece
             filled += len(piece)
         if filled != member.file_size:

@@ -2,26 +2,57 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ...schema.errors import DataError
-from ..arrays import as_text
+from ..arrays import NotTrajectoriesError, UnopenedError, as_text
 from ..detect.names import matching
 from ..options import Options
 from ..trees import find_unreadable
-from .base import Format, suffixed
-from .unpickle import unpickle
+from . import compressed, stable_baselines
+from .base import Format
+from .screening import looking_into, screened
+from .unpickle import Refused, attributes_of, unpickle
 
 _PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _SIDE_FIELD = re.compile(r"(\w+_)?infos?|meta(data)?", re.I)
 
 
 def read(path: Path, options: Options) -> Iterator[Any]:
-    options.limits.check_bytes(path.stat().st_size)
-    tree = unpickle(path.read_bytes(), options.limits)
+    if path.name.lower().endswith(compressed.SUFFIXES):
+        with looking_into("pickle"), ExitStack() as stack:
+            content = b"".join(compressed.pieces(compressed.open_bytes(path, options.limits, stack), options.limits))
+            found = screened(_tree(content, options), options)
+        yield from found
+    else:
+        options.limits.check_bytes(path.stat().st_size)
+        yield _tree(path.read_bytes(), options)
+
+
+def _tree(content: bytes, options: Options) -> Any:
+    if b"joblib.numpy_pickle" in content[:4096]:
+        raise UnopenedError("it was saved with joblib. Load it with joblib.load, and save it with numpy.savez.")
+    tree = unpickle(content, options.limits)
+    if isinstance(tree, Refused):
+        if tree.name in stable_baselines.BUFFERS:
+            return stable_baselines.filled_rows(attributes_of(tree, options.limits))
+        raise UnopenedError(f"it {tree.cause}")
+    check_contents(tree, options)
+    return tree
+
+
+def check_contents(tree: Any, options: Options) -> None:
     _refuse_classes(tree, "it", options)
-    yield tree
+    first = tree
+    while isinstance(first, list) and first and isinstance(first[0], list):
+        first = first[0]
+    if first is not tree and not isinstance(next(iter(first), None), Mapping):
+        raise NotTrajectoriesError(
+            "it holds tuples or lists, whose items have no names. Save each step as a dict, as in "
+            "[dict(zip(('obs', 'action', 'reward', 'next_obs', 'done'), step)) for step in steps]."
+        )
 
 
 def _refuse_classes(node: Any, name: str, options: Options) -> None:
@@ -38,4 +69,4 @@ def _refuse_classes(node: Any, name: str, options: Options) -> None:
         raise DataError(f"{name} {refused.cause}")
 
 
-FORMAT = Format("pickle", suffixed(".pkl", ".pickle"), read, signatures=_PROTOCOLS)
+FORMAT = Format("pickle", compressed.suffixed_within(".pkl", ".pickle"), read, signatures=_PROTOCOLS)

@@ -1,23 +1,32 @@
 """Checking a file's first bytes against the format that its name, or the user, says it has."""
 
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from ...schema.errors import DataError
-from ..arrays import NotTrajectoriesError
+from ..arrays import NotTrajectoriesError, UnopenedError
+from . import compressed, csv, json_files, pt, zarr
 from .base import Format
+from .unread import unread_cause
+
+_ZIPPED_ALONE = {"csv": csv.SUFFIXES, "json": json_files.SUFFIXES}
+# Files with these names serve many ends besides trajectories, so one in a folder may hold anything.
+_GENERAL = ("excel", "json", "torch", "matlab", "npy-file", "zarr")
 
 
 def confirmed_format(
     path: Path, by_name: Format | None, formats: Mapping[str, Format], asked_for: str | None, is_named: bool
 ) -> Format:
-    with path.open("rb") as file:
-        start = file.read(64)
+    start = compressed.first_bytes(path, 512)
+    fault = NotTrajectoriesError if by_name is None else UnopenedError if by_name.name in _GENERAL else DataError
     if cause := _no_data(start):
-        raise (DataError if by_name else NotTrajectoriesError)(cause)
-    fitting = [format.name for format in formats.values() if start.startswith(format.signatures or ())]
+        raise fault(cause)
+    fitting = _fitting(path, start, formats)
     chosen, asked = by_name, formats.get(asked_for or "")
     if asked and asked.companions:
+        if is_named and asked.name == "rlds":
+            return asked
         raise NotTrajectoriesError(
             f"it is not part of a {asked.name} dataset. Give the dataset's folder, or drop --format."
         )
@@ -25,21 +34,50 @@ def confirmed_format(
         chosen = asked
     if chosen is None and fitting and not asked:
         chosen = formats[fitting[0]]
+    is_built_in = chosen is None or chosen.signatures is not None
+    if is_built_in and not fitting and (cause := unread_cause("" if chosen else path.name, start)):
+        raise (fault if chosen else NotTrajectoriesError)(cause)
     if chosen is None:
+        if start.startswith(compressed.ZIP) and not asked:
+            raise NotTrajectoriesError("it is a zip archive. Unpack it, and ingest the folder.")
         names = ", ".join(name for name, format in formats.items() if not format.companions)
         raise NotTrajectoriesError(f"its format is unknown. Name it with --format: one of {names}.")
     if fitting and chosen.signatures is not None and chosen.name not in fitting:
-        raise DataError(
+        raise (DataError if fault is NotTrajectoriesError else fault)(
             f"it is mislabelled: it holds {fitting[0]}, not {chosen.name}. Rename it, or pass --format {fitting[0]}."
         )
     return chosen
 
 
+def _fitting(path: Path, start: bytes, formats: Mapping[str, Format]) -> list[str]:
+    """The formats that the content may have, the likeliest first."""
+    fitting = [format.name for format in formats.values() if start.startswith(format.signatures or ())]
+    if start.startswith(pt.OLD_FORMAT):
+        return ["torch"]
+    if not start.startswith(compressed.ZIP):
+        return fitting
+    if path.suffix == ".npz" and b".npy" in start:  # The usual case, in which the archive need not be opened twice.
+        return ["npz"]
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [member.filename for member in compressed.zip_members(archive)]
+    except zipfile.BadZipFile:
+        return []
+    marks = {
+        "torch": (pt.PICKLE_NAME,),
+        "zarr": zarr.ROOT_FILES,
+        "excel": ("xl/workbook.xml", "xl/workbook.bin", "content.xml"),
+        "npz": (".npy",),
+    }
+    held = [kind for kind, ends in marks.items() if any(name.endswith(ends) for name in names)]
+    if len(names) == 1:
+        held += [kind for kind, ends in _ZIPPED_ALONE.items() if names[0].lower().endswith(ends)]
+    return held[:1] + [name for name in fitting if name not in marks] if held else []
+
+
 def _no_data(start: bytes) -> str | None:
     if not start:
         return "the file is empty. Write it again, or delete it."
-    if start.startswith(b"\x93NUMPY"):
-        return "it is a single .npy array. Save observations and actions together with numpy.savez."
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer, not the data. Fetch it: git lfs pull"
     return None

@@ -8,8 +8,10 @@ from ...schema.errors import DataError
 from ..arrays import EXTRA_PREFIX, Arrays
 from ..options import Options
 from .base import Companions, Format
-from .csv import load
-from .csv_values import parse_columns
+from .csv import load_csv
+from .tables.cells import parse_columns
+from .tables.grid import UnevenRowError
+from .tables.header import Header
 
 OBSERVATIONS = "observations.csv"
 COMPANIONS = ("simulated_actions.csv", "agent_actions.csv", "rewards.csv", "infos.csv", "custom_metrics.csv")
@@ -24,8 +26,7 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
                 raise DataError(f"monitor/{name} is missing. Copy the whole monitor folder.")
             return {}
         try:
-            text = load(path.with_name(name), options, lambda cells: sum(cell[0].isalpha() for cell in cells))
-            return parse_columns(text, options.decimal, numeric=text.columns if needed else ())
+            return _columns(path.with_name(name), options, needed)
         except DataError as error:
             raise DataError(f"monitor/{name}: {error}") from None
 
@@ -38,8 +39,9 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
     rewards = table("rewards.csv", needed=True)
     if len(rewards) != 1:
         raise DataError(f"monitor/rewards.csv has {len(rewards)} columns, not one. Log the episode again.")
-    fields["rewards"] = next(iter(rewards.values()))
-    steps = len(fields["rewards"])
+    (reward,) = rewards.values()
+    # With its MultiObjectiveReward wrapper, each cell is a list of the terms.
+    fields["rewards"], steps = reward.sum(axis=1) if reward.ndim > 1 else reward, len(reward)
     for name, column in table("infos.csv", needed=False).items():
         # The first row belongs to the reset; row t + 1 is what step t returned.
         stepwise = column[1:] if len(column) == steps + 1 else column
@@ -49,9 +51,25 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
             fields[name] = stepwise if stepwise.dtype != object else stepwise.astype(str) == "True"
         else:
             fields[EXTRA_PREFIX + name] = stepwise
+    if reward.ndim > 1 and not any(name.startswith("rewards/") for name in fields):
+        fields |= {f"rewards/{index}": term for index, term in enumerate(reward.T)}
     for prefix, file in (("agent", "agent_actions.csv"), ("metric", "custom_metrics.csv")):
         fields |= {f"{EXTRA_PREFIX}{prefix}_{name}": column for name, column in table(file, needed=False).items()}
     yield arrays
+
+
+def _columns(path: Path, options: Options, are_numbers: bool) -> Columns:
+    try:
+        table = load_csv(path, options, lambda cells: sum(cell[0].isalpha() for cell in cells))
+    except UnevenRowError:
+        if path.name != "agent_actions.csv":
+            raise
+        # A Discrete action is one number, yet the header names all the setpoints that it stands for.
+        table = load_csv(path, options, header=Header(",", 1, has_names=False))
+        if len(table.columns) > 1:
+            raise
+        table.columns = {"action": table.columns["column_1"]}
+    return parse_columns(table, options, numeric=set(table.columns) if are_numbers else ())
 
 
 def _recognise(path: Path) -> bool:

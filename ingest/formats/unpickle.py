@@ -21,20 +21,46 @@ from ..options import Limits
 
 
 class Refused(Unreadable):
-    """Stands where the pickle would have made an object of another class."""
+    """Stands where the pickle would have made an object of another class. `state` holds its attributes, unbuilt."""
 
     name = ""
+    state: Any = None
+
+    # Not __init__, which pickle skips for most objects.
+    def __new__(cls, *arguments: Any, **_: object) -> "Refused":
+        refused = super().__new__(cls)
+        # Protocols 0 and 1 make every object through one function, which is given its class.
+        if cls.name.endswith("._reconstructor") and arguments and _is_class(arguments[0]):
+            refused.name = arguments[0].name
+        advice = next((text for start, text in _ADVICE.items() if refused.name.startswith(start)), _ADVICE[""])
+        refused.cause = f"holds a pickled {refused.name}, which is never run. {advice}"
+        return refused
 
     def __init__(self, *_: object, **__: object) -> None:
-        self.cause = f"holds a pickled {self.name}, which is never run. Save only builtins and NumPy arrays."
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
 
     def _ignore(self, *_: object) -> None:
         """Pickle's ways of filling an object."""
 
-    __setstate__ = __setitem__ = append = extend = add = _ignore
+    __setitem__ = append = extend = add = _ignore
 
     def __call__(self, *_: object) -> "Refused":
         return self
+
+
+_ADVICE = {
+    "pandas": "Convert it with pandas: pandas.read_pickle(...).to_parquet(...).",
+    "torch._utils": "Save tensors with torch.save, or as NumPy arrays.",
+    "tensordict": "Save its to_dict() instead.",
+    "": "Save only builtins and NumPy arrays.",
+}
+
+
+def _is_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, Refused)
 
 
 class _Record:
@@ -48,12 +74,17 @@ class _Record:
         self.state = state
 
 
+class _OrderedDict(dict[Any, Any]):
+    def __setstate__(self, state: Any) -> None:
+        """A model's state_dict has attributes besides its items."""
+
+
 def _recorder(kind: str) -> Callable[..., _Record]:
     return lambda *arguments: _Record(kind, arguments)
 
 
 _BUILTINS: dict[tuple[str, str], Callable[..., Any]] = {
-    ("collections", "OrderedDict"): lambda items=(): dict(items),
+    ("collections", "OrderedDict"): lambda items=(): _OrderedDict(items),
     ("collections", "defaultdict"): lambda *_: {},
     ("collections", "deque"): lambda items=(), _=None: list(items),
     ("builtins", "set"): lambda items=(): list(items),
@@ -64,7 +95,18 @@ _BUILTINS: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
+_TENSOR_MAKERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parameter")
+
+MakeTensor = Callable[[str, str, int, tuple[int, ...], tuple[int, ...]], NDArray[Any] | Unreadable]
+"""From the name of its type, its storage's key, and its offset, shape and strides in elements."""
+
+
 class _Unpickler(pickle.Unpickler):
+    has_tensors = False
+
+    def persistent_load(self, pid: Any, /) -> Any:
+        return pid if self.has_tensors else _refused("reference to outside data")
+
     def find_class(self, module_name: str, global_name: str, /) -> Any:
         if re.fullmatch(r"numpy(\._?core(\.multiarray|\.numeric)?)?", module_name) and global_name in (
             "_reconstruct",
@@ -74,16 +116,25 @@ class _Unpickler(pickle.Unpickler):
             "_frombuffer",
         ):
             return _recorder(global_name)
+        if self.has_tensors and module_name == "torch._utils" and global_name in _TENSOR_MAKERS:
+            return _recorder(global_name)
         if builtin := _BUILTINS.get((module_name.replace("__builtin__", "builtins"), global_name)):
             # A fresh function, since a pickle can set attributes on whatever it is given.
             return lambda *arguments: builtin(*arguments)
         return type("Refused", (Refused,), {"name": f"{module_name}.{global_name}"[:200]})
 
 
-def unpickle(content: bytes, limits: Limits) -> Any:
+def unpickle(content: bytes, limits: Limits, make_tensor: MakeTensor | None = None) -> Any:
     """Builtins and arrays, with a `Refused` in place of anything else."""
     _check_opcodes(content, limits)
-    return _Builder(limits).build(_Unpickler(io.BytesIO(content), encoding="latin1").load(), 0)
+    unpickler = _Unpickler(io.BytesIO(content), encoding="latin1")
+    unpickler.has_tensors = make_tensor is not None
+    return _Builder(limits, make_tensor).build(unpickler.load(), 0)
+
+
+def attributes_of(refused: Refused, limits: Limits) -> Any:
+    """The builtins and arrays that the object would have been filled with."""
+    return _Builder(limits, None).build(refused.state, 0)
 
 
 def _check_opcodes(content: bytes, limits: Limits) -> None:
@@ -104,8 +155,8 @@ def _check_opcodes(content: bytes, limits: Limits) -> None:
 
 
 class _Builder:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, make_tensor: MakeTensor | None) -> None:
+        self._limits, self._make_tensor = limits, make_tensor
         self._bytes = 0
         self._built: dict[int, tuple[Any, int]] = {}
 
@@ -130,14 +181,23 @@ class _Builder:
         if isinstance(value, list | tuple | set | frozenset):
             return [self.build(item, depth + 1) for item in value]
         if isinstance(value, _Record):
-            return self._numpy(value, depth)
-        if isinstance(value, type) and issubclass(value, Refused):
+            return self._tensor(value, depth) if value.kind in _TENSOR_MAKERS else self._numpy(value, depth)
+        if _is_class(value):
             return value()
         return bytes(value) if isinstance(value, bytearray) else _refused(type(value).__name__)
 
     def _key(self, key: Any, depth: int) -> Any:
         built = self.build(key, depth + 1)
         return built if isinstance(built, str | bytes | int) else str(built)
+
+    def _tensor(self, record: _Record, depth: int) -> Any:
+        if record.kind == "_rebuild_parameter" or self._make_tensor is None:
+            return self.build(record.arguments[0], depth + 1)
+        (_, storage, key, *_), offset, shape, strides, *rest = record.arguments
+        kind = rest[2] if record.kind.endswith("v3") else storage
+        tensor = self._make_tensor(kind.name, key, offset, shape, strides)
+        self._bytes += getattr(tensor, "nbytes", 0)
+        return tensor
 
     def _numpy(self, record: _Record, depth: int) -> Any:
         if record.kind == "scalar":

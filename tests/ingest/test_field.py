@@ -15,9 +15,6 @@ from support import in_order
 FIELD = Path(__file__).with_name("field")
 CASES = json.loads((FIELD / "expected.json").read_text())
 PENDING = {
-    # Readers
-    "workbook.xlsx log.csv.zip dataframe.pkl sensor_words.csv sb3_buffer.pkl object_in_infos.pkl deque_of_tuples.pkl",
-    "episodes.pt log.mat buffer.zarr rllib.json toy-train.tfrecord-00000-of-00001 success_attr.hdf5 lerobot21",
     # Clocks
     "time_gaps.csv eplus_design_days.csv clock_goes_back.csv long_format.csv file_per_point",
 }

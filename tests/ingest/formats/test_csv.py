@@ -1,11 +1,21 @@
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+
 import numpy as np
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from trajlake.ingest import ingest
+from trajlake.ingest.formats import csv
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
-from support import in_order
+from support import assert_same, in_order
 
 CLEAN = """episode,obs_temp,obs_größe,action,reward,done,policy
 1,20.5,1234.25,1,-0.5,false,"rule, based"
@@ -15,8 +25,8 @@ CLEAN = """episode,obs_temp,obs_größe,action,reward,done,policy
 SEMICOLONS = CLEAN.replace(", ", "@").replace(",", ";").replace("@", ", ")
 
 
-def read(folder, text, encoding="utf-8", **options):
-    (folder / "a.csv").write_bytes(text.encode(encoding))
+def read(folder, text, saved_as="utf-8", **options):
+    (folder / "a.csv").write_bytes(text.encode(saved_as))
     ingest(folder / "a.csv", folder / "lake", **options)
     return in_order(Lake(folder / "lake"))
 
@@ -89,3 +99,181 @@ def test_plain_column_names_can_be_mapped(tmp_path):
         ["valve"],
         ["total", "energy"],
     )
+
+
+def test_rows_may_differ_in_the_empty_cells_at_their_end(tmp_path):
+    (item,) = read(tmp_path, 'obs,action,note\n1,1,a,\n2,2,b\n \n3,3, "c, d"\n4,4,"e\nf",,,\n,\n5,5,g,')
+    assert item.obs[:, 0].tolist() == [1, 2, 3, 4, 5] and item.extras["note"].tolist() == [
+        "a",
+        "b",
+        "c, d",
+        "e\nf",
+        "g",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "obs_a obs_b action\n1.5 2 0\n3 4 1\n",
+        "  obs_a   obs_b  action \n  1.5     2      0\n\n    3     4      1  \n",
+        "# obs_a obs_b action\n1.500e+00 2.000e+00 0\n3.000e+00 4.000e+00 1\n",
+        "obs_a,obs_b,action\n°C,[kW],-\n1.5,2,0\n3,4,1\n",
+        "obs_a,obs_b,action\n1.5,2,Off\n3,4,ON\n",
+    ],
+)
+def test_spaces_units_and_states(tmp_path, text):
+    (item,) = read(tmp_path, text)
+    assert (item.obs_keys, item.obs.tolist(), item.actions.tolist()) == (["a", "b"], [[1.5, 2], [3, 4]], [[0], [1]])
+    assert item.actions.dtype == np.int64
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("größe", "cp1252"),
+        ("Flow (m³)", "cp1252"),
+        ("air (°F)", "cp1252"),
+        ("débit réglé", "cp1252"),
+        ("temperatura zewnętrzna", "cp1250"),
+        ("teplota vnitřní", "cp1250"),
+        ("температура", "cp1251"),
+        ("室内温度", "shift_jis"),
+        ("室内温度", "gbk"),
+        ("室内温度", "utf-16"),
+        ("température", "utf-16-le"),
+        ("température", "utf-8"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*--encoding")
+def test_a_header_is_read_in_its_encoding_however_many_digits_follow(tmp_path, name, encoding):
+    assert read(tmp_path, f"obs_{name},action\n" + "20.125,1\n" * 500, encoding)[0].obs_keys == [name]
+
+
+def test_a_doubtful_encoding_is_a_warning_that_the_option_settles(tmp_path):
+    (tmp_path / "a.csv").write_bytes("obs_Т,action\n1,2\n".encode("cp1251"))
+    with pytest.warns(UserWarning, match="read as cp1252, giving 'obs_Ò', but may be .*--encoding"):
+        ingest(tmp_path / "a.csv", tmp_path / "guessed")
+    assert ingest(tmp_path / "a.csv", tmp_path / "lake", encoding="cp1251").warnings == []
+    assert next(iter(Lake(tmp_path / "lake"))).obs_keys == ["Т"]
+    with pytest.raises(DataError, match=r"is not utf-8 text throughout.*--encoding"):
+        ingest(tmp_path / "a.csv", tmp_path / "wrong", encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["T (°C)", "W/m²", "Außentemperatur"])
+def test_ordinary_western_headers_give_no_warning(tmp_path, name):
+    (tmp_path / "a.csv").write_bytes(f"obs_{name},action\n1,2\n".encode("cp1252"))
+    assert ingest(tmp_path / "a.csv", tmp_path / "lake").warnings == []
+
+
+def test_a_foreign_word_far_into_the_file_decides_its_encoding(tmp_path):
+    text = "episode,obs,action,site\n" + "1,20.5,1,Bern\n" * 100_000 + "2,20.5,1,Zürich\n"
+    assert [item.labels["site"] for item in read(tmp_path, text, "cp1252")] == ["Bern", "Zürich"]
+
+
+@pytest.mark.parametrize("first", [1700000000000000000, 2**63 + 5, 10**25])
+def test_long_ids_keep_all_their_digits(tmp_path, first):
+    text = "episode_id,obs,action,stamp\n" + "".join(f"{first + n // 2},1,1,{17 * 10**17 + n}\n" for n in range(6))
+    episodes = read(tmp_path, text)
+    assert [item.labels["source_episode"] for item in episodes] == [str(first + n) for n in range(3)]
+    assert episodes[0].extras["stamp"].tolist() == [17 * 10**17, 17 * 10**17 + 1]
+
+
+def test_a_line_may_be_longer_than_a_block(tmp_path):
+    (item,) = read(tmp_path, f'obs,action,note\n1,2,"{"x" * 5_000_000}"\n3,4,y\n')
+    assert list(map(len, item.extras["note"])) == [5_000_000, 1]
+
+
+def test_words_for_no_reading_are_gaps_only_among_numbers(tmp_path):
+    (item,) = read(
+        tmp_path, "obs,action,policy,fan\n1.5,0,unknown,on\nUnavailable,1,unknown,off\n#DIV/0!,1,unknown,on\n"
+    )
+    np.testing.assert_array_equal(item.obs[:, 0], [1.5, np.nan, np.nan])
+    assert item.labels == {"policy": "unknown"} and item.extras["fan"].tolist() == ["on", "off", "on"]
+
+
+def test_other_words_are_named_and_values_maps_them(tmp_path):
+    text = "obs_mode,obs_t,action,done\nOcc,-999.0,1,0\nunocc,20.5,-999,0\nOcc,21,3,1\n"
+    with pytest.raises(DataError, match=r"line 2: 'Occ' in column 'obs_mode' .* nor 'unocc'.*--value Occ=1"):
+        read(tmp_path, text)
+    (item,) = read(tmp_path, text.replace(",-999,", ",2,"), values={"Occ": 1, "Unocc": 0, "-999": None})
+    np.testing.assert_array_equal(item.obs, [[1, np.nan], [0, 20.5], [1, 21]])
+    assert item.actions.dtype == np.int64
+
+
+@pytest.mark.parametrize("cell", ['"[{}, {}]"', "[ {}  {} ]", '"({}, {})"', '"[np.float64({}), np.float64({})]"'])
+def test_vectors_printed_into_cells(tmp_path, cell):
+    (item,) = read(tmp_path, f"obs,action\n{cell.format(0.5, -1)},1\n{cell.format(2, 1e-05)},0\n")
+    assert item.obs.tolist() == [[0.5, -1], [2, 1e-05]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("obs,action\n[1 2 ... 9],1\n", "line 2.*shortened when it was printed"),
+        ("obs,action\n[1 2],1\n[1 2 3],1\n", "line 3.*not as long"),
+        ('obs,action,note\n1,1,"5 inch\n2,2,b\n3,3,c\n', "line 2 has a quote .* never closed"),
+        ("obs,action,\n\n1,2,\n3,4,5\n", "line 4 has 3 values"),
+        ("Title\n\nobs,action\n\n1,2\n,\nobs,action\nx,3\n", "line 8: 'x'"),
+        ("obs,action\n1,2\n" + "\0" * 4000, "NUL bytes"),
+    ],
+)
+def test_faults_are_named_with_their_line(tmp_path, text, cause):
+    with pytest.raises(DataError, match=cause):
+        read(tmp_path, text)
+
+
+@given(
+    values=st.lists(st.tuples(st.floats(-1e7, 1e7) | st.none(), st.integers(-5, 5000)), min_size=1, max_size=30),
+    style=st.sampled_from([(",", "."), (";", ","), ("\t", ","), ("\t", "."), ("|", ".")]),
+    ending=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
+    padding=st.sampled_from(["{}", " {} ", '"{}"', ' "{}"']),
+    block=st.sampled_from([64, 1 << 20]),
+)
+def test_numbers_come_back_exactly_in_any_dialect(tmp_path_factory, values, style, ending, padding, block):
+    (delimiter, mark), values = style, [*values, (0.5, 0)]
+    rows = [("obs", "action"), *(("" if x is None else repr(x).replace(".", mark), n) for x, n in values)]
+    text = ending.join(delimiter.join(map(padding.format, row)) for row in rows)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv, "_BLOCK_BYTES", block)
+        (item,) = read(tmp_path_factory.mktemp("csv"), text)
+    np.testing.assert_array_equal(item.obs[:, 0], np.array([x for x, _ in values], float))
+    assert item.actions[:, 0].tolist() == [n for _, n in values]
+
+
+def _zipped(content):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("log.csv", content)
+        archive.writestr("__MACOSX/._log.csv", b"\0")
+    return buffer.getvalue()
+
+
+PACKERS = {
+    "csv.gz": gzip.compress,
+    "CSV.bz2": bz2.compress,
+    "tsv.xz": lzma.compress,
+    "csv.zst": lambda content: pa.compress(content, "zstd", asbytes=True),
+    "csv.zip": _zipped,
+}
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_a_compressed_file_reads_as_the_plain_one(tmp_path, suffix):
+    (tmp_path / "runs").mkdir()
+    packed = PACKERS[suffix](CLEAN.encode("cp1252"))
+    (tmp_path / f"runs/a.{suffix}").write_bytes(packed)
+    ingest(tmp_path / "runs", tmp_path / "packed")
+    for ours, plain in zip(in_order(Lake(tmp_path / "packed")), read(tmp_path, CLEAN), strict=True):
+        assert_same(ours.columns, plain.columns)
+    (tmp_path / f"runs/b.{suffix}").write_bytes(packed[:-20])
+    with pytest.raises(DataError, match=r"b\..*truncated"):
+        ingest(tmp_path / "runs", tmp_path / "packed")
+
+
+def test_a_zip_of_any_name_is_known_by_the_file_in_it(tmp_path):
+    (tmp_path / "export.zip").write_bytes(_zipped(CLEAN))
+    assert ingest(tmp_path / "export.zip", tmp_path / "lake").steps == 3
+    with zipfile.ZipFile(tmp_path / "export.zip", "a") as archive:
+        archive.writestr("other.csv", CLEAN)
+    with pytest.raises(DataError, match="Unpack it"):
+        ingest(tmp_path / "export.zip", tmp_path / "other")

@@ -1,0 +1,165 @@
+"""JSON and JSON Lines: a record for each step, one for each episode, or arrays in one document."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...schema.errors import DataError
+from ..arrays import EPISODE_NAME_LABEL, Arrays, NotTrajectoriesError
+from ..options import Options
+from ..trees import leaves_of
+from . import rllib
+from .attributes import as_labels
+from .base import Format
+from .compressed import suffixed_within
+from .screening import check_header, looking_into, roles_of, screened
+from .tables.records import Batch, batches, measure_json, record_table
+from .tables.steps import steps_of
+from .tables.table import Table
+
+LINES_SUFFIXES = (".jsonl", ".ndjson")
+SUFFIXES = (".json", *LINES_SUFFIXES)
+
+
+def read(path: Path, options: Options) -> Iterator[Arrays]:
+    with looking_into("JSON"):
+        text = measure_json(path, options)
+    with closing(batches(text)) as parsed:
+        for arrays in _runs(parsed, options):
+            _widen_measurements(arrays, options)
+            arrays.notes += text.notes
+            arrays.warnings += text.warnings
+            yield arrays
+
+
+def load_json(path: Path, options: Options) -> Table:
+    text = measure_json(path, options)
+    with closing(batches(text)) as parsed:
+        first, values, is_document = _opened(parsed)
+        records = _records_in(first)[0] if is_document else None
+        if is_document and records is None:
+            raise NotTrajectoriesError("it holds no list of records. Write one object for each row.")
+        table = record_table([_numbered(records)] if records else values, options.limits, by_line=not records)
+    table.notes, table.warnings = text.notes, text.warnings
+    return table
+
+
+def _opened(parsed: Iterator[Batch]) -> tuple[Any, Iterable[Batch], bool]:
+    """The first value, all the values, and whether there is only that one."""
+    head = list(itertools.islice(parsed, 1))
+    if not (head and head[0][0]):
+        raise NotTrajectoriesError("the file is empty. Write it again, or delete it.")
+    if len(head[0][0]) == 1:
+        head += itertools.islice(parsed, 1)
+    return head[0][0][0], itertools.chain(head, parsed), len(head) == len(head[0][0]) == 1
+
+
+def _runs(parsed: Iterator[Batch], options: Options) -> Iterable[Arrays]:
+    with looking_into("JSON"):
+        first, values, is_document = _opened(parsed)
+        if rllib.is_batch(first):
+            return rllib.runs(values, options)
+        records, beside = _records_in(first) if is_document else (None, {})
+        if is_document and not (records and _is_step(records[0], options)):
+            return screened(_with_gaps(first), options)
+        sample = records[0] if records else first
+        if not (is_step := _is_step(sample, options)):
+            screened(_with_gaps(sample if isinstance(sample, dict) else [sample]), options)
+        elif not records or len(records) > 1:
+            check_header(list(leaves_of(sample, options.limits)), options, needs_both=True)
+    if not is_step:
+        return _episodes(values, options)
+    table = record_table([_numbered(records)] if records else values, options.limits, by_line=not records)
+    arrays = steps_of(table, options)
+    arrays.labels, notes = as_labels(beside)
+    arrays.notes += notes
+    return [arrays]
+
+
+def _episodes(values: Iterable[Batch], options: Options) -> Iterator[Arrays]:
+    for index, (episode, line) in enumerate(pair for batch in values for pair in zip(*batch, strict=True)):
+        try:
+            found = screened(_with_gaps(episode if isinstance(episode, dict) else [episode]), options)
+        except DataError as error:
+            raise DataError(f"line {line}: {error}") from None
+        for arrays in found:
+            arrays.extent, arrays.labels[EPISODE_NAME_LABEL] = "episode", str(index)
+            arrays.notes.append("each record is an episode; if each is one step, pass --time-axis 0 (time_axis=0)")
+            yield arrays
+
+
+def _numbered(records: list[Any]) -> Batch:
+    return records, list(range(1, len(records) + 1))
+
+
+def _records_in(document: Any) -> tuple[list[Any] | None, dict[str, Any]]:
+    """A document's one list of objects, as pandas and web services lay it out, and what stands beside it."""
+
+    def is_records(value: Any) -> bool:
+        return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+    if not isinstance(document, dict):
+        return document if is_records(document) else None, {}
+    names, rows = document.get("columns"), document.get("data")
+    if _is_list_of(str, names) and _is_list_of(list, rows):
+        return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]], {}
+    columns = list(document.values())
+    is_by_column = _is_list_of(dict, columns) and all(column.keys() == columns[0].keys() for column in columns)
+    if is_by_column and len(columns) > 1 and "".join(columns[0]).isdigit():
+        return [{name: column[key] for name, column in document.items()} for key in columns[0]], {}
+    if _is_list_of(dict, columns) and "".join(document).isdigit():
+        return columns, {}
+    holders = [name for name, value in document.items() if is_records(value)]
+    if len(holders) != 1:
+        return None, {}
+    return document[holders[0]], {name: value for name, value in document.items() if name != holders[0]}
+
+
+def _is_list_of(kind: type, value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
+
+
+def _is_step(record: Any, options: Options) -> bool:
+    """An episode has as many rewards as actions, and as many observations or one more. A step has one of each."""
+    if not isinstance(record, dict):
+        return False
+    leaves = leaves_of(record, options.limits)
+    roles = roles_of(leaves, options, is_table=True)
+    if not (roles.obs and roles.action):
+        return not any(isinstance(value, list) for value in leaves.values())
+    obs, action, *reward = (
+        leaves[next(iter(group.values()))] for group in (roles.obs, roles.action, roles.reward) if group
+    )
+    if options.time_axis == 0 or not all(isinstance(value, list) for value in (obs, action, *reward)):
+        return True
+    is_nested = any(isinstance(value[0], list) for value in (obs, action) if value)
+    if reward:
+        return not is_nested and not (len(reward[0]) == len(action) and len(obs) - len(action) in (0, 1))
+    return not (is_nested and len(obs) - len(action) in (0, 1))
+
+
+def _widen_measurements(arrays: Arrays, options: Options) -> None:
+    """Many programs write 20.0 as 20, and a file must not get another layout for that. Images stay whole."""
+    roles = roles_of([*arrays.fields, *arrays.unreadable], options, is_table=arrays.is_table)
+    for name in (*roles.obs.values(), *roles.next_obs.values(), *roles.reward.values()):
+        if isinstance(array := arrays.fields.get(name), np.ndarray) and array.dtype.kind == "i" and array.ndim < 3:
+            arrays.fields[name] = array.astype(np.float64)
+
+
+def _with_gaps(node: Any) -> Any:
+    """JSON has no NaN, so most programs write null for a gap."""
+    if isinstance(node, dict):
+        return {key: np.nan if value is None else _with_gaps(value) for key, value in node.items()}
+    if not isinstance(node, list):
+        return node
+    kinds = set(map(type, node))
+    if kinds & {list, dict}:
+        return [_with_gaps(item) for item in node]
+    return [np.nan if item is None else item for item in node] if type(None) in kinds and str not in kinds else node
+
+
+FORMAT = Format("json", suffixed_within(*SUFFIXES), read, signatures=())

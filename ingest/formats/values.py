@@ -1,0 +1,82 @@
+"""Words and sentinels that stand where a number belongs: the usual ones, and those of the option `values`."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Arrays, whole
+from ..detect.names import MissingKeyError, assign_roles
+from ..detect.nesting import runs
+from ..options import Options
+
+Values = Mapping[Any, float | None] | None
+
+BLANK = frozenset({"", "na", "n/a", "#n/a", "nan", "+nan", "-nan", "null", "none", "<na>"})
+"""These mean no value in any column."""
+
+NO_READING = BLANK | {
+    *("-", "--", "---", "–", "—", "?", "??", "???", "\\n", "n.a.", "n/d", "nil", "nat", "undefined"),
+    *("unavailable", "unknown", "missing", "no data", "nodata", "no value", "not available", "invalid"),
+    *("bad", "bad input", "error", "err", "fault", "offline", "comm fail", "i/o timeout"),
+    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+}
+"""These mean a gap in a column that has to hold numbers. In any other they are text, and may be a label."""
+
+STATES = {
+    **dict.fromkeys(("true", "on", "yes", "active"), 1.0),
+    **dict.fromkeys(("false", "off", "no", "inactive"), 0.0),
+}
+
+
+def _number(key: Any) -> float | None:
+    try:
+        return float(str(key).replace(",", "."))
+    except ValueError:
+        return None
+
+
+def mapped_words(values: Values) -> dict[str, float]:
+    """The words among `values`, in lower case, with NaN for a gap."""
+    return {
+        str(word).strip().lower(): np.nan if value is None else float(value)
+        for word, value in (values or {}).items()
+        if _number(word) is None
+    }
+
+
+def without_sentinels(array: NDArray[Any], values: Values) -> NDArray[Any]:
+    """A sentinel is matched as a number, so "-999" also finds -999.0. Whole numbers widen only if they must."""
+    result = array
+    for key, value in (values or {}).items():
+        if (sentinel := _number(key)) is not None and (found := array == sentinel).any():
+            meaning = np.nan if value is None else value
+            fits = result.dtype.kind == "f" or (meaning % 1 == 0 and np.array(meaning).astype(result.dtype) == meaning)
+            result = result.astype(result.dtype if fits else np.float64)
+            result[found] = meaning
+    return result
+
+
+def with_sentinels_mapped(contents: Iterable[Any], options: Options) -> Iterable[Any]:
+    """What a format yields, with the numbers among `values` replaced."""
+    if all(_number(key) is None for key in options.values or ()):
+        return contents
+    found = ([content] if isinstance(content, Arrays) else runs(content, options) for content in contents)
+    return (_mapped(arrays, options) for arrays in itertools.chain.from_iterable(found))
+
+
+def _mapped(arrays: Arrays, options: Options) -> Arrays:
+    """Images, flags, ids and step numbers are left as they are."""
+    try:
+        counters = assign_roles(arrays.fields, options.keys, is_table=arrays.is_table).single.values()
+    except MissingKeyError:
+        return arrays
+    mapped = {
+        name: without_sentinels(whole(array), options.values)
+        for name, array in arrays.fields.items()
+        if name not in counters and array.dtype.kind in "iuf" and 0 < array.ndim <= 2 + (array.dtype.kind == "f")
+    }
+    return replace(arrays, fields=arrays.fields | mapped)
