@@ -39,11 +39,11 @@ def run(space: Workspace) -> Iterator[Result]:
     yield Result(
         "Ingest CPU time ÷ np.load",
         taken["ingest"] / taken["load"],
-        at_most=3,
+        at_most=2.8,
         basis=f"{taken['ingest']:.2f} ÷ {taken['load']:.2f} s",
     )
     yield Result(
-        "Lake size ÷ compressed npz", folder_bytes(space.real.path) / folder_bytes(space.data, "*.npz"), at_most=0.85
+        "Lake size ÷ compressed npz", folder_bytes(space.real.path) / folder_bytes(space.data, "*.npz"), at_most=0.73
     )
     yield _short_episodes(space)
     yield from _more_files(space, paths)

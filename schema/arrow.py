@@ -7,7 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from .arrays import Columns
 from .layout import DURATION, NAIVE, Field
+
+_LEVEL = 2
+_SAMPLE_VALUES = 4096
 
 
 def arrow_field(field: Field) -> pa.Field:
@@ -47,18 +51,32 @@ def from_arrow(column: pa.Array | pa.ChunkedArray, shape: tuple[int, ...] = ()) 
     return flat.to_numpy(zero_copy_only=False).reshape(len(values), *shape)
 
 
-def parquet_options(schema: pa.Schema) -> dict[str, Any]:
-    """Floats are split into byte streams, which halves them. Bytes need a dictionary, or Parquet gives each four."""
-    leaves = dict(map(_leaf, schema))
+def parquet_options(schema: pa.Schema, sample: Columns | None = None) -> dict[str, Any]:
+    """Floats are split into byte streams, which halves them, unless their `sample` packs better as it is.
+
+    Bytes need a dictionary, or Parquet gives each four.
+    """
+    leaves = {field.name: _leaf(field) for field in schema}
+    floats = [name for name, (_, kind) in leaves.items() if kind in (pa.float32(), pa.float64())]
     return {
         "compression": "zstd",
-        "compression_level": 1,
-        "use_dictionary": [path for path, kind in leaves.items() if kind in (pa.string(), pa.uint8(), pa.int8())],
-        "use_byte_stream_split": [path for path, kind in leaves.items() if kind in (pa.float32(), pa.float64())],
+        "compression_level": _LEVEL,
+        "use_dictionary": [path for path, kind in leaves.values() if kind in (pa.string(), pa.uint8(), pa.int8())],
+        "use_byte_stream_split": [leaves[name][0] for name in floats if not sample or _splits_well(sample[name])],
         "write_statistics": [name for name in ("episode_id", "step") if name in schema.names],
         "write_page_checksum": True,
         "max_rows_per_page": 1 << 20,
     }
+
+
+def _splits_well(column: NDArray[Any]) -> bool:
+    """Setpoints and schedules repeat whole values, which splitting would scatter."""
+    values = np.ascontiguousarray(column).reshape(-1)[-_SAMPLE_VALUES:]
+    if len(values) < _SAMPLE_VALUES // 4:
+        return True
+    pack, streams = pa.Codec("zstd", 1).compress, values.view(np.uint8).reshape(len(values), -1).T
+    # A close result goes to splitting, which loses less if later rows are of another kind.
+    return len(pack(values.tobytes())) > 0.9 * len(pack(streams.tobytes()))
 
 
 def _leaf(field: pa.Field) -> tuple[str, pa.DataType]:

@@ -76,10 +76,6 @@ class Episode:
         self.source = str(source)
         self.id: str | None = None
 
-    @staticmethod
-    def _stored(*arguments: Any) -> "Episode":
-        return stored_episode(*arguments)
-
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 

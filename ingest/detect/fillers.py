@@ -78,8 +78,7 @@ def _by_zeros(
 
 
 def rows_without_action(arrays: Arrays, roles: Roles, rows: Indices) -> Mask:
-    """Where the action and the reward are all NaN."""
-    return np.isnan(_matrix(arrays, roles.action | {f"/{k}": n for k, n in roles.reward.items()}, rows)).all(axis=1)
+    return np.asarray(np.isnan(_matrix(arrays, roles.action, rows)).all(axis=1))
 
 
 def _all_missing(arrays: Arrays, roles: Roles, rows: Indices) -> bool:
@@ -93,7 +92,7 @@ def _all_missing(arrays: Arrays, roles: Roles, rows: Indices) -> bool:
 
 
 def _are_zero(arrays: Arrays, group: dict[str, str], rows: Indices) -> Mask:
-    return ~_matrix(arrays, group, rows).any(axis=1)
+    return np.count_nonzero(_matrix(arrays, group, rows), axis=1) == 0
 
 
 def _matrix(arrays: Arrays, group: dict[str, str], rows: Indices) -> NDArray[Any]:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from ...schema.episode import Episode, checked_episode, stored_episode
 from ...schema.errors import DataError, unknown_name
-from ...schema.format.manifest import FORMAT_KEY, load_manifest
 from ...schema.storage import Location, is_url, local_path, open_store
 from . import arrays, lake, minari
 
@@ -42,14 +41,15 @@ def export(
     if next(iter(source), None) is None:
         raise DataError("There are no episodes to export. Check the selection.")
     notes: set[str] = set()
+    origin = lake.Origin(str(getattr(episodes, "path", "")), getattr(episodes, "view", ()))
     if format == "lake" and is_url(to):
         if open_store(to).entries(""):
             raise DataError(f"{to} exists already. Export to a new place.")
-        lake.write(source, to, _partition_by(episodes))
+        lake.write(source, to, origin)
     else:
         with _appearing(to) as draft:
             if format == "lake":
-                lake.write(source, draft, _partition_by(episodes))
+                lake.write(source, draft, origin)
             elif format == "minari":
                 minari.write(source, draft, Path(to).name, notes)
             else:
@@ -57,13 +57,6 @@ def export(
     if source.shortened:
         notes.add(f"{source.shortened:,} episodes gave up their last step, whose observation is now the final one")
     return ExportReport(source.episodes, source.steps, sorted(notes))
-
-
-def _partition_by(episodes: Iterable[Episode]) -> tuple[str, ...]:
-    """That of the lake which they are a selection of."""
-    path = getattr(episodes, "path", None)
-    store = open_store(path) if isinstance(path, str) else None
-    return load_manifest(store).partition_by if store and store.exists(FORMAT_KEY) else ()
 
 
 class _Source:

@@ -4,9 +4,11 @@ import html
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ...schema.episode import Episode
 from ...schema.errors import listing
+from ...schema.format.manifest import FORMAT_KEY, load_manifest
 from ...schema.layout import Layout
 from ...schema.storage import Location, open_store
 from ..writer import Writer
@@ -14,13 +16,22 @@ from ..writer import Writer
 CARD = "README.md"
 
 
-def write(episodes: Iterable[Episode], to: Location, partition_by: tuple[str, ...]) -> None:
+class Origin(NamedTuple):
+    """The lake that the episodes are a selection of, if any, and the calls that made a view of it."""
+
+    path: str
+    calls: tuple[str, ...]
+
+
+def write(episodes: Iterable[Episode], to: Location, origin: Origin) -> None:
+    store = open_store(origin.path) if origin.path else None
+    partition_by = load_manifest(store).partition_by if store and store.exists(FORMAT_KEY) else ()
     card = _Card()
     with Writer(to, partition_by=partition_by) as writer:
         for episode in episodes:
             writer.add(episode)
             card.add(episode)
-    open_store(to).write(CARD, card.text().encode())
+    open_store(to).write(CARD, card.text(origin).encode())
 
 
 class _Card:
@@ -39,7 +50,7 @@ class _Card:
         ending = "terminated" if episode.terminated else "truncated" if episode.truncated else "unfinished or unknown"
         self._endings[ending] += 1
 
-    def text(self) -> str:
+    def text(self, origin: Origin) -> str:
         lengths = [length for group in self._layouts.values() for length in group]
         layouts = [
             [layout.id, f"{len(group):,}", f"{sum(group):,}"]
@@ -50,6 +61,7 @@ class _Card:
             [name, *(f"{x:.6g}" for x in (min(v), sum(v) / len(v), max(v)))] for name, v in self._returns.items()
         ]
         labels = [[name, listing(f"{v} ({n:,})" for v, n in seen.most_common())] for name, seen in self._labels.items()]
+        calls = [[origin.path, str(number), call] for number, call in enumerate(origin.calls, 1)]
         parts = [
             "# Dataset card",
             f"{len(lengths):,} episodes, {sum(lengths):,} steps ({min(lengths):,} to {max(lengths):,} an episode). "
@@ -57,6 +69,7 @@ class _Card:
             "This is a trajlake lake: Parquet with a row per episode in `episodes/` and a row per step in `steps/`. "
             "Row t holds an observation, the action taken from it, and the reward that followed.",
             '```python\nfrom trajlake.query import Lake\n\nlake = Lake("path/to/this/folder")\n```',
+            _table("Origin", ["a view of", "step", "call"], calls),
             _table("Layouts", ["layout", "episodes", "steps", "observations", "actions"], layouts),
             _table("Returns", ["objective", "min", "mean", "max"], returns),
             _table("Labels", ["label", "values (episodes)"], labels),

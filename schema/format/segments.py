@@ -235,7 +235,7 @@ class _SegmentWriter:
         schema = pa.schema(fields)
         if self._file is None:
             counters = dict.fromkeys(["step", TIME] if self._clock else ["step"], "DELTA_BINARY_PACKED")
-            options: dict[str, Any] = parquet_options(schema) | {"column_encoding": counters}
+            options: dict[str, Any] = parquet_options(schema, columns) | {"column_encoding": counters}
             self._file = pq.ParquetWriter(self._stage.store.draft(self._key), schema, **options)
         self._file.write_table(pa.Table.from_arrays(arrays, schema=schema))
 

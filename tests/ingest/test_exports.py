@@ -108,3 +108,12 @@ def test_an_exported_lake_is_partitioned_like_its_source(tmp_path):
     ingest(SAMPLE, tmp_path / "lake", labels=LABELS, partition_by=["climate"])
     export(Lake(tmp_path / "lake").filter("building = 'warehouse'"), tmp_path / "out")
     assert len(list(tmp_path.glob("out/steps/layout=*/climate=*"))) == 2
+
+
+def test_a_view_s_card_says_what_it_came_from(tmp_path, sample):
+    chosen = sample.filter("building = 'warehouse'")
+    export(chosen, tmp_path / "plain")
+    export(chosen.with_columns(reward_cold="-obs_hour").cut(96), tmp_path / "view")
+    card = (tmp_path / "view/README.md").read_text()
+    assert sample.path in card and "obs_hour" in card and "cut(96)" in card
+    assert "Origin" not in (tmp_path / "plain/README.md").read_text()

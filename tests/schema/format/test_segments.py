@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
@@ -45,3 +48,13 @@ def test_any_episode_round_trips_with_its_dtypes(tmp_path_factory, data):
         assert stored.columns[name].tobytes() == original.columns[name].tobytes()
         assert stored.final_columns[name].tobytes() == original.final_columns[name].tobytes()
     assert stored.extras["note"].tolist() == extras["note"].tolist()
+
+
+def test_each_float_column_gets_the_encoding_that_packs_it(tmp_path):
+    rng = np.random.default_rng(0)
+    obs = {"drifting": 20 + rng.normal(0, 0.01, 5000).cumsum(), "held": rng.uniform(15, 30, 1000).repeat(5)}
+    lake = lake_of(tmp_path, Episode(obs, np.zeros(5000)))
+    (path,) = Path(lake.path).glob("steps/*/*.parquet")
+    group = pq.read_metadata(path).row_group(0)
+    assert ["BYTE_STREAM_SPLIT" in group.column(index).encodings for index in (2, 3)] == [True, False]
+    assert np.array_equal(pl.read_parquet(path)["obs_held"], obs["held"])
