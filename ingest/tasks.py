@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..schema.block import Block, repeated
-from ..schema.errors import DataError, MissingExtraError
+from ..schema.errors import DataError
 from ..schema.format.index import StoredSource
 from ..schema.format.segments import ORIGIN, SegmentPool, Staged, partitions, step_cost, stored_block
 from ..schema.format.staging import Stage, file_sha256
@@ -19,6 +19,7 @@ from ..schema.storage import Store
 from .arrays import NotTrajectoriesError, UnopenedError, as_text
 from .detect import detect
 from .formats import Format
+from .formats.blame import blaming_the_file
 from .formats.signatures import confirmed_format
 from .options import Options
 from .report import Outcome, Reading
@@ -55,25 +56,6 @@ def run_task(job: Job, sources: list[Source], tick: Callable[[], object] | None 
         return task.staged, outcomes
 
 
-@contextlib.contextmanager
-def _blaming_the_file(format: str) -> Iterator[None]:
-    """Parsers fail on a damaged file in ways without number; to the user they all mean the same."""
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except (DataError, ConnectionError):
-        raise
-    except MissingExtraError as error:
-        raise DataError(str(error)) from None
-    except (FileNotFoundError, PermissionError) as error:
-        raise DataError(f"it cannot be opened: {error.strerror or error}.") from None
-    except MemoryError:
-        raise DataError("it does not fit in memory. Split it, or store it as HDF5, which is read in pieces.") from None
-    except Exception as error:
-        detail = " ".join(str(error).split())[:160] or type(error).__name__
-        raise DataError(f"it is truncated, damaged or not {format} ({detail}). Write or copy it again.") from None
-
-
 class _Task:
     def __init__(self, job: Job, pool: SegmentPool) -> None:
         self._job, self._pool = job, pool
@@ -102,7 +84,7 @@ class _Task:
 
     def _ingest_files(self, source: Source, root: Path, outcome: Outcome) -> None:
         job, paths = self._job, [root / key for key in source.files]
-        with _blaming_the_file("readable"):
+        with blaming_the_file("readable"):
             before = _versions(paths)
             outcome.content, outcome.place = _content_key(paths), source.place
         stored = job.known.get(outcome.content)
@@ -117,11 +99,11 @@ class _Task:
         def blocks(key: str) -> Generator[Block]:
             format = source.format
             if format is None or not source.is_dataset:
-                with _blaming_the_file("readable"):
+                with blaming_the_file("readable"):
                     asked = job.options.format
                     format = confirmed_format(root / source.key, format, job.formats, asked, source.is_named)
             outcome.format = format.name
-            with _blaming_the_file(format.name):
+            with blaming_the_file(format.name):
                 found = detect(format.contents(root / source.key, job.options), job.options, outcome.reading)
                 yield from _identified(found, key, source, outcome, job.options)
                 if _versions(paths) != before:
@@ -178,8 +160,8 @@ def _identified(
         yield replace(
             block.with_about(episode_id=ids, **{column: repeated(text, count) for column, text in origin.items()}),
             labels={label: repeated(value, count) for label, value in from_path.items()} | labels,
-            read=_blaming_the_file(outcome.format)(block.read),
-            read_final=_blaming_the_file(outcome.format)(block.read_final),
+            read=blaming_the_file(outcome.format)(block.read),
+            read_final=blaming_the_file(outcome.format)(block.read_final),
         )
 
 

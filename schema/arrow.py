@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from .arrays import Columns
 from .layout import DURATION, NAIVE, Field
 
-_LEVEL = 2
-_SAMPLE_VALUES = 4096
+_SAMPLE_PIECE = 1024
 
 
 def arrow_field(field: Field) -> pa.Field:
@@ -60,7 +59,7 @@ def parquet_options(schema: pa.Schema, sample: Columns | None = None) -> dict[st
     floats = [name for name, (_, kind) in leaves.items() if kind in (pa.float32(), pa.float64())]
     return {
         "compression": "zstd",
-        "compression_level": _LEVEL,
+        "compression_level": 1,
         "use_dictionary": [path for path, kind in leaves.values() if kind in (pa.string(), pa.uint8(), pa.int8())],
         "use_byte_stream_split": [leaves[name][0] for name in floats if not sample or _splits_well(sample[name])],
         "write_statistics": [name for name in ("episode_id", "step") if name in schema.names],
@@ -71,9 +70,12 @@ def parquet_options(schema: pa.Schema, sample: Columns | None = None) -> dict[st
 
 def _splits_well(column: NDArray[Any]) -> bool:
     """Setpoints and schedules repeat whole values, which splitting would scatter."""
-    values = np.ascontiguousarray(column).reshape(-1)[-_SAMPLE_VALUES:]
-    if len(values) < _SAMPLE_VALUES // 4:
+    values = np.ascontiguousarray(column).reshape(-1)
+    if len(values) < 4 * _SAMPLE_PIECE:
         return True
+    # From several places, since neighbouring episodes often share a policy.
+    starts = (part * (len(values) - _SAMPLE_PIECE) // 3 for part in range(4))
+    values = np.concatenate([values[start : start + _SAMPLE_PIECE] for start in starts])
     pack, streams = pa.Codec("zstd", 1).compress, values.view(np.uint8).reshape(len(values), -1).T
     # A close result goes to splitting, which loses less if later rows are of another kind.
     return len(pack(values.tobytes())) > 0.9 * len(pack(streams.tobytes()))

@@ -184,7 +184,9 @@ def _members(names: Sequence[str], spellings: str) -> dict[str, str]:
     # `obs_old` is a spelling, not the key "old", so whole spellings are looked for first.
     exact = spellings.split()
     matches = ((name, pattern.fullmatch(name)) for name in names)
-    return {name: "" if plain(name) in exact else "".join(match.groups("")) for name, match in matches if match}
+    keys = {name: "" if plain(name) in exact else "".join(match.groups("")) for name, match in matches if match}
+    # `obs_t` is the observation at time t, but `obs_T` and `obs_T_in` are temperatures.
+    return {name: name[4:] if re.match(r"[Oo]bs.T(?![A-Za-z])", name) else key for name, key in keys.items()}
 
 
 def _by_key(members: dict[str, str], role: str) -> dict[str, str]:

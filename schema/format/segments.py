@@ -26,6 +26,7 @@ SEGMENT_BYTES = 128 << 20  # Decoded. Few enough files for terabytes, small enou
 _ROW_GROUP_BYTES = 8 << 20
 _PENDING_BYTES = 32 << 20
 _OPEN_FILES = 32
+_MOMENT_VALUES = 1 << 15
 _LONGEST_FOLDER_NAME = 255
 
 START_TIME, END_TIME = "__start_time", "__end_time"
@@ -220,9 +221,12 @@ class _SegmentWriter:
         columns = {field.name: np.concatenate([part[field.name] for part in parts]) for field in self._layout.fields}
         starts = run_starts(owners)
         self._owners.append(owners[starts])
-        # A column at a time, which stays in the processor's cache.
-        by_feature = np.array([Moments.of(columns[field.name], starts) for field in self._layout.features])
-        self._moments.append(Moments(*by_feature.reshape(-1, 5, len(starts)).swapaxes(0, 1)))
+        features = [columns[field.name] for field in self._layout.features]
+        # As many columns at a time as stay in the processor's cache.
+        width = max(1, _MOMENT_VALUES // len(owners))
+        groups = (features[at : at + width] for at in range(0, len(features), width))
+        measured = [np.array(Moments.of(np.stack(group) if width > 1 else group[0][None], starts)) for group in groups]
+        self._moments.append(Moments(*np.concatenate([np.empty((5, 0, len(starts))), *measured], axis=1)))
         ids = pa.array(self._ids[owners[0] : owners[-1] + 1], pa.string()).take(to_arrow(owners - owners[0]))
         fields = [pa.field("episode_id", pa.string()), pa.field("step", pa.int64())]
         fields += map(arrow_field, self._layout.fields)

@@ -101,3 +101,16 @@ def test_an_installed_package_adds_its_format(tmp_path):
     (tmp_path / "a.plug").write_text("x")
     code = "import sys; from trajlake.ingest import ingest; print(ingest(*sys.argv[1:]).steps)"
     assert python(code, tmp_path, tmp_path / "lake", env=os.environ | {"PYTHONPATH": str(tmp_path)}).stdout == "2\n"
+
+
+def test_a_reader_may_reuse_its_arrays(tmp_path):
+    def read(path):
+        buffer = np.zeros((3, 2))
+        for value in (1, 2):
+            buffer[:] = value
+            yield {"obs": buffer, "action": buffer[:, 0], "power": buffer}
+
+    register_format(Format("reusing", lambda path: path.suffix == ".x", read))
+    (tmp_path / "a.x").write_text("x")
+    ingest(tmp_path, tmp_path / "lake")
+    assert [{values.max() for values in e.columns.values()} for e in in_order(Lake(tmp_path / "lake"))] == [{1}, {2}]

@@ -58,7 +58,7 @@ def test_a_column_named_t_cuts_only_if_it_counts(tmp_path, name, values, sizes):
 
 
 def test_features_whose_names_sound_like_something_else(tmp_path):
-    names = ["obs_stock", "obs_new_orders", "obs_next_stop", "action_price", "action_weight", "action_names"]
+    names = ["obs_T", "obs_T_in", "obs_new_orders", "obs_next_stop", "action_price", "action_weight", "action_names"]
     (item,) = read(tmp_path, dict.fromkeys([*names, "action_log_prob"], COLUMN), ".parquet")
     assert list(item.columns) == [*names, "extra_action_log_prob"]
 
