@@ -1,4 +1,4 @@
-"""All that feeds a model: tokens, windows, replay and live histories. torch is imported only when it is needed."""
+"""All that feeds a model: samples, tokens, windows, replay and live histories. It imports torch only when needed."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,8 @@ from .replay.buffer import ReplayBuffer
 from .replay.fragments import FragmentBuffer, FragmentDataDict
 from .replay.mix import Mix
 from .replay.transitions import Transitions
-from .takes import Take
+from .samples import Samples
+from .takes.take import Take
 from .tokens.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ __all__ = [
     "LiveWindow",
     "Mix",
     "ReplayBuffer",
+    "Samples",
     "Scaler",
     "Take",
     "Tokenizer",

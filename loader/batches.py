@@ -1,19 +1,27 @@
 """From episodes and starts to the arrays of a batch: raw or tokenized windows, and takes."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from ..query.lake import Lake, selection_of
+from ..query.stats import Stats
 from ..schema.arrays import Columns, Indices
+from ..schema.errors import whole_number
 from .buffers import BufferPool
 from .columns import Column, layout_masks, raw_columns
 from .compiling import KernelChoice
 from .gather import Positions, Rows
-from .takes import Take, TakenRows
-from .tokens.encoder import NO_TARGET
+from .limits import MOST_STEPS, check_batch, warn_if_coarse
+from .takes.reader import TakeReader
+from .takes.take import Take
+from .tokens.encoder import NO_TARGET, window_bytes
 from .tokens.tokenizer import Tokenizer, fit_of
 from .tokens.windows import TokenWindows
+
+Batch = dict[str, Any]
+"""Arrays with a row per sample, and lists of text."""
 
 
 class RawWindows:
@@ -33,7 +41,8 @@ class RawWindows:
 
 
 class BatchBuilder:
-    """`more` are columns that the caller will gather itself. `lazy_parts` is that of `Rows`."""
+    """Without `raw`, only a tokenizer gives windows. `more` are columns that the caller will gather itself, and
+    `lazy_parts` is that of `Rows`."""
 
     def __init__(
         self,
@@ -43,41 +52,79 @@ class BatchBuilder:
         *,
         length: int,
         compact: bool,
+        stats: Stats | None,
         kernel: KernelChoice,
         pool: BufferPool,
+        raw: bool = True,
+        batch_size: int = 1,
         noisy: bool = False,
         more: Iterable[Column] = (),
         lazy_parts: int | None = None,
     ) -> None:
-        if compact and tokenizer is None:
-            raise ValueError("compact=True needs a tokenizer: raw batches repeat nothing.")
-        layouts = list(lake.layouts.values())
-        raw = raw_columns(layouts)
-        self.obs_keys, self.action_keys = list(raw["obs"].keys), list(raw["action"].keys)
-        self.objectives = tokenizer.objectives if tokenizer else list(raw["reward"].keys)
-        self._takes = {name: TakenRows(name, take, layouts) for name, take in takes.items()}
-        self._windows = (
-            RawWindows(raw, length)
-            if tokenizer is None
-            else TokenWindows(fit_of(tokenizer), lake, length, compact=compact, noisy=noisy, kernel=kernel, pool=pool)
-        )
-        columns = [column for reader in (self._windows, *self._takes.values()) for column in reader.columns]
-        self.rows = Rows(selection_of(lake), [*columns, *more], lazy_parts)
+        _check_arguments(tokenizer, takes, compact)
+        length, columns = whole_number("length", length, most=MOST_STEPS), raw_columns(list(lake.layouts.values()))
+        self.obs_keys, self.action_keys = list(columns["obs"].keys), list(columns["action"].keys)
+        self.objectives = tokenizer.objectives if tokenizer else list(columns["reward"].keys)
+        # A window's own masks say what each layout lacks.
+        is_masked = raw or tokenizer is not None
+        self._takes = {name: TakeReader(name, take, lake, stats, is_masked=is_masked) for name, take in takes.items()}
+        self.scaling = {name: reader.scaling for name, reader in self._takes.items() if reader.scaling}
+        self._sample_bytes = sum(reader.sample_bytes for reader in self._takes.values())
+        self._windows: RawWindows | TokenWindows | None = None
+        if tokenizer is not None:
+            self._sample_bytes += window_bytes(fit_of(tokenizer).settings, length, compact=compact)
+            check_batch(batch_size, self._sample_bytes)
+            self._windows = TokenWindows(
+                fit_of(tokenizer), lake, length, compact=compact, noisy=noisy, kernel=kernel, pool=pool
+            )
+        elif raw:
+            self._sample_bytes += length * sum(column.width * column.dtype.itemsize for column in columns.values())
+            self._windows = RawWindows(columns, length)
+            warn_if_coarse(lake, columns.values())
+        check_batch(batch_size, self._sample_bytes)
+        read = [column for reader in (self._windows, *self._takes.values()) if reader for column in reader.columns]
+        self.rows = Rows(selection_of(lake), [*read, *more], lazy_parts)
         if takes:  # A name that clashes with a batch key shows now, not in a worker.
             self.build(np.zeros(1, np.int64), np.zeros(1, np.int64))
 
-    def build(self, episodes: Indices, starts: Indices) -> Columns:
+    def build(self, episodes: Indices, starts: Indices) -> Batch:
         """Episode -1 is a filler, and may only come last. It is built as some real window, and then wiped."""
+        check_batch(len(episodes), self._sample_bytes)
         has_fillers = episodes[-1] < 0
-        positions = Positions(self.rows, np.maximum(episodes, 0) if has_fillers else episodes, starts)
-        batch = self._windows.read(positions)
+        real = np.where(episodes < 0, max(episodes[0], 0), episodes) if has_fillers else episodes
+        positions = Positions(self.rows, real, starts)
+        batch: Batch = self._windows.read(positions) if self._windows else {}
         batch["episode"], batch["start"] = episodes.copy(), starts.copy()
         for name, take in self._takes.items():
             taken = take.read(positions)
-            if taken.keys() & batch.keys():
+            if taken.keys() & batch.keys() or (name == "pref_lambda" and isinstance(self._windows, TokenWindows)):
                 raise ValueError(f"takes[{name!r}] would overwrite a key of the batch. Choose another name.")
             batch |= taken
         if has_fillers:
-            for name, array in batch.items():
-                array[episodes < 0] = {"episode": -1, "target_action_tokens": NO_TARGET}.get(name, 0)
+            first = int((episodes >= 0).sum())
+            for name, values in batch.items():
+                if isinstance(values, list):
+                    values[first:] = [""] * (len(values) - first)
+                else:
+                    values[first:] = {"episode": -1, "target_action_tokens": NO_TARGET}.get(name, 0)
         return batch
+
+
+def sample_of(batch: Batch, row: int) -> Batch:
+    """One sample, which shares the batch's memory."""
+    return {name: values[row] if isinstance(values, list) else values[row, ...] for name, values in batch.items()}
+
+
+def _check_arguments(tokenizer: object, takes: object, compact: bool) -> None:
+    if not (tokenizer is None or isinstance(tokenizer, Tokenizer)):
+        hint = (
+            f"A window's length goes by name: length={tokenizer}."
+            if isinstance(tokenizer, int)
+            else "Make one: Tokenizer.fit(lake)"
+        )
+        raise TypeError(f"tokenizer must be a Tokenizer, not {tokenizer!r:.60}. {hint}")
+    if not isinstance(takes, Mapping):
+        hint = " A tokenizer goes by name: tokenizer=..." * isinstance(takes, Tokenizer)
+        raise TypeError(f"takes must be a dict such as {{'states': Take('obs', range(20))}}, not {takes!r:.60}.{hint}")
+    if compact and tokenizer is None:
+        raise ValueError("compact=True needs a tokenizer: raw batches repeat nothing.")

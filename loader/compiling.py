@@ -2,11 +2,12 @@
 
 import functools
 import importlib
-import sys
 
 from ..schema.errors import require, unknown_name
+from .processes import worker_info
 
 KERNELS = ("auto", "numpy", "numba")
+_WORKER_DELAY = 200  # A worker may live for just one epoch, and loads Numba for itself.
 
 
 class KernelChoice:
@@ -22,16 +23,12 @@ class KernelChoice:
     def use_compiled(self, items: int) -> bool:
         compiled = self._wish == "numba"
         if self._wish == "auto":
-            # Workers spend their time on passing batches, and Numba would cost each of them memory.
-            compiled = items > 1 and self._done >= self._after and not _in_worker() and _numba_loads()
+            is_loaded = _numba_loads.cache_info().currsize > 0
+            delay = self._after * (_WORKER_DELAY if worker_info() and not is_loaded else 1)
+            compiled = items > 1 and self._done >= delay and _numba_loads()
             self._done += items
         self.last = "numba" if compiled else "numpy"
         return compiled
-
-
-def _in_worker() -> bool:
-    data = sys.modules.get("torch.utils.data")
-    return data is not None and data.get_worker_info() is not None
 
 
 @functools.cache

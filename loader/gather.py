@@ -119,6 +119,12 @@ class Positions:
         steps = _as_array(offsets)
         return (steps >= -self.starts[:, None]) & (steps < (self.ahead + final)[:, None])
 
+    def nearest(self, offsets: Offsets, final: bool | Mask = False, where: Where = ALL) -> Indices:
+        """[samples, K]: each offset, or the nearest one that is `inside`."""
+        return np.minimum(
+            np.maximum(_as_array(offsets), -self.starts[where, None]), (self.ahead + final - 1)[where, None]
+        )
+
     def gather(
         self, column: Column, offsets: Offsets, *, final: bool | Mask = False, edge: bool = False
     ) -> NDArray[Any]:
@@ -175,11 +181,10 @@ class Positions:
                 rows = maps.read(column.dtype, runs, count * width).reshape(-1, count, width)
                 if not len(outside := np.flatnonzero(crosses)):
                     return rows
-        steps = _as_array(offsets)
-        nearest = np.minimum(np.maximum(steps, -self.starts[outside, None]), (self.ahead + final - 1)[outside, None])
+        nearest = self.nearest(offsets, final, outside)
         single = maps.read(column.dtype, at[outside, None] + nearest * width, width).reshape(*nearest.shape, width)
         if not edge:
-            single[nearest != steps] = 0
+            single[nearest != _as_array(offsets)] = 0
         if rows is None:
             return single
         rows[outside] = single

@@ -4,6 +4,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
@@ -26,6 +27,18 @@ def _typed_copy(_: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), emit
 
 
+def _typed_prefetch(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        word = cgutils.int32_t
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), word(0), word(3), word(1)])
+
+    return types.void(types.int64), emit
+
+
+prefetch: Any = intrinsic(_typed_prefetch)
+"""Asks for the memory at an address without waiting for it. Any address is safe."""
 floats: Any = _pointer_to(types.float32)
 copy: Any = intrinsic(_typed_copy)
 compiled: Any = numba.njit(nogil=True, error_model="numpy", cache=True)

@@ -17,6 +17,8 @@ from .sampling.rules import Rule
 
 T = TypeVar("T")
 
+PREFERENCE = (5.0, 2.0)
+"""The default Beta parameters of `pref_lambda`."""
 _DRAWN_AT_ONCE = 4096  # Windows. Drawing costs little more for many than for few.
 _DRAWN_IN_BLOCKS = 64
 

@@ -48,10 +48,12 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> str:
     return f"No {what} {name!r}.{hint} Choose from: {listing(choices, 20)}."
 
 
-def whole_number(name: str, value: object, least: int = 1) -> int:
-    """`value` as an int, refusing bools, floats and anything below `least`."""
+def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+    """`value` as an int, refusing bools, floats and anything outside these bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise ValueError(f"{name}={int(value):,} is over the limit of {most:,}.")
     return int(value)
 
 
@@ -69,5 +71,5 @@ def check_version(subject: str, found: object, *readable: int) -> None:
         )
 
 
-def optional_number(name: str, value: object, least: int = 1) -> int | None:
-    return None if value is None else whole_number(name, value, least)
+def optional_number(name: str, value: object, least: int = 1, most: int | None = None) -> int | None:
+    return None if value is None else whole_number(name, value, least, most)

@@ -84,6 +84,12 @@ def episode(steps=60, seed=0, **changes):
     return Episode(**given | changes)
 
 
+def counting(steps, base=0, **options):
+    """Observations and rewards count from base + 1, and actions are their negatives."""
+    values = base + np.arange(1.0, steps + 1)
+    return Episode(values, -values, values, **options)
+
+
 def lake_of(folder, *episodes):
     """A new lake in a fresh folder below `folder`."""
     path = Path(tempfile.mkdtemp(dir=folder))
@@ -119,6 +125,9 @@ def files_in(folder):
 def assert_same(first, second, atol=0.0):
     assert first.keys() == second.keys()
     for name in first:
+        if isinstance(first[name], list | str):
+            assert first[name] == second[name], name
+            continue
         assert (first[name].dtype, first[name].shape) == (second[name].dtype, second[name].shape), name
         np.testing.assert_allclose(first[name], second[name], rtol=0, atol=atol, err_msg=name)
 
@@ -130,6 +139,16 @@ def picks(batches):
         for batch in batches
         for pair in zip(batch["episode"].reshape(-1).tolist(), batch["start"].reshape(-1).tolist(), strict=True)
     ]
+
+
+def count_in_child(dataset, workers, results):
+    """Here, where a spawned process can import it."""
+    from torch.utils.data import DataLoader
+
+    context = "fork" if workers else None
+    results.put(
+        sum(1 for _ in DataLoader(dataset, batch_size=None, num_workers=workers, multiprocessing_context=context))
+    )
 
 
 def free_port():

@@ -18,7 +18,7 @@ MAY_IMPORT = {
 LIBRARIES = {
     "torch": ("loader.pytorch",),
     "numba": ("loader.pointers",),
-    "polars": ("query", "cli", "ingest.logs", "loader.tokens.tokenizer", "loader.tokens.audit"),
+    "polars": ("query", "cli", "ingest.logs", "loader.takes.fields", "loader.tokens.tokenizer", "loader.tokens.audit"),
     "trajlake": (),
 }
 PATHS = {

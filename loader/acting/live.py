@@ -12,7 +12,8 @@ from ...schema.errors import listing, whole_number
 from ...schema.layout import check_distinct
 from ...schema.trees import leaves
 from ..gather import ALL
-from ..tokens.encoder import Encoder, RawRows
+from ..limits import MOST_STEPS, check_batch
+from ..tokens.encoder import Encoder, RawRows, window_bytes
 from ..tokens.plan import plan_for_keys
 from ..tokens.tokenizer import Tokenizer, fit_of
 
@@ -45,8 +46,9 @@ class LiveWindow:
         self.obs_keys, self.action_keys = [str(key) for key in obs_keys], [str(key) for key in action_keys]
         check_distinct(self.obs_keys)
         check_distinct(self.action_keys)
-        self.length = whole_number("length", length)
+        self.length = whole_number("length", length, most=MOST_STEPS)
         fit = fit_of(tokenizer)
+        check_batch(1, window_bytes(fit.settings, self.length, compact=False))
         self._settings, self._objectives, self._device = fit.settings, tokenizer.objectives, device
         layout_id = fit.layout_id(self.obs_keys, self.action_keys, layout)
         plan = plan_for_keys(fit, layout_id, self.obs_keys, self.action_keys)
@@ -54,6 +56,7 @@ class LiveWindow:
         self.action_slots = slice(plan.obs_tokens, plan.obs_tokens + plan.action_tokens)
         """Where the action tokens lie within a step."""
         self._context, self._encoder = plan.context, Encoder(fit, [plan], self.length, compact=False)
+        self._centres = np.array(plan.centres)
         self._preference = float(preference)
         if target_return is None and self._objectives:
             raise ValueError("LiveWindow needs target_return. tokenizer.target_return() suggests one from the data.")
@@ -90,7 +93,7 @@ class LiveWindow:
             raise ValueError(
                 "observe was called twice in a row. Call confirm with the executed action first, or reset."
             )
-        row = _vector("obs", obs, self.obs_keys, optional=self._settings.drop_obs)
+        row = _vector("obs", obs, self.obs_keys, optional=self._settings.drop_obs, centres=self._centres)
         target = self._target if target_return is None else self._by_objective("target_return", target_return)
         coming = self._forecast(forecast)
         if self._seen >= self.length:
@@ -156,7 +159,9 @@ class LiveWindow:
         return coming
 
 
-def _vector(what: str, value: Any, keys: list[str], optional: Sequence[str] = ()) -> Floats32:
+def _vector(
+    what: str, value: Any, keys: list[str], optional: Sequence[str] = (), centres: Floats | float = 0.0
+) -> Floats32:
     """Dicts flatten to keys as they do at ingest. Names that are not among `keys` are passed over."""
     if isinstance(value, Mapping):
         named = value if all(key in value for key in keys) else _flattened(value)
@@ -165,10 +170,10 @@ def _vector(what: str, value: Any, keys: list[str], optional: Sequence[str] = ()
         value = [
             float(named[key]) if np.isscalar(named.get(key)) else to_numpy(named.get(key, 0)).item() for key in keys
         ]
-    row = to_numpy(value).astype(np.float32)
+    row = to_numpy(value).astype(np.float64)
     if row.size != len(keys) or row.size not in (1, *row.shape[-1:]):
         raise ValueError(f"The {what} has shape {row.shape}, but there are {len(keys)} {what} keys.")
-    return row.reshape(-1)
+    return (row.reshape(-1) - centres).astype(np.float32)
 
 
 def _flattened(nested: Mapping[str, Any]) -> dict[str, Any]:

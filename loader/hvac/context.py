@@ -50,6 +50,9 @@ class Context:
         """Its keys of a batch."""
         return {"context": np.empty((size, 10), np.float32), "ash55_any": np.empty((size, length), np.float32)}
 
+    def reads(self, place: int) -> bool:
+        return place in (self.outdoor, self.dewpoint, self.hour, self.month, *self.occupancy, *self.discomfort)
+
     def write(self, batch: Columns, where: Any, obs: Floats32, real: Mask | None, coming: Floats32 | None) -> None:
         """From raw `obs` [B, L, S], and the `coming` values of `forecast_of`, NaN where unknown.
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ...schema.layout import Field
+from ...schema.errors import listing
+from ...schema.layout import Field, is_default_key
+from .abbreviations import spelt_out
 from .context import Context
 from .names import Meaning, read_names, zone_number
 
@@ -26,6 +28,7 @@ class Conventions:
     """The numbers of feature ids and zones, where they do not follow from the data."""
     cuts_features = False
     """Whether features that do not fit are cut, rather than refused."""
+    centres_before_rounding = True
     reads_final_obs = True
     knows_previous_action = True
     """Whether a window's first step sees the action before it."""
@@ -37,8 +40,21 @@ class Conventions:
     needs_forecast = True
     """Whether an acting policy must be given the forecast that it was trained with."""
 
+    def __init__(self, *, abbreviations: bool = False) -> None:
+        self._abbreviations = abbreviations
+
     def read_names(self, keys: Sequence[str]) -> list[Meaning]:
-        return read_names(keys)
+        """A name that uses a building management system's abbreviations is spelt out first."""
+        return read_names([spelt_out(key) for key in keys] if self._abbreviations else keys)
+
+    def doubt(self, keys: Sequence[str]) -> str | None:
+        """What a user should know of how these names were read."""
+        if any(meaning.quantity == SENSORS[0] for meaning in self.read_names(keys)) or all(map(is_default_key, keys)):
+            return None
+        return (
+            f"None of the observations {listing(keys, 6)} reads as the outdoor temperature, so the weather in "
+            "`context` is zero. If one is, call it so: lake.rename_columns({'obs_NAME': 'obs_outdoor_temperature'})"
+        )
 
     def zone_number(self, zone: str) -> int | None:
         return zone_number(zone)

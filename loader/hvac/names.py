@@ -44,6 +44,11 @@ _ZONE_QUANTITIES = {
     *("temperature", "humidity", "co2", "co2 concentration", "occupancy", "ash55 notcomfortable"),
     *("setpoint", "heating setpoint", "cooling setpoint"),
 }
+_BUILDING_WORDS = {
+    *(word for quantity in _ZONE_QUANTITIES for word in quantity.split()),
+    *("t", "air", "airflow", "flow", "damper", "valve", "fan", "heat", "cool", "reheat", "vav", "hvac", "ppd", "pmv"),
+    *("light", "lights", "lighting", "blind", "blinds", "shade", "window", "energy", "power", "load", "co"),
+}
 _NEVER_ZONES = {
     *("outdoor", "environment", "whole", "building", "facility", "total", "any", "all", "average", "mean"),
     *("supply", "return", "mixed", "exhaust", "water", "boiler", "chiller", "coil", "dewpoint", "wetbulb"),
@@ -108,7 +113,12 @@ def read_names(keys: Sequence[str]) -> list[Meaning]:
     """The keys of one layout are read together, since each zone shows in several of them."""
     split = [_words(key) for key in keys]
     zones = _named_zones([words for key, words in zip(keys, split, strict=True) if "(" not in key])
-    return [_read(key, words, zones) for key, words in zip(keys, split, strict=True)]
+    meanings = [_read(key, words, zones) for key, words in zip(keys, split, strict=True)]
+    # A "z" is as often an axis, as in force_z_1. It marks zones only where they hold something that a zone has.
+    by_z = [meaning for meaning in meanings if _ZONE_MARKS.intersection(meaning.zone.split("_")) == {"z"}]
+    if any(_BUILDING_WORDS.intersection(meaning.quantity.split()) for meaning in by_z):
+        return meanings
+    return [Meaning(_quantity(words), "") if m in by_z else m for words, m in zip(split, meanings, strict=True)]
 
 
 def _read(key: str, words: Words, zones: set[Words]) -> Meaning:

@@ -44,7 +44,7 @@ class OldLoader(Conventions):
     action_range = (15.0, 30.0)
     cuts_features = scales_by_episode = True
     reads_final_obs = knows_previous_action = short_episodes_have_future = False
-    masks_missing_rewards = needs_forecast = False
+    masks_missing_rewards = needs_forecast = centres_before_rounding = False
 
     def fixed_ids(self, role: str, key: str) -> tuple[int, int]:
         """What the rules do not cover is placed by a hash of the name."""

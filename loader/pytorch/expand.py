@@ -1,21 +1,26 @@
 """From a compact batch back to the full one, in torch, on any device."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..tokens.encoder import NO_TARGET
+from .tensors import as_tensors
 
 _COMPACT_ONLY = ("action_slots", "future_obs", "cut_obs")
 
 
-def expand(batch: Mapping[str, Tensor], objectives: Sequence[str]) -> dict[str, Tensor]:
+def expand(batch: Mapping[str, Any], objectives: Sequence[str]) -> dict[str, Tensor]:
     if "future_obs" not in batch:
-        raise ValueError("expand takes a batch from WindowDataset(..., compact=True), and this one is not compact.")
+        raise ValueError("expand takes a batch from a dataset with compact=True, and this one is not compact.")
+    batch = as_tensors(batch)
     if batch["time_mask"].ndim == 1:
-        single = expand({name: torch.as_tensor(value)[None] for name, value in batch.items()}, objectives)
+        single = expand(
+            {n: [v] if isinstance(v, str) else torch.as_tensor(v)[None] for n, v in batch.items()}, objectives
+        )
         return {name: value[0] for name, value in single.items()}
     full = {name: value for name, value in batch.items() if name not in _COMPACT_ONLY}
     real, values = batch["time_mask"], batch["feature_values"]
@@ -42,4 +47,4 @@ def expand(batch: Mapping[str, Tensor], objectives: Sequence[str]) -> dict[str, 
     full["target_4h_delta"] = torch.where(batch["delta_mask"][:, :, None], obs[:, horizon:] - obs[:, :length], 0)
     for index, objective in enumerate(objectives):
         full.setdefault(f"rtg_{objective}", batch["rtg"][:, :, index])
-    return {name: value.contiguous() for name, value in full.items()}
+    return {name: value.contiguous() if isinstance(value, Tensor) else value for name, value in full.items()}

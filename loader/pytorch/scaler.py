@@ -12,6 +12,8 @@ from ...query import Lake
 from ...schema.columns import to_numpy
 from ...schema.errors import listing
 from ...schema.moments import Moments
+from ..columns import raw_columns
+from ..gather import episodes_of
 from ..replay.buffer import ReplayBuffer
 from ..replay.transitions import Transitions
 
@@ -34,8 +36,16 @@ class Scaler(nn.Module):
         self.register_buffer("_active", torch.ones((), dtype=torch.bool))
         self.active = True
 
-    def fit(self, data: Tensor | NDArray[Any] | Iterable[Any], device: torch.device | str | None = None) -> Self:
-        """`data` is [rows, ...], or an iterable of such chunks."""
+    def fit(
+        self,
+        data: Tensor | NDArray[Any] | Iterable[Any] | Lake | ReplayBuffer | Transitions,
+        device: torch.device | str | None = None,
+    ) -> Self:
+        """`data` is [rows, ...], or an iterable of such chunks. A lake stands for the `obs` of its raw windows."""
+        if isinstance(data, Lake):
+            return self._set([_observed(data)], device)
+        if isinstance(data, ReplayBuffer | Transitions):
+            data = (chunk["obs"] for chunk in data._chunks())
         chunks = map(to_numpy, [data] if isinstance(data, Tensor | np.ndarray) else data)
         return self._set([_moments(chunk) for chunk in chunks if len(chunk)], device)
 
@@ -100,6 +110,15 @@ class Scaler(nn.Module):
                 setattr(self, name, getattr(self, name).new_empty(state_dict[prefix + name].shape))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         self.active = bool(state_dict.get(f"{prefix}_active", self.active))
+
+
+def _observed(lake: Lake) -> Moments:
+    keys = raw_columns(list(episodes_of(lake, "Scaler.fit").layouts.values()))["obs"].keys
+    if not keys:
+        raise ValueError(f"{lake.path}: these episodes have no plain observations. Fit on an array instead.")
+    rows = {row[0]: row[1:] for row in lake.stats().table.fill_null(0).rows()}
+    count, mean, std, low, high = np.array([rows[f"obs_{key}"] for key in keys]).T[:, :, None]
+    return Moments.known(count, mean, count * std**2, low, high)
 
 
 def _moments(chunk: NDArray[Any]) -> Moments:

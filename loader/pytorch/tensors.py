@@ -1,22 +1,25 @@
 """Batches as dicts of tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from ...schema.arrays import Columns, Indices
+from ...schema.arrays import Indices
 
 Tensors = dict[str, torch.Tensor]
 Device = torch.device | str | None
 
 
-def as_tensors(arrays: Columns, device: Device = None) -> Tensors:
-    """Sharing the arrays' memory, unless they go to a device."""
-    if device is None:
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
-    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+def as_tensors(arrays: Mapping[str, Any], device: Device = None) -> Tensors:
+    """Sharing the arrays' memory, unless they go to a device. Text stays as it is."""
+    tensors = {name: torch.from_numpy(a) if type(a) is np.ndarray else a for name, a in arrays.items()}
+    return tensors if device is None else moved(tensors, device)
+
+
+def moved(batch: Mapping[str, Any], device: Device, *, non_blocking: bool = False) -> Tensors:
+    return {n: v.to(device, non_blocking=non_blocking) if isinstance(v, torch.Tensor) else v for n, v in batch.items()}
 
 
 def stacked(leaves: Sequence[Any], device: Device) -> torch.Tensor:

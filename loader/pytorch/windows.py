@@ -1,6 +1,9 @@
 """`WindowDataset`: an exact, resumable stream of windows."""
 
 import contextlib
+import copy
+import hashlib
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,22 +11,25 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ...query import Lake
-from ...schema.arrays import Columns
+from ...query import Lake, Stats
 from ...schema.errors import DataError, optional_number, unknown_name, whole_number
-from ..batches import BatchBuilder
+from ..batches import Batch, BatchBuilder, sample_of
 from ..buffers import BufferPool
 from ..compiling import KernelChoice
 from ..gather import episodes_of
+from ..processes import distributed_rank, own_rank
+from ..reprs import described
 from ..sampling.rules import RULES, SamplingOptions
-from ..sampling.state import STATE_VERSION, check_state
-from ..stream import Conditioning, WindowStream
-from ..takes import Take
+from ..sampling.state import STATE_VERSION, check_window_state
+from ..stream import PREFERENCE, Conditioning, WindowStream
+from ..takes.take import Take
 from ..tokens.tokenizer import Tokenizer, fit_of
+from . import trainers
+from .collation import Sample
 from .devices import Transfer, pinned_bytes
-from .position import Position, Run
-from .ranks import distributed_rank, own_rank
+from .position import Pass, Position, Run
 from .tensors import Device, Tensors, as_tensors
+from .workers import for_loader
 
 _UNBATCHED_AT_ONCE = 64
 
@@ -46,17 +52,19 @@ class WindowDataset(IterableDataset[Tensors]):
         seed: int = 0,
         sampling: str = "steps",
         rtg_noise: float = 0.0,
-        preference: float | Sequence[float] = (5.0, 2.0),
+        preference: float | Sequence[float] = PREFERENCE,
         compact: bool = False,
         takes: Mapping[str, Take] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        stride: int = 1,
+        stride: int | None = None,
         block_files: int | None = None,
         device: Device = None,
         prefetch: int | None = None,
         threads: int = 1,
         kernel: str = "auto",
+        advance: bool | None = None,
+        stats: Stats | None = None,
     ) -> None:
         selection = episodes_of(lake, "WindowDataset")
         self.length, self.tokenizer = whole_number("length", length), tokenizer
@@ -74,19 +82,27 @@ class WindowDataset(IterableDataset[Tensors]):
             raise ValueError(unknown_name("sampling", sampling, RULES))
         options = SamplingOptions(
             self.length,
-            whole_number("stride", stride),
+            optional_number("stride", stride) or 1,
             whole_number("windows", windows),
             whole_number("seed", seed, 0),
             optional_number("block_files", block_files),
         )
         rule, self._kernel = RULES[sampling](options, list(selection.layouts.values())), KernelChoice(kernel)
+        if sampling == "sweep" and stride not in (None, self.length):
+            warnings.warn(
+                f"A sweep's windows do not overlap: they begin every {self.length} steps, whatever stride is. For "
+                f"every window in order, use Samples(lake, length={self.length}, stride={stride}).",
+                stacklevel=2,
+            )
         conditioning = Conditioning(options.seed, rtg_noise, preference, tokenized=tokenizer is not None)
         builder = BatchBuilder(
             lake,
             tokenizer,
-            takes or {},
+            {} if takes is None else takes,
             length=self.length,
             compact=compact,
+            stats=stats,
+            batch_size=self.batch_size or 1,
             kernel=self._kernel,
             pool=BufferPool(pinned_bytes if on_cuda else None),
             noisy=rtg_noise > 0,
@@ -98,7 +114,9 @@ class WindowDataset(IterableDataset[Tensors]):
         self.obs_keys, self.action_keys, self.objectives = builder.obs_keys, builder.action_keys, builder.objectives
         self._stream, self._total = WindowStream(builder, rule, conditioning, threads, ahead), rule.total
         self._ids = np.array(selection.ordered["episode_id"].to_list(), "S")
-        self._position = Position()
+        self.scaling = {name: (offset.copy(), scale.copy()) for name, (offset, scale) in builder.scaling.items()}
+        self._position, self._advance = Position(rule.total, bool(advance)), advance
+        self._transfer: Transfer | None = None
         self._settings = {
             "selection": selection.fingerprint,
             "tokenizer": tokenizer and fit_of(tokenizer).fingerprint,
@@ -108,13 +126,22 @@ class WindowDataset(IterableDataset[Tensors]):
             "rtg_noise": conditioning.rtg_noise,
             "preference": conditioning.preference,
             "compact": bool(compact),
-            "takes": [[name, take.field, list(take.offsets)] for name, take in sorted((takes or {}).items())],
+            "takes": [[name, *take._described()] for name, take in sorted((takes or {}).items())],
             "files": rule.blocks and rule.blocks.fingerprint,
         }
+        if self.scaling:  # As float32, which hides the order in which episodes were merged.
+            scales = np.hstack([np.ravel(pair) for _, pair in sorted(self.scaling.items())]).astype("<f4")
+            self._settings["scaling"] = hashlib.sha256(scales.tobytes()).hexdigest()[:24]
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
-        return self.__dict__ | ({"_given_rank": own_rank(*self._given_rank)} if distributed_rank() else {})
+        ranks = own_rank(*self._given_rank) if distributed_rank() else self._given_rank
+        return self.__dict__ | {"_given_rank": ranks, "_transfer": None}
+
+    def __repr__(self) -> str:
+        size = f"{len(self):,} batches of {self.batch_size}" if self.batch_size else f"{len(self):,} windows"
+        facts = f"{size} from {len(self._ids):,} episodes, sampling={self._settings['sampling']!r}, epoch {self.epoch}"
+        return f"WindowDataset({facts}; {described(self._window(0, 0))})"
 
     def __len__(self) -> int:
         """The batches, or single windows, that one rank yields in a whole epoch."""
@@ -131,16 +158,19 @@ class WindowDataset(IterableDataset[Tensors]):
 
     def set_epoch(self, epoch: int) -> None:
         self._position.set_epoch(whole_number("epoch", epoch, 0))
+        # Accelerate sets the epoch before each pass, and in the main process, where a warning is seen.
+        if (world_size := own_rank(*self._given_rank)[1]) > 1 and trainers.under_accelerate():
+            self._position.warn_once("shards", trainers.SHARDS_TWICE.format(world_size=world_size))
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values. They count the batches that were yielded, not those built ahead."""
-        run = self._position.current()
+        run = self._position.current((self.batch_size or 1) * own_rank(*self._given_rank)[1])
         return {"format": STATE_VERSION, "epoch": run.epoch, "window": run.window, **self._sharing(), **self._settings}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from the saved position, on any number of ranks."""
-        check_state(state, self._settings, self._sharing())
-        self._position.restore(state["epoch"], state["window"], is_finished=state["window"] >= self._total)
+        check_window_state(state, self._settings, self._sharing())
+        self._position.restore(state["epoch"], state["window"])
 
     def _sharing(self) -> dict[str, Any]:
         worker, world_size = get_worker_info(), own_rank(*self._given_rank)[1]
@@ -148,41 +178,65 @@ class WindowDataset(IterableDataset[Tensors]):
 
     def window(self, episode_id: str, start: int) -> Tensors:
         """One window, unbatched. It is padded where it runs past the episode's end."""
-        name, builder, conditioning = str(episode_id).encode(), self._stream.builder, self._stream.conditioning
+        name = str(episode_id).encode()
         episode = min(int(self._ids.searchsorted(name)), len(self._ids) - 1)
         if self._ids[episode] != name:
             raise DataError(f"No episode {episode_id!r} in this dataset. Ids are in lake.episodes()['episode_id'].")
-        start, length, epoch = whole_number("start", start, 0), builder.rows.lengths[episode], self.epoch
+        start, length = whole_number("start", start, 0), self._stream.builder.rows.lengths[episode]
         if start >= length:
             raise ValueError(f"start={start} lies past the end of {episode_id}, which has {length:,} steps.")
-        batch = conditioning.build(builder, epoch, conditioning.windows(epoch, np.array([episode]), np.array([start])))
-        return as_tensors({name: array[0, ...] for name, array in batch.items()}, self._device)
+        return as_tensors(self._window(episode, start), self._device)
+
+    def _window(self, episode: int, start: int) -> Batch:
+        conditioning, epoch = self._stream.conditioning, self.epoch
+        windows = conditioning.windows(epoch, np.array([episode]), np.array([start]))
+        return sample_of(conditioning.build(self._stream.builder, epoch, windows), 0)
 
     def __iter__(self) -> Iterator[Tensors]:
-        if self._device is not None and self._device.type != "cpu" and get_worker_info() is not None:
-            raise ValueError("A DataLoader worker cannot send batches to a device. Use `device` or workers, not both.")
-        (rank, world_size), size = own_rank(*self._given_rank), self.batch_size or 1
-        run, step = self._position.begin(size * world_size)
-        return self._items(run, step, rank * size)
+        if self._device is not None and self._device.type != "cpu":
+            if get_worker_info() is not None:
+                raise ValueError(
+                    "A DataLoader worker cannot send batches to a device. Use `device` or workers, not both."
+                )
+            self._transfer = self._transfer or Transfer(self._device)
+        return self._items(self._position.open(), *own_rank(*self._given_rank))
 
-    def _items(self, run: Run, step: int, offset: int) -> Iterator[Tensors]:
-        transfer = self._device and Transfer(self._device)
-
-        def finish(batch: Columns) -> list[Tensors]:
-            # Single windows are copied, so that keeping one does not keep those that were built with it.
-            rows = range(len(batch["start"]))[::-1]
-            items = [batch] if self.batch_size else [{n: a[row, ...].copy() for n, a in batch.items()} for row in rows]
-            return [transfer.send(as_tensors(item)) if transfer else as_tensors(item) for item in items]
-
-        firsts = range(run.window + offset, self._total + offset, step)
-        built = self._stream.batches(
-            run.epoch, firsts, self.batch_size or 1, self.batch_size or _UNBATCHED_AT_ONCE, finish
+    def _items(self, opened: Pass, rank: int, world_size: int) -> Iterator[Tensors]:
+        size, worker = self.batch_size or 1, get_worker_info()
+        run, step = (
+            self._position.begin(opened, size * world_size),
+            size * world_size * (worker.num_workers if worker else 1),
         )
+        self._check_trainer(run)
+        firsts = range(run.window + rank * size, self._total + rank * size, step)
+        built = self._stream.batches(run.epoch, firsts, size, self.batch_size or _UNBATCHED_AT_ONCE, self._finished)
         with contextlib.closing(built):
             for items in built:
                 while items:
-                    if transfer:
-                        transfer.hand_over(items[-1])
+                    if self._transfer:
+                        self._transfer.hand_over(items[-1])
+                    if run.window + size * world_size >= self._total:
+                        self._count_full_read(run)
                     run.window += step
                     # Popped, so that this frame does not keep the batch's memory from being recycled.
                     yield items.pop()
+
+    def _finished(self, batch: Batch) -> list[Tensors]:
+        """What is yielded of it, last first."""
+        if self.batch_size:
+            items = [for_loader(batch)]
+        else:
+            # Copied, so that keeping one window does not keep those that were built with it.
+            windows = (sample_of(batch, row) for row in reversed(range(len(batch["start"]))))
+            items = [as_tensors({name: copy.copy(values) for name, values in window.items()}) for window in windows]
+            items = list(map(Sample, items)) if get_worker_info() else items
+        return list(map(self._transfer.send, items)) if self._transfer else list(items)
+
+    def _check_trainer(self, run: Run) -> None:
+        is_first = self._stream.rule.is_random and self._advance is not False and run.epoch == 0
+        if is_first and (epoch := trainers.lightning_training_epoch()):
+            self._position.warn_once("repeats", trainers.RESTARTS.format(epoch=epoch))
+
+    def _count_full_read(self, run: Run) -> None:
+        if self._advance is None and self._stream.rule.is_random and self._position.count_full_read(run) > 1:
+            self._position.warn_once("repeats", trainers.REPEATS)

@@ -66,6 +66,9 @@ class ReplayBuffer(ReplaySource):
         self._format = RowFormat(self._rows.dtype) if self._rows.dtype.names else None
         self._use(np.concatenate([self._rows, np.zeros(self._slots - len(self._rows), self._rows.dtype)]))
 
+    def _follow_rank(self) -> None:
+        """Each rank fills a buffer of its own. Only a `Mix` moves its draws."""
+
     def _reseed(self, seed: int) -> None:
         super()._reseed(seed)
         self._lock = threading.Lock()  # The fork may have caught it held.
@@ -145,8 +148,7 @@ class ReplayBuffer(ReplaySource):
         check_sample(self, n, len(self), replace)
         self._enter_new_rows()
         if replace and self._tree.total > 0:
-            draws = self._rng.random((self._tree.depth, n))
-            return self._tree.find(draws[0], draws[1:])
+            return self._tree.find(self._rng.random((self._tree.depth, n)))
         odds = self._tree.leaves[: len(self)]
         if np.count_nonzero(odds) < n:
             raise ValueError(

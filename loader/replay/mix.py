@@ -1,13 +1,15 @@
 """`Mix`: several replay sources at fixed shares of each batch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...schema.errors import listing
+from ...schema.errors import DataError, listing
+from ..processes import distributed_rank
+from ..sampling.state import STATE_VERSION, check_state
 from .source import ReplaySource, check_sample
 
 if TYPE_CHECKING:
@@ -18,7 +20,8 @@ class Mix(ReplaySource):
     """What a share leaves over after whole rows is carried to the next batch, so shares are exact over time.
 
     An empty source's share goes to the others. If any source is prioritized, batches have `index` and `weight` (-1 and
-    1 for the other sources' rows) and `source`, the position of each row's source.
+    1 for the other sources' rows) and `source`, the position of each row's source. Where that source is a Mix with
+    priorities, `leaf_source` is the row's position among all sources that are no Mix, depth first.
     """
 
     def __init__(self, sources: Sequence[tuple[ReplaySource, float]], seed: int = 0) -> None:
@@ -31,19 +34,68 @@ class Mix(ReplaySource):
         self._owed = [Fraction(0)] * len(shares)
         self._live: list[int] = []
         self._rng = np.random.default_rng(seed)
-        self._is_prioritized = any(getattr(source, "alpha", None) is not None for source in self.sources)
+        inner = [isinstance(source, Mix) and source._is_prioritized for source in self.sources]
+        self._is_prioritized: bool = any(inner) or any(getattr(s, "alpha", None) is not None for s in self.sources)
+        self._names_leaves = any(inner)
+        self._first_leaves = np.cumsum([0, *(s._first_leaves[-1] if isinstance(s, Mix) else 1 for s in self.sources)])
+        self._ours = [source for source in self.sources if isinstance(source, ReplaySource)]
 
     def __len__(self) -> int:
         return sum(map(len, self.sources))
 
+    def __repr__(self) -> str:
+        parts = (f"{float(share):g} of {source!r}" for source, share in zip(self.sources, self._shares, strict=True))
+        return f"Mix({', '.join(parts)})"
+
+    def state_dict(self) -> dict[str, Any]:
+        """A few JSON values: where its own draws and those of its sources stand. Save a buffer's rows with `save`."""
+        return self._state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        before = self._state()
+        try:
+            self._restore(state)
+        except DataError:
+            self._restore(before)
+            raise
+
+    def _settings(self) -> dict[str, Any]:
+        return {"shares": list(map(str, self._shares)), "kinds": [type(source).__name__ for source in self.sources]}
+
+    def _state(self) -> dict[str, Any]:
+        own = {
+            "owed": list(map(str, self._owed)),
+            "live": list(self._live),
+            "sources": [s._state() for s in self._ours],
+        }
+        return {"format": STATE_VERSION, **self._settings(), **super()._state(), **own}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        check_state(state, "Mix", self._settings())
+        for source, inner in zip(self._ours, state["sources"], strict=True):
+            source._restore(inner)
+        super()._restore(state)
+        self._owed, self._live = list(map(Fraction, state["owed"])), list(state["live"])
+
+    def _follow_rank(self) -> None:
+        if ranks := distributed_rank():
+            self._move_to_rank(ranks[0])
+
+    def _move_to_rank(self, rank: int) -> None:
+        """Its own draws only order the rows, and stay the same on all ranks."""
+        for source in self._ours:
+            if isinstance(source, Mix) or source._rank != rank:
+                source._move_to_rank(rank)
+
     def _reseed(self, seed: int) -> None:
         super()._reseed(seed)
-        for number, source in enumerate(self.sources):
+        for number, source in enumerate(self._ours):
             source._reseed(seed + (number + 1 << 32))
 
     def sample(self, n: int, *, replace: bool = True) -> "Tensors":
         from ..pytorch.tensors import shuffled_together
 
+        self._follow_rank()
         live = [number for number, source in enumerate(self.sources) if self._shares[number] and len(source)]
         if not live:
             raise ValueError("Cannot sample from this Mix: every source that has a share is empty.")
@@ -62,7 +114,11 @@ class Mix(ReplaySource):
         if not self._is_prioritized:
             return part
         neutral = self._tensors({"index": np.full(count, -1), "weight": np.ones(count, np.float32)})
-        return neutral | part | self._tensors({"source": np.full(count, number)})
+        placed = self._tensors({"source": np.full(count, number)})
+        if self._names_leaves:
+            inner = part.get("leaf_source", part.get("source")) if isinstance(self.sources[number], Mix) else None
+            placed["leaf_source"] = (placed["source"] * 0 if inner is None else inner) + int(self._first_leaves[number])
+        return neutral | part | placed
 
 
 def _whole_rows(owed: dict[int, Fraction], n: int) -> dict[int, int]:

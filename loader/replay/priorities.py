@@ -1,11 +1,23 @@
 """A sum tree that is wide and shallow, so that NumPy walks it in a few calls."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from ...schema.arrays import Floats, Indices
+from ..compiling import KernelChoice
 
 _WIDTH = 16
 _TOP = 4096
+_kernel = KernelChoice(after=100_000)
+
+
+@cache
+def _compiled() -> Any:
+    from . import compiled
+
+    return compiled
 
 
 class SumTree:
@@ -26,6 +38,8 @@ class SumTree:
         return float(self._levels[-1].sum())
 
     def set(self, index: Indices, values: Floats | float) -> None:
+        if _kernel.use_compiled(len(index)):
+            return _compiled().update(tuple(self._levels), index, np.full(len(index), values))
         self.leaves[index] = values
         for children, parents in zip(self._levels, self._levels[1:], strict=False):
             index = index // _WIDTH
@@ -33,11 +47,13 @@ class SumTree:
                 index = np.unique(index)
             parents[index] = np.einsum("ij->i", children.reshape(-1, _WIDTH).take(index, axis=0))
 
-    def find(self, draws: Floats, spare_draws: Floats) -> Indices:
-        """A leaf for each draw in [0, 1), with odds by its value. Each lower level uses a row of `spare_draws`."""
+    def find(self, draws: Floats) -> Indices:
+        """A leaf for each column of `draws` [depth, n], in [0, 1), with odds by its value."""
+        if _kernel.use_compiled(draws.shape[1]):
+            return _compiled().find(tuple(self._levels), draws)
         cumulative = self._levels[-1].cumsum()
-        index = cumulative.searchsorted(draws * cumulative[-1], side="right")
-        for level, fresh in zip(self._levels[-2::-1], spare_draws, strict=True):
+        index = cumulative.searchsorted(draws[0] * cumulative[-1], side="right")
+        for level, fresh in zip(self._levels[-2::-1], draws[1:], strict=True):
             cumulative = level.reshape(-1, _WIDTH).take(index, axis=0).cumsum(axis=1)
             # A fresh draw against this node's own total can never land on a child of zero.
             index = index * _WIDTH + (cumulative > (fresh * cumulative[:, -1])[:, None]).argmax(axis=1)

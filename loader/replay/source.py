@@ -1,18 +1,21 @@
 """What replay sources have in common: `sample`, `len`, and iteration as a torch dataset."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...schema.arrays import Columns, Indices
 from ...schema.errors import whole_number
+from ..processes import distributed_rank
 
 if TYPE_CHECKING:
     from ..pytorch.replay import ReplayBatches
     from ..pytorch.tensors import Tensors
 
 CHUNK_BYTES = 32 << 20
+_RANK_DISTANCE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # The golden section of the cycle: no two ranks come close.
 
 
 def _first_tensors(arrays: Columns) -> "Tensors":
@@ -25,6 +28,7 @@ def _first_tensors(arrays: Columns) -> "Tensors":
 
 class ReplaySource(ABC):
     _rng: np.random.Generator
+    _rank = 0
     _tensors: Any = staticmethod(_first_tensors)
 
     @abstractmethod
@@ -38,7 +42,23 @@ class ReplaySource(ABC):
         from ..pytorch.replay import ReplayBatches
 
         count, batch_size = whole_number("count", count, 0), whole_number("batch_size", batch_size)
-        return ReplayBatches(self.sample, self._reseed, count, batch_size)
+        return ReplayBatches(self, count, batch_size)
+
+    def _state(self) -> dict[str, Any]:
+        """Where the draws stand, as rank 0 would have it, so that one saved state serves every rank."""
+        return {"generator": on_rank(self._rng.bit_generator.state, -self._rank)}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._rng.bit_generator.state = on_rank(state["generator"], self._rank)
+
+    def _follow_rank(self) -> None:
+        """Asked before each sample, since the process group may be set up later than the source."""
+        if (ranks := distributed_rank()) and ranks[0] != self._rank:
+            self._move_to_rank(ranks[0])
+
+    def _move_to_rank(self, rank: int) -> None:
+        state, self._rank = self._state(), rank
+        self._restore(state)
 
     def _reseed(self, seed: int) -> None:
         """A worker's copy must not repeat the draws of the other copies, or of the last pass."""
@@ -51,6 +71,15 @@ class ReplaySource(ABC):
             # Several times faster than Generator.integers for a few hundred.
             return (self._rng.random(n) * size).astype(np.int64)
         return self._rng.choice(size, n, replace=False)
+
+
+def on_rank(state: Any, rank: int) -> Any:
+    """A generator's state, moved to the same place in the stretch of its cycle that belongs to `rank`."""
+    if not rank:
+        return state
+    generator = np.random.PCG64()
+    generator.state = state
+    return {**state, "state": generator.advance(rank * _RANK_DISTANCE % (1 << 128)).state["state"]}
 
 
 def check_sample(source: object, n: int, size: int, replace: bool) -> None:

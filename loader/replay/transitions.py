@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,8 +12,11 @@ from ...schema.errors import DataError, discount_factor, unknown_name, whole_num
 from ...schema.layout import Layout
 from ..columns import Column, layout_masks, raw_columns, reward_members
 from ..gather import Positions, Rows, episodes_of, has_final_obs
+from ..limits import MOST_STEPS, warn_if_coarse
+from ..reprs import described
 from ..sampling.starts import Picks, Starts, pick
-from .source import CHUNK_BYTES, ReplaySource, check_sample
+from ..sampling.state import STATE_VERSION, check_state
+from .source import CHUNK_BYTES, ReplaySource, check_sample, on_rank
 
 if TYPE_CHECKING:
     from ..pytorch.tensors import Tensors
@@ -38,7 +41,7 @@ class Transitions(ReplaySource):
         objective: str | Mapping[str, float] = "total",
     ) -> None:
         selection = episodes_of(lake, "Transitions")
-        self.n_step, self.gamma = whole_number("n_step", n_step), discount_factor(gamma)
+        self.n_step, self.gamma = whole_number("n_step", n_step, most=MOST_STEPS), discount_factor(gamma)
         self._rng, layouts = np.random.default_rng(seed), list(selection.layouts.values())
         raw = raw_columns(layouts)
         self.obs_keys, self.action_keys = list(raw["obs"].keys), list(raw["action"].keys)
@@ -48,6 +51,7 @@ class Transitions(ReplaySource):
         self._reward = None if not raw["reward"].keys and objective == "total" else _reward_column(layouts, weights)
         self._reward_weights = np.outer(self.gamma ** np.arange(self.n_step), list(weights.values())).astype(np.float32)
         self._discounts = (self.gamma ** np.arange(self.n_step + 1)).astype(np.float32)
+        warn_if_coarse(lake, self._columns.values())
         self._rows = Rows(selection, filter(None, [*self._columns.values(), self._reward]))
         self._terminated, self._has_final = (
             selection.ordered["terminated"].to_numpy(writable=True),
@@ -60,20 +64,57 @@ class Transitions(ReplaySource):
         self._row_bytes = 2 * max(layout.step_bytes for layout in layouts)
         self._stock: Columns = {}
         self._stock_size, self._stock_left = min(_STOCK_ROWS, _STOCK_BYTES // self._row_bytes), 0
+        self._stock_drawn_at: Any = None
+        objectives = [[name, float(weight)] for name, weight in weights.items()]
+        self._settings = {
+            "selection": selection.fingerprint,
+            "n_step": self.n_step,
+            "gamma": self.gamma,
+            "objective": objectives,
+        }
 
     def __len__(self) -> int:
         return self._starts.total
 
+    def __repr__(self) -> str:
+        first = np.zeros(1, np.int64)
+        example = {name: array[0, ...] for name, array in self._gather(first, first).items()}
+        return f"Transitions({len(self):,}, n_step={self.n_step}, gamma={self.gamma}; {described(example)})"
+
+    def state_dict(self) -> dict[str, Any]:
+        """A few JSON values, the same on every rank. Each rank that loads them goes on with its own rows."""
+        return self._state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._restore(state)
+
+    def _state(self) -> dict[str, Any]:
+        stock = on_rank(self._stock_drawn_at, -self._rank) if self._stock_left else None
+        return {"format": STATE_VERSION, **self._settings, **super()._state(), "stock": stock, "left": self._stock_left}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        check_state(state, "Transitions", self._settings, ["left"])
+        if state["left"]:
+            super()._restore({"generator": state["stock"]})
+            self._restock()
+        self._stock_left = state["left"]
+        super()._restore(state)
+
     def sample(self, n: int, *, replace: bool = True) -> "Tensors":
         check_sample(self, n, self._starts.total, replace)
+        self._follow_rank()
         if not replace or n >= self._stock_size:
             return self._tensors(self._gather(*self._drawn(n, replace)))
         # Drawing and gathering cost little more for many rows than for few, and the lake never changes.
         if self._stock_left < n:
-            self._stock, self._stock_left = self._gather(*self._drawn(self._stock_size, True)), self._stock_size
+            self._restock()
         self._stock_left -= n
         rows = slice(self._stock_left, self._stock_left + n)
-        return self._tensors({name: array[rows].copy() for name, array in self._stock.items()})
+        return self._tensors({name: array[rows] for name, array in self._stock.items()})
+
+    def _restock(self) -> None:
+        self._stock_drawn_at = self._rng.bit_generator.state
+        self._stock, self._stock_left = self._gather(*self._drawn(self._stock_size, True)), self._stock_size
 
     def _reseed(self, seed: int) -> None:
         super()._reseed(seed)

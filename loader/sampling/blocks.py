@@ -5,8 +5,8 @@ import hashlib
 import numpy as np
 
 from ...schema.arrays import Floats, Indices
-from .randomness import keys_for, uniform
-from .starts import pick
+from .randomness import keys_for, permuted, uniform
+from .starts import Picks, pick
 
 
 class Blocks:
@@ -51,3 +51,15 @@ class Blocks:
         files = order[pick(cumulative, draws, bounds[blocks], bounds[blocks + 1])]
         within = uniform(keys_for("episode", self._seed, epoch, indices), 1)[:, 0]
         return self._by_file[pick(self._cumulative, within, self._file_bounds[files], self._file_bounds[files + 1])]
+
+    def each_once(self, epoch: int, indices: Indices) -> Picks:
+        """Where an episode's mass is its number of starts: the episode at each index, and which of its starts."""
+        order, cumulative, bounds = self._dealt(epoch)
+        blocks, places = bounds.searchsorted(indices, side="right") - 1, np.empty_like(indices)
+        for block in np.unique(blocks):
+            first, size, here = int(bounds[block]), int(bounds[block + 1] - bounds[block]), blocks == block
+            places[here] = first + permuted(indices[here] - first, size, f"block {block}", self._seed, epoch)
+        turns = cumulative.searchsorted(places, side="right")
+        places = places - cumulative[turns] + self._file_bounds[order[turns] + 1]
+        found = self._cumulative.searchsorted(places, side="right")
+        return self._by_file[found], (places - np.where(found, self._cumulative[found - 1], 0)).astype(np.int64)

@@ -4,6 +4,7 @@ Saved loader states rely on these exact values, and NumPy's generators may chang
 """
 
 import hashlib
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from ...schema.arrays import Floats
 
 Keys = NDArray[np.uint64]
 
+_FEISTEL_ROUNDS = 8
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -45,6 +47,20 @@ def normal(keys: Keys, count: int) -> NDArray[np.float32]:
     draws = uniform(keys, 2 * pairs).astype(np.float32)
     radius, angle = np.sqrt(-2 * np.log(draws[:, :pairs])), np.float32(2 * np.pi) * draws[:, pairs:]
     return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)], axis=1)[:, :count]
+
+
+def permuted(numbers: NDArray[np.int64], size: int, purpose: str, seed: int, epoch: int) -> NDArray[np.int64]:
+    """Where a seeded permutation of range(size) sends each number. It is a Feistel network, so nothing is stored."""
+    keys, rows = keys_for(purpose, seed, epoch, np.arange(_FEISTEL_ROUNDS)), math.isqrt(size - 1) + 1
+    sides = np.array([rows, -(-size // rows)], np.uint64)
+    result, waiting = numbers.astype(np.uint64), np.arange(len(numbers))
+    while len(waiting):  # The rectangle is a little larger than `size`; what lands in the rest goes round again.
+        halves = list(np.divmod(result[waiting], sides[1]))
+        for turn, key in enumerate(keys):
+            halves[turn % 2] = (halves[turn % 2] + (_mix(halves[1 - turn % 2] + key) >> np.uint64(1))) % sides[turn % 2]
+        result[waiting] = halves[0] * sides[1] + halves[1]
+        waiting = waiting[result[waiting] >= size]
+    return result.astype(np.int64)
 
 
 def beta(keys: Keys, a: float, b: float) -> Floats:

@@ -1,5 +1,6 @@
 """Which window stands at each index of an epoch. Any index can be computed alone."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..cache.groups import Group
 from ..columns import Column
 from ..gather import Positions, Rows
 from .blocks import Blocks
-from .randomness import Keys, keys_for, uniform
+from .randomness import Keys, keys_for, permuted, uniform
 from .starts import Picks, Starts, pick
 
 _CANDIDATES = 20
@@ -30,6 +31,7 @@ class Rule:
     """`total` is the number of windows in an epoch."""
 
     total: int
+    is_random = True
     blocks: Blocks | None = None
 
     def __init__(self, options: SamplingOptions, layouts: list[Layout]) -> None:
@@ -48,6 +50,8 @@ class Rule:
 class Sweep(Rule):
     """Each step once, in order."""
 
+    is_random = False
+
     def __init__(self, options: SamplingOptions, layouts: list[Layout]) -> None:
         super().__init__(options, layouts)
         if options.length % options.stride:
@@ -63,6 +67,36 @@ class Sweep(Rule):
 
     def draw(self, epoch: int, indices: Indices) -> Picks:
         return self.starts.numbered(indices)
+
+
+class Shuffle(Rule):
+    """Each start once, in an order that changes with the epoch."""
+
+    def bind(self, rows: Rows, weights: Floats) -> None:
+        super().bind(rows, weights)
+        warn_of_weights(weights, "sampling='shuffle' visits")
+        self.total, mass = self.starts.total, self.starts.counts.astype(np.float64)
+        if self.options.block_files:
+            self.blocks = Blocks(rows.part_of, mass, self.options.block_files, self.options.seed, self.total)
+
+    def draw(self, epoch: int, indices: Indices) -> Picks:
+        real = indices[indices < self.total]
+        if self.blocks:
+            episodes, numbers = self.blocks.each_once(epoch, real)
+            starts = numbers * self.options.stride
+        else:
+            episodes, starts = self.starts.numbered(permuted(real, self.total, "shuffle", self.options.seed, epoch))
+        fillers = np.zeros(len(indices) - len(real), np.int64)
+        return np.append(episodes, fillers - 1), np.append(starts, fillers)
+
+
+def warn_of_weights(weights: Floats, who: str) -> None:
+    if np.ptp(weights):
+        warnings.warn(
+            f"{who} every start once, so the weights from boost do not apply. To draw by weight, use "
+            "WindowDataset(sampling='steps'); to silence this, select without boost.",
+            stacklevel=3,
+        )
 
 
 class ByEpisode(Rule):
@@ -122,4 +156,10 @@ class ByReward(ByEpisode):
         return candidates[chosen, np.arange(len(chosen))]
 
 
-RULES: dict[str, type[Rule]] = {"steps": ByStep, "episodes": ByEpisode, "reward": ByReward, "sweep": Sweep}
+RULES: dict[str, type[Rule]] = {
+    "steps": ByStep,
+    "episodes": ByEpisode,
+    "reward": ByReward,
+    "sweep": Sweep,
+    "shuffle": Shuffle,
+}

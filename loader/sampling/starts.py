@@ -21,6 +21,10 @@ class Starts:
         self.counts, self.stride = counts, stride
         self._firsts = np.concatenate([[0], np.cumsum(counts)])
         self.total = int(self._firsts[-1])
+        # A search for each number is slow, so a table gives the episode in which each short stretch of numbers begins.
+        self._shift = (self.total // min(32 * len(counts), 1 << 20)).bit_length()
+        self._begins = self._firsts.searchsorted(np.arange((self.total >> self._shift) + 1) << self._shift, "right") - 1
+        self._ends = np.append(self._firsts[1:], 0)
 
     @staticmethod
     def of_windows(lengths: Indices, length: int, stride: int) -> "Starts":
@@ -29,10 +33,14 @@ class Starts:
 
     def numbered(self, numbers: Indices) -> Picks:
         """A number past the last gives episode -1."""
-        episodes = self._firsts.searchsorted(numbers, side="right") - 1
-        starts = (numbers - self._firsts[episodes]) * self.stride
-        past = episodes == len(self.counts)
-        episodes[past], starts[past] = -1, 0
+        episodes = self._begins.take(numbers >> self._shift, mode="clip")
+        later = np.flatnonzero(numbers >= self._ends[episodes])
+        episodes[later] = self._firsts.searchsorted(numbers[later], side="right") - 1
+        starts = numbers - self._firsts[episodes]
+        if self.stride > 1:
+            starts *= self.stride
+        if len(past := later[episodes[later] == len(self.counts)]):
+            episodes[past], starts[past] = -1, 0
         return episodes, starts
 
     def within(self, episodes: Indices, draws: Floats) -> Indices:

@@ -1,6 +1,6 @@
 """Deciding whether a saved state belongs to this stream."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...schema.errors import DataError, check_version
@@ -10,33 +10,39 @@ STATE_VERSION = 1
 _HASHED = {
     "selection": "the selection has other episodes or weights",
     "tokenizer": "the tokenizer differs",
+    "scaling": "the takes are scaled by other statistics",
     "files": "the episodes lie in other files, which block_files depends on",
 }
 
 
-def check_state(state: Mapping[str, Any], settings: Mapping[str, Any], sharing: Mapping[str, Any]) -> None:
-    """`sharing` says how windows are dealt out: batch_size, world_size and workers."""
+def check_state(state: Mapping[str, Any], kind: str, settings: Mapping[str, Any], counters: Sequence[str] = ()) -> None:
+    """Refuse all but a state of this `kind` of stream, with these settings and with whole numbers as `counters`."""
     if isinstance(state, Mapping):
         check_version("This loader state", state.get("format", STATE_VERSION), STATE_VERSION)
-    counters = ("format", "epoch", "window", "world_size")
     if not (
         isinstance(state, Mapping)
-        and all(name in state for name in (*settings, *sharing))
-        and all(isinstance(state.get(name), int) and state[name] >= 0 for name in counters)
+        and all(name in state for name in settings)
+        and all(isinstance(state.get(name), int) and state[name] >= 0 for name in ("format", *counters))
     ):
-        raise DataError("This is not the state of a WindowDataset. Pass what its state_dict() returned, whole.")
-    compared = dict(settings) | {"workers": sharing["workers"]}
-    # Each worker's state holds its own next batch, which only means the same under the same dealing.
-    if sharing["workers"] or state["world_size"] == sharing["world_size"]:
-        old, new = ((values["batch_size"] or 1) * values["world_size"] for values in (state, sharing))
-        if old != new:
-            compared |= sharing
+        raise DataError(f"This is not the state of a {kind}. Pass what its state_dict() returned, whole.")
     differences = [
         _HASHED.get(name, f"{name} was {state[name]!r} and is {value!r}")
-        for name, value in compared.items()
+        for name, value in settings.items()
         if state[name] != value
     ]
     if differences:
         raise DataError(
-            f"This state is from another stream: {'; '.join(differences)}. Make the dataset as it was, or start afresh."
+            f"This state is from another stream: {'; '.join(differences)}. Make the {kind} as it was, or start afresh."
         )
+
+
+def check_window_state(state: Mapping[str, Any], settings: Mapping[str, Any], sharing: Mapping[str, Any]) -> None:
+    """`sharing` says how windows are dealt out: batch_size, world_size and workers."""
+    check_state(state, "WindowDataset", {}, ("epoch", "window", "world_size", "workers"))
+    compared = {**settings, "workers": sharing["workers"]}
+    # Each worker's state holds its own next batch, which only means the same under the same dealing.
+    if sharing["workers"] or state["world_size"] == sharing["world_size"]:
+        old, new = ((values.get("batch_size") or 1) * values["world_size"] for values in (state, sharing))
+        if old != new:
+            compared |= sharing
+    check_state({"scaling": None, **state}, "WindowDataset", compared)

@@ -43,7 +43,7 @@ class Tiles(NamedTuple):
 
     @staticmethod
     def of(plan: Plan, length: int, horizon: int) -> "Tiles":
-        sides = (plan.obs, length + horizon), (plan.actions, length)
+        sides = (plan.centred_obs, length + horizon), (plan.actions, length)
         rows = ((rows, [getattr(f, name) for f in features]) for features, rows in sides for name in ("mean", "std"))
         return Tiles(*(np.tile(np.array(values, np.float32), (count, 1)) for count, values in rows))
 
@@ -160,6 +160,11 @@ class Encoder:
         _place(batch["future_obs"], where, future)
         if self._is_cut:
             _place(batch["cut_obs"], where, obs[:, : self.length])
+
+
+def window_bytes(settings: Settings, length: int, *, compact: bool) -> int:
+    """About what one window takes."""
+    return (length + settings.horizon) * (settings.max_tokens * (8 if compact else 40) + settings.max_obs * 8)
 
 
 def _templates(settings: Settings, plans: Sequence[Plan], length: int, id_dtype: Any, compact: bool) -> Columns:

@@ -15,6 +15,7 @@ from ...schema.layout import Layout
 from ...schema.moments import Moments
 from ..gather import episodes_of
 from ..hvac import Meaning, OldLoader
+from ..limits import LARGEST_VALUE, MOST_IDS, MOST_STEPS, is_wide
 from .fit import Fit
 from .plan import check_tokenizable
 from .settings import Settings
@@ -29,7 +30,7 @@ _LEAST_TOKENS, _LEAST_VOCAB_SIZE, _LEAST_ZONES = 64, 512, 64
 
 def fit_settings(lake: Lake, *, drop_obs: Sequence[str], **given: Any) -> Settings:
     """`given` are the other fields of `Settings`, as the user gave them."""
-    stored = episodes_of(lake, "a tokenizer").snapshot.manifest.layouts.values()
+    stored = episodes_of(lake, "a tokenizer").snapshot.layouts.values()
     layouts, dropped = list(lake.layouts.values()), (drop_obs,) if isinstance(drop_obs, str) else tuple(drop_obs)
     # Checked against the whole lake, so that one list serves selections of different buildings.
     known = {field.key: None for layout in (*layouts, *stored) for field in layout.observed}
@@ -42,11 +43,12 @@ def fit_settings(lake: Lake, *, drop_obs: Sequence[str], **given: Any) -> Settin
     widths = [(len(settings.kept(layout.obs_keys)), len(layout.action_keys)) for layout in layouts]
     return replace(
         settings,
-        max_tokens=optional_number("max_tokens", settings.max_tokens) or max(_LEAST_TOKENS, *map(sum, widths)),
-        max_obs=optional_number("max_obs", settings.max_obs) or max(obs for obs, _ in widths),
-        bins=whole_number("bins", settings.bins, 2),
+        max_tokens=optional_number("max_tokens", settings.max_tokens, most=MOST_IDS)
+        or max(_LEAST_TOKENS, *map(sum, widths)),
+        max_obs=optional_number("max_obs", settings.max_obs, most=MOST_IDS) or max(obs for obs, _ in widths),
+        bins=whole_number("bins", settings.bins, 2, MOST_IDS),
         gamma=discount_factor(settings.gamma),
-        horizon=whole_number("horizon", settings.horizon),
+        horizon=whole_number("horizon", settings.horizon, most=MOST_STEPS),
         rtg_horizon=optional_number("rtg_horizon", settings.rtg_horizon),
         forecast=bool(settings.forecast),
         normalize=bool(settings.normalize),
@@ -65,10 +67,17 @@ def _pooled(parts: Sequence[Moments]) -> Moments | None:
     return Moments.joined(parts).merged() if parts else None
 
 
-def _scaled(feature: Feature, moments: Moments | None) -> Feature:
-    """Rounded to float32, as they are applied; that also hides the order in which episodes were merged."""
+def _scaled(feature: Feature, moments: Moments | None, *, is_exact: bool = False) -> Feature:
+    """Rounded to float32, as they are applied; that also hides the order in which episodes were merged.
+
+    `is_exact`: the values have more digits than float32, so a large one that changes by little keeps its whole mean.
+    """
     if moments is None:
         return feature
+    exact = replace(feature, mean=moments.mean.item(), std=float(np.float32(moments.std.item())))
+    if is_exact and (moments.high - moments.low).item() > 1e-3 and exact.std < 1e-4 * abs(exact.mean):
+        unit = 2.0 ** math.floor(math.log2(exact.std) - 20)  # Fine enough, and it still hides the order.
+        return replace(exact, mean=round(exact.mean / unit) * unit)
     mean, std, low, high = np.array([moments.mean, moments.std, moments.low, moments.high], np.float32).ravel().tolist()
     return replace(feature, mean=mean, std=std if std and low != high else 1.0)
 
@@ -101,10 +110,12 @@ def fit_vocabulary(
     zone_ids = number_zones(zone_groups, {}, num_zones or _LEAST_ZONES, conventions)
     needed = {"vocab_size": FIRST_ID + len(members), "num_zones": max(zone_ids.values()) + 1}
     for option, given in (("vocab_size", size), ("num_zones", num_zones)):
-        if given is not None and given < needed[option]:
+        if given is not None and whole_number(option, given, 0, MOST_IDS) < needed[option]:
             raise DataError(f"{option}={given} is too small: these layouts need {needed[option]}.")
     size, num_zones = conventions.sizes or (size, num_zones)
     ranges = _Ranges(layouts, settings.bins, action_range, members)
+    observed = ((f, lo) for lo in layouts for f in lo.scalars("obs") if conventions.centres_before_rounding)
+    exact = {("obs", own_keys([field.key], layout.id)[0]) for field, layout in observed if is_wide(field)}
     features, quantities = {}, {}
     for feature_id, ((role, quantity), names) in enumerate(sorted(members.items()), FIRST_ID):
         pooled = _pooled([moments[name] for name in names if name in moments])
@@ -113,7 +124,7 @@ def fit_vocabulary(
         for name in names:
             zone = meaning[name].zone
             feature = with_fixed_ids(replace(template, key=name[1], zone=zone, zone_id=zone_ids[zone]), conventions)
-            features[name] = ranges.bounded(_scaled(feature, moments.get(name)), names, pooled)
+            features[name] = ranges.bounded(_scaled(feature, moments.get(name), is_exact=name in exact), names, pooled)
     bounds = [bound for feature in features.values() for bound in (feature.low, feature.high) if bound is not None]
     return Vocabulary(
         features,
@@ -144,9 +155,10 @@ class _Ranges:
         ):
             if name is not None and name not in known:
                 raise DataError(f"action_range: {unknown_name('action or quantity', name, known)}")
-            if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
+            if np.shape(bounds) != (2,) or not -LARGEST_VALUE <= bounds[0] < bounds[1] <= LARGEST_VALUE:
                 raise ValueError(
-                    f"action_range must be (low, high) with low < high, or a dict of those, not {bounds!r}."
+                    f"action_range must be (low, high) with low < high, both within ±{LARGEST_VALUE:g}, or a dict of "
+                    f"those, not {bounds!r}."
                 )
 
     def bounded(self, feature: Feature, names: list[Name], pooled: Moments | None) -> Feature:

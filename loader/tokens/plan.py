@@ -1,7 +1,7 @@
 """A tokenizer applied to one layout: everything that can be worked out before the first batch."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from ...schema.arrays import Floats, Floats32, Indices, Mask
 from ...schema.errors import DataError, listing
 from ...schema.layout import Layout
 from ..hvac import Context
+from ..limits import LARGEST_VALUE, is_wide
 from .fit import Fit
 from .statistics import feature_moments
 from .vocabulary import Feature, own_keys, plain_key
@@ -60,10 +61,18 @@ class Plan:
     action_tokens: int
     context: Context
     unknown: list[str]
+    centres: tuple[float, ...]
+    """What is subtracted from each of the layout's observations before it is rounded to float32. Mostly zero."""
 
     @property
     def tokens(self) -> list[Feature]:
         return self.obs[: self.obs_tokens] + self.actions[: self.action_tokens]
+
+    @property
+    def centred_obs(self) -> list[Feature]:
+        """`obs`, with what is left of each mean once its centre has been subtracted."""
+        centres = self.centres if self.kept is None else [self.centres[place] for place in self.kept]
+        return [replace(f, mean=f.mean - centre) for f, centre in zip(self.obs, centres, strict=True)]
 
     @property
     def cut(self) -> list[Feature]:
@@ -92,7 +101,10 @@ def check_tokenizable(layout: Layout, drop_obs: Sequence[str]) -> None:
         raise DataError(f"Cannot tokenize {described}: a token holds one number. {way_out} raw windows instead.")
 
 
-def plan_for_keys(fit: Fit, layout_id: str, obs_keys: Sequence[str], action_keys: Sequence[str]) -> Plan:
+def plan_for_keys(
+    fit: Fit, layout_id: str, obs_keys: Sequence[str], action_keys: Sequence[str], narrow: Collection[str] = ()
+) -> Plan:
+    """`narrow` names the observations that are no more exact than float32 anyway."""
     settings = fit.settings
     kept = [index for index, key in enumerate(obs_keys) if key not in settings.drop_obs]
     total = len(kept) + len(action_keys)
@@ -116,12 +128,27 @@ def plan_for_keys(fit: Fit, layout_id: str, obs_keys: Sequence[str], action_keys
     action_tokens = min(len(actions), settings.max_tokens)
     obs_tokens = min(len(obs), settings.max_tokens - action_tokens)
     places = None if len(kept) == len(obs_keys) else np.array(kept, np.int64)
-    return Plan(places, obs, actions, obs_tokens, action_tokens, context, unknown)
+    centres = [0.0] * len(obs_keys)
+    for place, feature in zip(kept, obs, strict=True) if settings.conventions.centres_before_rounding else ():
+        # Such as a meter's reading. A std of exactly 1 marks a constant.
+        if 1 != feature.std < 1e-4 * abs(feature.mean) and obs_keys[place] not in narrow and not context.reads(place):
+            centres[place] = feature.mean
+    return Plan(places, obs, actions, obs_tokens, action_tokens, context, unknown, tuple(centres))
 
 
 def plan_for(fit: Fit, layout: Layout) -> Plan:
     check_tokenizable(layout, fit.settings.drop_obs)
-    return plan_for_keys(fit, layout.id, layout.obs_keys, layout.action_keys)
+    return plan_for_keys(
+        fit, layout.id, layout.obs_keys, layout.action_keys, [f.key for f in layout.scalars("obs") if not is_wide(f)]
+    )
+
+
+def _check_size(feature: Feature, low: float, high: float) -> None:
+    if max(-low, high) > LARGEST_VALUE if feature.role == "action" else high - low > float(np.finfo(np.float32).max):
+        raise DataError(
+            f"{feature.role}_{plain_key(feature.key)} runs from {low:g} to {high:g}, past the limit of "
+            f"±{LARGEST_VALUE:g} for float32 tokens. Rescale it, or leave it out."
+        )
 
 
 def checked_plans(fit: Fit, lake: Lake) -> list[Plan]:
@@ -129,6 +156,9 @@ def checked_plans(fit: Fit, lake: Lake) -> list[Plan]:
     plans, moments, clipped = [plan_for(fit, layout) for layout in lake.layouts.values()], feature_moments(lake), {}
     for plan in plans:
         plan.warn()
+        for feature in plan.obs + plan.actions:
+            if seen := moments.get((feature.role, feature.key)):
+                _check_size(feature, seen.low.item(), seen.high.item())
         bins = Bins.of(plan.actions, fit.settings.bins)
         margin = bins.span / bins.last / 2
         for feature, low, high in zip(plan.actions, bins.low - margin, bins.high + margin, strict=True):

@@ -19,10 +19,12 @@ class Settings:
     drop_obs: tuple[str, ...]
     forecast: bool
     normalize: bool
+    abbreviations: bool = False
+    """Whether names such as OAT are understood. A model trained without must not get another context from them."""
 
     @cached_property
     def conventions(self) -> Conventions:
-        return OldLoader() if self.is_compat else Conventions()
+        return OldLoader() if self.is_compat else Conventions(abbreviations=self.abbreviations)
 
     def kept(self, obs_keys: Iterable[str]) -> list[str]:
         return [key for key in obs_keys if key not in self.drop_obs]

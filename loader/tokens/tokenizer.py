@@ -58,11 +58,16 @@ class Tokenizer:
         """A tokenizer for these episodes. `action_range` is (low, high), or a dict of those by key or quantity."""
         sizes = {"max_tokens": max_tokens, "max_obs": max_obs, "bins": bins, "horizon": horizon}
         returns = {"gamma": gamma, "rtg_horizon": rtg_horizon, "normalize": normalize}
-        settings = fit_settings(lake, is_compat=False, drop_obs=drop_obs, forecast=forecast, **sizes, **returns)
+        settings = fit_settings(
+            lake, is_compat=False, abbreviations=True, drop_obs=drop_obs, forecast=forecast, **sizes, **returns
+        )
         vocabulary = fit_vocabulary(lake, settings, action_range, vocab_size, num_zones)
         fit = Fit(settings, vocabulary, *fit_returns(lake, settings))
-        if all(plan.context.forecast_of is None for plan in checked_plans(fit, lake)) and forecast:
+        plans = checked_plans(fit, lake)
+        if forecast and all(plan.context.forecast_of is None for plan in plans):
             raise DataError("forecast=True needs an outdoor temperature, and these episodes have none. Leave it out.")
+        for doubt in filter(None, (settings.conventions.doubt(layout.obs_keys) for layout in lake.layouts.values())):
+            warnings.warn(doubt, stacklevel=2)
         return cls(fit)
 
     @classmethod

@@ -24,7 +24,11 @@ class TokenWindows:
     ) -> None:
         settings, layouts, plans = fit.settings, list(lake.layouts.values()), checked_plans(fit, lake)
         self._encoder, self._kernel, self._pool = Encoder(fit, plans, length, compact=compact), kernel, pool
-        self._obs, self._action = (Column.unjoined(Group(lo.scalars(r)) for lo in layouts) for r in ("obs", "action"))
+        self._obs = Column.unjoined(
+            Group(layout.scalars("obs"), centres=plan.centres if any(plan.centres) else ())
+            for layout, plan in zip(layouts, plans, strict=True)
+        )
+        self._action = Column.unjoined(Group(layout.scalars("action")) for layout in layouts)
         looked_at = (plan.context.forecast_of for plan in plans)
         self._coming = Column.unjoined(
             Group(() if place is None else layout.scalars("obs")[place : place + 1])

@@ -10,13 +10,13 @@ import scipy.io
 import scipy.sparse
 import torch
 import zarr
-from reading_formats import DONES, PARTS, SAMPLES, STEPS, both_episodes
 
 from trajlake.ingest import ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
 from reading import ACTIONS, FLAT, OBS, REWARDS, Maker
+from reading_formats import DONES, PARTS, SAMPLES, STEPS, both_episodes
 from support import python
 
 

@@ -3,12 +3,12 @@ import datetime
 import numpy as np
 import openpyxl
 import pytest
-from reading_formats import ROWS, SAMPLES, both_episodes
 
 from trajlake.ingest import ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
+from reading_formats import ROWS, SAMPLES, both_episodes
 from support import in_order
 
 GRID = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]

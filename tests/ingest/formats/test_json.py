@@ -6,7 +6,6 @@ import pickle
 import numpy as np
 import pyarrow as pa
 import pytest
-from reading_formats import PARTS, ROWS, STEPS, both_episodes
 
 from trajlake.ingest import ingest
 from trajlake.ingest.formats.tables import records
@@ -14,6 +13,7 @@ from trajlake.query import Lake
 from trajlake.schema import DataError
 
 from reading import OBS, Maker
+from reading_formats import PARTS, ROWS, STEPS, both_episodes
 from support import in_order, shared
 
 

@@ -8,13 +8,13 @@ import types
 
 import numpy as np
 import pytest
-from reading_formats import PARTS, both_episodes
 
 from trajlake.ingest import ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
 from reading import FLAT
+from reading_formats import PARTS, both_episodes
 from support import ROOT, in_order
 
 FIELD = ROOT / "tests/ingest/field"

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trajlake.loader import Tokenizer, WindowDataset
+from trajlake.loader import LiveWindow, Tokenizer, WindowDataset
 from trajlake.loader.returns import returns_to_go
 from trajlake.schema import DataError, Episode
 
@@ -377,3 +377,65 @@ def test_suggested_targets_come_from_the_fit(sample):
     assert tokenizer.target_return()["energy"] == pytest.approx(np.quantile(sample.episodes()["return_energy"], 0.9))
     best = tokenizer.target_return(1.0, obs_keys=in_order(warehouse)[0].obs_keys)
     assert best["energy"] == pytest.approx(warehouse.episodes()["return_energy"].max())
+
+
+@pytest.mark.parametrize("kernel", ["numpy", "numba"])
+def test_a_large_float64_meter_keeps_every_reading_apart(tmp_path, kernel):
+    meter = 1e9 + 5 * np.arange(60)
+    lake = lake_of(tmp_path, Episode({"outdoor_temperature": meter % 7, "meter": meter}, {"valve": meter % 3}))
+    Tokenizer.fit(lake).save(tmp_path / "tokens.json")
+    tokenizer = Tokenizer.load(tmp_path / "tokens.json")
+    values = first_window(lake, tokenizer, length=60, kernel=kernel)["feature_values"][:, 1]
+    np.testing.assert_allclose(values, (meter - meter.mean()) / meter.std(), atol=1e-5)
+    live = LiveWindow(tokenizer, ["outdoor_temperature", "meter"], ["valve"], 1)
+    assert live.observe([0, meter[7]])["feature_values"][0, 0, 1] == values[7]
+
+
+def test_an_axis_is_no_zone(tmp_path):
+    actions = np.array([[0.0, -100], [1, 100]])
+    for keys, ranges in (
+        (["force_z_1", "force_z_2"], [(0, 1), (-100, 100)]),
+        (["z1_damper", "z2_damper"], [(-100, 100)] * 2),
+    ):
+        tokenizer = Tokenizer.fit(lake_of(tmp_path, Episode([0.0, 1], actions, action_keys=keys)))
+        assert tokenizer.vocabulary.filter(role="action").select("low", "high").rows() == ranges
+
+
+@pytest.mark.parametrize("key", ["B1.OAT", "AHU-2_OA-T", "OaTemp", "OSA Temp (degF)", "T_out", "Outside_Air_Temp"])
+def test_a_management_system_s_abbreviations_are_understood(tmp_path, key):
+    keys = ["boiler_out_temp", key, "VAV-10_ZN-T", "VAV-11_ZN-T", "zone_1_temp"]
+    lake = lake_of(tmp_path, Episode(np.arange(15.0).reshape(3, 5), np.zeros(3), obs_keys=keys))
+    with warnings.catch_warnings(action="error"):
+        tokenizer = Tokenizer.fit(lake, normalize=False)
+    ids = tokens(tokenizer)
+    assert first_window(lake, tokenizer)["context"][0] == 6
+    assert len({ids[name][0] for name in keys[2:]}) == 1 and len({ids[name][1] for name in keys[2:]}) == 3
+    # A model that was trained without them keeps the context that it knows.
+    tokenizer.save(path := tmp_path / "tokens.json")
+    path.write_text(path.read_text().replace(',\n  "abbreviations": true', ""))
+    assert first_window(lake, Tokenizer.load(path))["context"][0] == (6 if key == "Outside_Air_Temp" else 0)
+
+
+def test_a_context_without_weather_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="B1.XQ7, ZN-T reads as the outdoor temperature.*rename_columns"):
+        Tokenizer.fit(named(tmp_path, ["B1.XQ7", "ZN-T"]))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda lake, huge: Tokenizer.fit(huge),
+        lambda lake, huge: WindowDataset(huge, Tokenizer.fit(lake)),
+        lambda lake, _: Tokenizer.fit(lake, bins=2**32),
+        lambda lake, _: Tokenizer.fit(lake, horizon=10**9),
+        lambda lake, _: Tokenizer.fit(lake, vocab_size=10**10),
+        lambda lake, _: WindowDataset(lake, length=10**9),
+        lambda lake, _: WindowDataset(lake, Tokenizer.fit(lake), length=10**7),
+        lambda lake, _: WindowDataset(lake, batch_size=10**9),
+        lambda lake, _: LiveWindow(Tokenizer.fit(lake), ["x"], ["a"], 10**9),
+    ],
+)
+def test_what_is_past_a_limit_is_refused_at_once(tmp_path, call):
+    lakes = (lake_of(tmp_path, Episode({"x": [0.0, 1]}, {"a": [-top, top]})) for top in (1.0, 3e38))
+    with pytest.raises(ValueError, match="limit of"):
+        call(*lakes)

@@ -1,4 +1,5 @@
 import copy
+import json
 import threading
 
 import numpy as np
@@ -8,8 +9,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from trajlake.loader import Mix, ReplayBuffer, Scaler, Transitions
+from trajlake.loader.compiling import KernelChoice
+from trajlake.loader.replay import priorities
 from trajlake.schema import DataError, Episode
 
 from support import assert_same, episode, lake_of
@@ -265,3 +269,76 @@ def test_dynamics_scalers_from_a_lake_and_from_a_buffer(tmp_path, monkeypatch):
             np.testing.assert_allclose(
                 [scaler.mean, scaler.std], [np.nanmean(values, 0), np.nanstd(values, 0)], rtol=1e-5
             )
+
+
+def test_a_scaler_fits_the_observations_of_a_lake(tmp_path):
+    item = episode(final_obs=np.zeros(5))
+    for source in (lake := lake_of(tmp_path, item), Transitions(lake)):
+        scaler, obs = Scaler().fit(source), item.obs.astype(float)
+        np.testing.assert_allclose([scaler.mean, scaler.std], [obs.mean(0), obs.std(0)], rtol=1e-6)
+
+
+def test_a_mix_within_a_mix_says_whose_index_a_row_holds():
+    inner = Mix([(filled([1], alpha=1), 1), (filled([2]), 1), (filled([3], alpha=1), 1)])
+    batch = Mix([(filled([0]), 1), (inner, 3), (Mix([(filled([4]), 1)]), 1)]).sample(10)
+    rows = set(zip(*(batch[name].tolist() for name in ("x", "source", "leaf_source", "index")), strict=True))
+    assert rows == {(0, 0, 0, -1), (1, 1, 1, 0), (2, 1, 2, -1), (3, 1, 3, 0), (4, 2, 4, -1)}
+
+
+@given(st.lists(st.sampled_from([1, 7, 900, 3000]), max_size=5), st.booleans())
+def test_transitions_and_mixes_resume_exactly(sample, sizes, is_mixed):
+    def make(seed):
+        source = Transitions(sample.boost(pl.col("policy") == "noisy", 2), n_step=2, seed=seed)
+        return (
+            Mix([(source, 0.3), (Mix([(Transitions(sample, seed=seed), 1)], seed), 0.7)], seed) if is_mixed else source
+        )
+
+    source, resumed = make(0), make(1)
+    for size in sizes:
+        source.sample(size)
+    resumed.load_state_dict(json.loads(json.dumps(source.state_dict())))
+    for size in (5, 2000, 5):
+        assert_same(resumed.sample(size), source.sample(size))
+
+
+def test_a_replay_state_from_another_source_is_refused(sample):
+    state, mix = Transitions(sample).state_dict(), Mix([(Transitions(sample), 1), (Transitions(sample, n_step=2), 1)])
+    for other, cause in (
+        (Transitions(sample.filter("climate = 'hot'")), "other episodes"),
+        (Transitions(sample, gamma=0.5), "gamma was"),
+        (mix, "not the state of a Mix"),
+    ):
+        with pytest.raises(DataError, match=cause):
+            other.load_state_dict(state)
+    before = mix.state_dict()
+    with pytest.raises(DataError, match="n_step was"):
+        mix.load_state_dict(Mix([(Transitions(sample, seed=1), 1), (Transitions(sample), 1)]).state_dict())
+    assert mix.state_dict() == before
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_replay_batches_resume_through_a_stateful_dataloader(sample, workers):
+    first, second = (
+        StatefulDataLoader(Transitions(sample).batches(7, 4), batch_size=None, num_workers=workers) for _ in range(2)
+    )
+    stream = iter(first)
+    next(stream), next(stream), next(stream)
+    second.load_state_dict(first.state_dict())
+    for theirs, ours in zip(second, stream, strict=True):
+        assert_same(theirs, ours)
+
+
+@pytest.mark.parametrize("size", [5, 5000, 70_000])
+def test_the_compiled_sum_tree_equals_numpy_s(monkeypatch, size):
+    def run(kernel):
+        monkeypatch.setattr(priorities, "_kernel", KernelChoice(kernel))
+        buffer, batches = filled(range(size), size + 3, alpha=0.5), []
+        for turn in range(30):
+            batches.append(buffer.sample(200))
+            buffer.update_priorities(batches[-1]["index"], 1000.0 * (batches[-1]["x"] % 5))
+            buffer.add(x=turn)
+        return batches
+
+    for theirs, ours in zip(run("numba"), run("numpy"), strict=True):
+        assert_same(theirs, ours)

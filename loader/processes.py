@@ -1,12 +1,20 @@
-"""This process's place among those that train together."""
+"""This process's place among those that train together. None of this imports torch: without it there are no others."""
 
-import torch
+import sys
+from typing import Any
+
+
+def worker_info() -> Any:
+    """torch's description of this DataLoader worker, or None."""
+    data = sys.modules.get("torch.utils.data")
+    return data and data.get_worker_info()
 
 
 def distributed_rank() -> tuple[int, int] | None:
     """The rank and the world size, once there is a process group."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
     return None
 
 

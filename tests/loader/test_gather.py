@@ -13,12 +13,7 @@ from trajlake.loader import Take, Tokenizer, WindowDataset
 from trajlake.query import Lake
 from trajlake.schema import DataError, Episode
 
-from support import assert_same, episode, in_order, lake_of, picks
-
-
-def counting(steps, base=0, **options):
-    values = base + np.arange(1.0, steps + 1)
-    return Episode(values, -values, values, **options)
+from support import assert_same, counting, episode, in_order, lake_of, picks
 
 
 @given(

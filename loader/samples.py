@@ -1,0 +1,129 @@
+"""`Samples`: every (episode, start) of a selection, as a dataset that any trainer can index."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..query import Lake, Stats
+from ..schema.arrays import Floats, Indices
+from ..schema.columns import to_numpy
+from ..schema.errors import counted, whole_number
+from .batches import Batch, BatchBuilder, sample_of
+from .buffers import BufferPool
+from .compiling import KernelChoice
+from .gather import episodes_of
+from .reprs import described
+from .sampling.rules import warn_of_weights
+from .sampling.starts import Starts
+from .stream import PREFERENCE, Conditioning
+from .takes.take import Take
+from .tokens.tokenizer import Tokenizer
+
+
+class Samples:
+    """Episodes come in the order of `lake.episodes()`, each with the starts 0, `stride`, ... at which `length` steps
+    fit. Shuffling, sharding and resuming belong to whatever trainer indexes it. docs/samples.md describes it.
+
+    `samples[i]` is one sample, and `samples[indices]` a whole batch.
+    """
+
+    def __init__(
+        self,
+        lake: Lake,
+        takes: Mapping[str, Take] | None = None,
+        *,
+        tokenizer: Tokenizer | None = None,
+        length: int = 1,
+        stride: int = 1,
+        stats: Stats | None = None,
+        compact: bool = False,
+        numpy: bool = False,
+    ) -> None:
+        selection, stride = episodes_of(lake, "Samples"), whole_number("stride", stride)
+        warn_of_weights(selection.ordered["weight"].to_numpy(), "Samples lists")
+        self._builder = builder = BatchBuilder(
+            lake,
+            tokenizer,
+            {} if takes is None else takes,
+            length=length,
+            compact=compact,
+            stats=stats,
+            kernel=KernelChoice(),
+            pool=BufferPool(),
+            raw=not takes,
+        )
+        self._starts = Starts.of_windows(builder.rows.lengths, int(length), stride)
+        self._conditioning = Conditioning(0, 0.0, PREFERENCE, tokenized=tokenizer is not None)
+        self._gives_numpy, self._is_tokenized = numpy, tokenizer is not None
+        self.obs_keys, self.action_keys, self.objectives = builder.obs_keys, builder.action_keys, builder.objectives
+        self.scaling: dict[str, tuple[Floats, Floats]] = {
+            name: (offset.copy(), scale.copy()) for name, (offset, scale) in builder.scaling.items()
+        }
+        """For each scaled take, (offset, scale): raw = value * scale + offset."""
+
+    def __len__(self) -> int:
+        return self._starts.total
+
+    def __repr__(self) -> str:
+        example = sample_of(self._arrays(*self._numbered([0])), 0)
+        return f"Samples({len(self):,} of {counted(len(self._starts.counts), 'episode')}; {described(example)})"
+
+    def __getitem__(self, index: Any) -> Batch:
+        if isinstance(index, slice):
+            index = np.arange(*index.indices(len(self)))
+        if np.ndim(index):
+            return self._converted(self._arrays(*self._numbered(index)))
+        return self._converted(sample_of(self._arrays(*self._numbered([operator.index(index)])), 0))
+
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Batch]:
+        """For torch's DataLoader: the samples, built together. Its default collation hands that batch back."""
+        batch = self._arrays(*self._numbered(indices))
+        if self._gives_numpy:
+            return [sample_of(batch, row) for row in range(len(indices))]
+        from .pytorch.collation import SampleList
+
+        return SampleList(batch=batch)
+
+    def at(self, episodes: Any, starts: Any) -> Batch:
+        """A batch at any steps. `episodes` are rows of `lake.episodes()`; either may be one number for all."""
+        rows, steps = _whole("episodes", episodes), _whole("starts", starts)
+        if len(rows) != len(steps) and 1 not in (len(rows), len(steps)):
+            raise ValueError(f"There are {len(rows):,} episodes but {len(steps):,} starts.")
+        (rows, steps), lengths = map(np.array, np.broadcast_arrays(rows, steps)), self._builder.rows.lengths
+        if (outside := (rows < 0) | (rows >= len(lengths))).any():
+            raise IndexError(f"Episode {rows[outside][0]} is outside these {len(lengths):,} episodes.")
+        if (outside := (steps < 0) | (steps >= lengths[rows])).any():
+            row = rows[outside][0]
+            raise IndexError(f"Start {steps[outside][0]} is outside episode {row}, which has {lengths[row]:,} steps.")
+        return self._converted(self._arrays(rows, steps))
+
+    def _numbered(self, indices: Any) -> tuple[Indices, Indices]:
+        numbers, total = _whole("indices", indices), self._starts.total
+        if len(numbers) and numbers.view(np.uint64).max() >= total:  # Negative ones too.
+            if (outside := (numbers < -total) | (numbers >= total)).any():
+                raise IndexError(f"Index {numbers[outside][0]} is outside these {total:,} samples.")
+            numbers = numbers % total
+        return self._starts.numbered(numbers)
+
+    def _arrays(self, episodes: Indices, starts: Indices) -> Batch:
+        if not len(episodes):
+            return {name: values[:0] for name, values in self._arrays(*self._numbered([0])).items()}
+        if not self._is_tokenized:
+            return self._builder.build(episodes, starts)
+        return self._conditioning.build(self._builder, 0, self._conditioning.windows(0, episodes, starts))
+
+    def _converted(self, arrays: Batch) -> Batch:
+        if self._gives_numpy:
+            return arrays
+        from .pytorch.workers import for_loader
+
+        return for_loader(arrays)
+
+
+def _whole(name: str, values: Any) -> Indices:
+    array = np.atleast_1d(to_numpy(values))
+    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(f"{name} must be whole numbers in one list, not {array.dtype} of shape {list(array.shape)}.")
+    return np.ascontiguousarray(array, np.int64)

@@ -1,0 +1,1 @@
+"""Takes: chosen fields at chosen offsets from a sample's start."""

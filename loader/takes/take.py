@@ -1,0 +1,84 @@
+"""`Take`: which rows of which field a sample holds."""
+
+import itertools
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...schema.columns import is_number_dtype
+from ...schema.errors import unknown_name
+from ..limits import MOST_STEPS
+
+_PADS = ("zero", "edge")
+_SCALES = ("standard", "minmax")
+
+
+@dataclass(frozen=True, init=False)
+class Take:
+    """Rows of `field` at `offsets` from a sample's start. A single offset drops the time axis.
+
+    `field` is obs, action, reward or rtg; a step column, or a list or glob of them; step, time, is_first, is_last or
+    is_terminal; or a column of `lake.episodes()`. docs/samples.md describes the options.
+    """
+
+    field: str | tuple[str, ...]
+    offsets: int | tuple[int, ...]
+    pad: str = "zero"
+    scale: str | None = None
+    final: bool = False
+    dtype: str | None = None
+
+    def __init__(
+        self,
+        field: str | Sequence[str],
+        offsets: int | Iterable[int] = 0,
+        *,
+        pad: str = "zero",
+        scale: str | None = None,
+        final: bool = False,
+        dtype: Any = None,
+    ) -> None:
+        names = list(field) if isinstance(field, Iterable) and not isinstance(field, str) else [field]
+        if not names or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"A Take's field is a name, or a list of names, not {field!r}.")
+        if pad not in _PADS:
+            raise ValueError(unknown_name("pad", pad, _PADS))
+        if scale not in (None, *_SCALES):
+            raise ValueError(unknown_name("scale", scale, _SCALES))
+        dtype = None if dtype is None else _dtype_name(dtype)
+        if scale and dtype and np.dtype(dtype).kind != "f":
+            raise ValueError(f"Scaled values are fractions, which dtype={dtype!r} cannot hold. Leave one of them out.")
+        field = field if isinstance(field, str) else tuple(map(str, names))
+        vars(self).update(field=field, offsets=_offsets(offsets), pad=pad, scale=scale, final=bool(final), dtype=dtype)
+
+    def _described(self) -> list[Any]:
+        """For a loader state. The first release wrote only the first two, so the others appear only if they are set."""
+        plain = [list(value) if isinstance(value, tuple) else value for value in (self.field, self.offsets)]
+        options = [self.pad, self.scale, self.final, self.dtype]
+        return plain if options == ["zero", None, False, None] else plain + options
+
+
+def _offsets(given: Any) -> int | tuple[int, ...]:
+    is_single = not isinstance(given, Iterable)
+    if isinstance(given, range) and len(given) > MOST_STEPS:
+        raise ValueError(f"A Take has at most {MOST_STEPS:,} offsets, not {len(given):,}.")
+    steps = [given] if is_single else list(itertools.islice(given, MOST_STEPS + 1))
+    if not 0 < len(steps) <= MOST_STEPS or not all(isinstance(step, numbers.Integral) for step in steps):
+        raise ValueError(f"A Take's offsets must be from 1 to {MOST_STEPS:,} whole numbers, not {steps[:20]!r}.")
+    offsets = tuple(map(int, steps))
+    if max(map(abs, offsets)) >= 1 << 48:
+        raise ValueError("A Take's offsets must lie within 2**48 steps of the start.")
+    return offsets[0] if is_single else offsets
+
+
+def _dtype_name(dtype: Any) -> str:
+    try:
+        found = np.dtype(str(dtype).removeprefix("torch.") if str(dtype).startswith("torch.") else dtype)
+        if is_number_dtype(found):
+            return found.name
+    except TypeError:
+        pass
+    raise ValueError(f"dtype must be a kind of number that NumPy has, such as 'float64' or torch.int64, not {dtype!r}.")

@@ -1,0 +1,60 @@
+"""Lightning, Accelerate and the Hugging Face Trainer themselves, on two CPU processes over loopback."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import counting, free_port, isolated, lake_of
+
+EVERY = [[episode, start] for episode in range(4) for start in range(8)]  # Four batches of 4 on each of two ranks.
+
+
+def train(name, folder):
+    lake = lake_of(folder, *(counting(9, 10 * number) for number in range(4)))
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command += [f"--master-port={free_port()}", Path(__file__).with_name("training.py"), name, lake.path, folder]
+    quiet = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(
+        isolated(command), env=os.environ | quiet, cwd=folder, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stderr[-6000:]
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
+
+
+def check(ranks, name, *resumed):
+    """Each epoch gives every sample to one rank, in a new order, and a resumed run gives the rest of the whole one."""
+    epochs = [
+        [pair for rank in ranks for batch in rank[name]["batches"][n : n + 4] for pair in batch] for n in (0, 4, 8)
+    ]
+    assert all(sorted(epoch) == EVERY for epoch in epochs) and epochs[0] != epochs[1] != epochs[2]
+    for rank in ranks:
+        assert len(rank[name]["batches"]) == 12 and rank[name]["warnings"] == []
+        for case, steps in resumed:
+            assert rank[case] == {"batches": rank[name]["batches"][steps:], "warnings": []}, case
+
+
+def test_lightning(tmp_path):
+    ranks = train("lightning", tmp_path)
+    check(ranks, "samples", ("samples resumed", 4))
+    check(ranks, "stream", ("stream resumed", 6), ("stream resumed at an epoch", 4), ("stream in workers", 0))
+    for name in ("unset", "restarted"):
+        (warning,) = ranks[0][name]["warnings"]
+        assert "advance=True" in warning
+
+
+@pytest.mark.parametrize("trainer", ["accelerate", "transformers"])
+def test_hugging_face(tmp_path, trainer):
+    ranks = train(trainer, tmp_path)
+    check(ranks, "samples", ("samples resumed", 6))
+    check(ranks, "stream", ("stream resumed", 6))
+    (warning,) = ranks[0]["unset"]["warnings"]
+    assert "world_size=1" in warning
+    if trainer == "accelerate":
+        assert "loader.set_epoch(dataset.epoch)" in ranks[0]["restored"]["warnings"][0]
+        for name in ("transitions", "mix", "buffer mix"):
+            assert sorted(ranks[0][name][0]) != sorted(ranks[1][name][0])
+            assert all(rank[name][0] != rank[name][1] == rank[name][2] for rank in ranks)

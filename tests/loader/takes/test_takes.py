@@ -1,0 +1,194 @@
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trajlake.ingest import ingest
+from trajlake.loader import Samples, Take, Tokenizer, Transitions, WindowDataset
+from trajlake.query import Lake
+from trajlake.schema import DataError, Episode
+
+from support import counting, episode, in_order, lake_of, picks
+
+
+def taken(lake, *args, stats=None, **options):
+    """Values and mask of every step of a lake."""
+    batch = Samples(lake, {"x": Take(*args, **options)}, stats=stats, numpy=True)[:]
+    return batch["x"], batch["x_mask"]
+
+
+@settings(max_examples=120)
+@given(
+    st.lists(st.tuples(st.integers(1, 5), st.booleans(), st.booleans()), min_size=1, max_size=3),
+    st.sampled_from(["obs_0", "action_0", "step", "is_first", "is_last", "is_terminal", "length"]),
+    st.lists(st.integers(-6, 6), min_size=1, max_size=4) | st.builds(range, st.integers(-4, 0), st.integers(1, 5)),
+    st.sampled_from(["zero", "edge"]),
+    st.booleans(),
+)
+def test_any_take_equals_a_slow_loop(tmp_path_factory, shapes, field, offsets, pad, final):
+    made = [
+        counting(steps, 10 * n, terminated=ended, final_obs=np.float64(-7) if has_final else None)
+        for n, (steps, has_final, ended) in enumerate(shapes)
+    ]
+    lake, values, masks = lake_of(tmp_path_factory.getbasetemp(), *made), [], []
+    for item in in_order(lake):
+        rows = len(item) + (final and bool(item.final_columns) and field != "action_0")
+        column = {
+            "obs_0": [*item.obs[:, 0], -7],
+            "action_0": item.actions[:, 0],
+            "step": range(rows),
+            "is_first": [t == 0 for t in range(rows)],
+            "is_last": [t == rows - 1 for t in range(rows)],
+            "is_terminal": [t == rows - 1 and item.terminated for t in range(rows)],
+            "length": [len(item)] * rows,
+        }[field]
+        for start in range(len(item)):
+            steps = [start + offset for offset in offsets]
+            masks.append([0 <= t < rows for t in steps])
+            values.append([column[min(max(t, 0), rows - 1)] if 0 <= t < rows or pad == "edge" else 0 for t in steps])
+    found = taken(lake, field, offsets, pad=pad, final=final)
+    assert (found[0].tolist(), found[1].tolist()) == (values, masks)
+
+
+def test_shapes_and_dtypes_of_each_kind_of_field(tmp_path):
+    obs = {"a": [1.0, 2], "b": [3, 4], "camera": np.full((2, 2, 3), 9, np.uint8)}
+    item = Episode(obs, [1, 0], {"r": [5.0, 6]}, extras={"id": [2**60 + 1, 0]}, labels={"task": "größe", "seed": 3})
+    lake = lake_of(tmp_path, item)
+    expected = {
+        "obs": ([1, 3], "float32"),
+        "action": ([1], "int64"),
+        "rtg": ([11], "float32"),
+        "reward_total": (5, "float32"),
+        "obs_camera": ([[9] * 3] * 2, "uint8"),
+        "extra_id": (2**60 + 1, "int64"),
+        ("obs_b", "reward_r", "obs_a"): ([3, 5, 1], "float32"),
+        ("obs_a",): ([1], "float32"),
+        "obs_?": ([1, 3], "float32"),
+        "seed": (3, "int64"),
+        "return_total": (11, "float64"),
+        "is_first": (True, "bool"),
+    }
+    for field, (first, dtype) in expected.items():
+        values, mask = taken(lake, field)
+        assert (values[0].tolist(), values.dtype, mask.shape) == (first, dtype, (2,)), field
+        assert taken(lake, field, [0])[0].shape == (2, 1, *values.shape[1:])
+    assert taken(lake, "task")[0] == ["größe"] * 2 and Samples(lake, {"task": Take("task")})[0]["task"] == "größe"
+    assert taken(lake, "obs_camera", dtype=torch.float16)[0].dtype == np.float16
+
+
+def test_a_missing_label_or_column_is_masked(tmp_path):
+    first = Episode({"a": [1.0], "b": [2.0]}, [0.0], labels={"task": "x", "seed": 0.5})
+    lake = lake_of(tmp_path, first, Episode({"a": [3.0]}, [0.0]))
+    has = [item.obs[0, 0] == 1 for item in in_order(lake)]
+    for field, value, blank in (("task", "x", ""), ("seed", 0.5, 0), ("obs_b", 2, 0)):
+        values, mask = taken(lake, field, pad="edge")
+        assert (list(values), mask.tolist()) == ([value if h else blank for h in has], has)
+    with pytest.warns(UserWarning, match="some layouts lack obs_b"):
+        assert sorted(taken(lake, "obs", scale="minmax")[0].tolist()) == [[-1, 0], [1, 0]]
+
+
+def test_a_name_is_a_step_column_then_a_built_in_then_a_label_then_a_glob(tmp_path):
+    labels = {"obs_a": 7, "is_first": 7, "obs_[ab]": 7, "time": 7}
+    lake = lake_of(tmp_path, Episode({"a": [1.0], "b": [2.0]}, [0.0], labels=labels))
+    found = [taken(lake, name)[0].tolist() for name in ("obs_a", "is_first", "obs_[ab]", "time", "obs_[ba]")]
+    assert found == [[1], [True], [7], [7], [[1, 2]]]
+
+
+@pytest.mark.parametrize("scale", ["standard", "minmax"])
+def test_scaling_uses_the_given_statistics_and_can_be_undone(tmp_path, scale):
+    train, val = episode(50), episode(20, seed=1)
+    takes = {"x": Take("obs", [-1, 0], scale=scale), "y": Take("action_zone_1_htg_setpoint", scale=scale)}
+    samples = Samples(lake_of(tmp_path, val), takes, stats=lake_of(tmp_path, train).stats(), numpy=True)
+    known, batch = train.obs.astype(float), samples[:]
+    expected = (
+        (val.obs - known.mean(0)) / known.std(0)
+        if scale == "standard"
+        else 2 * (val.obs - known.min(0)) / np.ptp(known, axis=0) - 1
+    )
+    np.testing.assert_allclose(batch["x"][:, 1], expected, atol=1e-6)
+    assert batch["x"].dtype == np.float32 and not batch["x"][0, 0].any()
+    offset, factor = samples.scaling["y"]
+    np.testing.assert_allclose(batch["y"] * factor + offset, val.actions[:, 0], rtol=1e-6)
+
+
+def test_a_constant_scales_to_zero_and_a_gap_stays_a_gap(tmp_path):
+    lake = lake_of(tmp_path, Episode([[5.0, 1], [5, np.nan], [5, 3]], np.zeros(3)))
+    for scale in ("standard", "minmax"):
+        np.testing.assert_array_equal(taken(lake, "obs", scale=scale)[0], [[0, -1], [0, np.nan], [0, 1]])
+
+
+def test_large_values_that_change_by_little_are_kept_apart_or_warned_of(tmp_path):
+    seconds = 1.7e9 + 15 * np.arange(4)
+    lake = lake_of(tmp_path, Episode({"clock": seconds, "pressure": 101_325 + 50.1 * np.arange(4)}, np.zeros(4)))
+    for use in (WindowDataset, Samples, Transitions, lambda lake: taken(lake, "obs_clock")):
+        with pytest.warns(UserWarning, match=r"of obs_clock \([^)]*\) apart.*dtype=.*scale="):
+            use(lake)
+    with warnings.catch_warnings(action="error"):
+        assert taken(lake, "obs_clock", dtype="float64")[0].tolist() == seconds.tolist()
+        np.testing.assert_allclose(taken(lake, "obs_clock", scale="minmax")[0], [-1, -1 / 3, 1 / 3, 1], rtol=1e-6)
+
+
+def test_time_is_in_seconds(tmp_path):
+    rows = "".join(f"2024-01-01T00:{minute:02}:00Z,{minute},0\n" for minute in (0, 15, 30))
+    (tmp_path / "log.csv").write_text("time,obs,action\n" + rows)
+    ingest(tmp_path / "log.csv", tmp_path / "lake")
+    values, mask = taken(Lake(tmp_path / "lake"), "time", [0, 1], final=True)
+    assert values.dtype == np.float64 and mask[:, 1].tolist() == [True, True, False]
+    assert (
+        values[0].tolist()
+        == [1_704_067_200, 1_704_068_100]
+        == [taken(Lake(tmp_path / "lake"), "start_time")[0][2], values[1, 0]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        (["obs_a"], {"dtype": "int64"}, "'obs_a' has values .* int64"),
+        (["obs_b"], {"dtype": "uint8"}, "'obs_b' has values .* uint8"),
+        (["seed"], {"dtype": "int32"}, "cannot hold"),
+        (["obs"], {"dtype": "bfloat16"}, "kind of number"),
+        (["obs"], {"dtype": "int64", "scale": "minmax"}, "fractions"),
+        (["obs"], {"pad": "egde"}, "Did you mean 'edge'"),
+        (["obs_im"], {"scale": "standard"}, "no statistics"),
+        (["obs_*"], {}, "obs_im cannot join"),
+        ([["obs_a", "obs_c"]], {}, "No step column 'obs_c'"),
+        (["extra_note"], {}, "str values"),
+        (["task", [0, 1]], {}, "Leave out the offsets"),
+        (["time"], {}, "no clock"),
+        (["obs", range(10**9)], {}, "at most"),
+        (["obs", 0.5], {}, "whole numbers"),
+    ],
+)
+def test_what_cannot_be_taken_is_explained(tmp_path, arguments, options, message):
+    obs = {"a": [1.5], "b": [300], "im": np.zeros((1, 2, 2))}
+    lake = lake_of(tmp_path, Episode(obs, [0], extras={"note": np.array(["x"])}, labels={"seed": 0.5, "task": "x"}))
+    with pytest.raises(ValueError, match=message):
+        taken(lake, *arguments, **options)
+
+
+def test_takes_hold_in_a_stream_and_in_its_state(tmp_path):
+    lake = lake_of(tmp_path, counting(3, labels={"task": "x"}))
+    takes = {"task": Take("task"), "x": Take("obs_0", -1, pad="edge", scale="minmax")}
+    dataset = WindowDataset(
+        lake, Tokenizer.fit(lake), length=1, batch_size=4, sampling="sweep", takes=takes, compact=True
+    )
+    (batch,) = dataset
+    assert (batch["task"], batch["x"].tolist()) == (["x", "x", "x", ""], [-1, -1, 0, 0]) and picks([batch])[3] == (
+        -1,
+        0,
+    )
+    assert dataset.tokenizer.expand(batch)["task"] == batch["task"]
+    state = WindowDataset(lake, takes=takes).state_dict()
+    for other, cause in (
+        ({"takes": takes | {"x": Take("obs_0", -1)}}, "takes was"),
+        (
+            {"takes": takes, "stats": lake_of(tmp_path, counting(9), counting(3, labels={"task": "x"})).stats()},
+            "other statistics",
+        ),
+    ):
+        with pytest.raises(DataError, match=cause):
+            WindowDataset(lake, **other).load_state_dict(state)
