@@ -10,15 +10,19 @@ from ..schema.arrays import Columns, Indices
 
 Digests = NDArray[np.uint64]
 
+_BLOCK = 1 << 15  # Rows that stay in the processor's cache.
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def episode_digests(columns: Columns, steps: Indices) -> Digests:
     """Columns are summed, so their order and dtypes do not matter; names and step numbers do."""
-    total = stirred(steps.astype(np.uint64) + _ODD)
-    for name, values in columns.items():
-        total += stirred(bits(values) ^ salt(name))
-    return np.add.reduceat(stirred(total), np.flatnonzero(steps == 0))
+    total = (steps.view(np.uint64) + _ODD) * _ODD
+    for start in range(0, len(steps), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        for name, values in columns.items():
+            total[rows] += stirred(bits(values[rows]) ^ salt(name))
+        total[rows] = stirred(total[rows])
+    return np.add.reduceat(total, np.flatnonzero(steps == 0))
 
 
 def salt(name: str) -> np.uint64:
@@ -26,8 +30,10 @@ def salt(name: str) -> np.uint64:
 
 
 def stirred(values: Digests) -> Digests:
+    values, shifted = values.copy(), np.empty_like(values)
     for _ in range(2):
-        values = (values ^ (values >> np.uint64(32))) * _ODD
+        values ^= np.right_shift(values, np.uint64(32), out=shifted)
+        values *= _ODD
     return values
 
 

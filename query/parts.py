@@ -63,8 +63,19 @@ class Derived:
         return part.offsets + (np.cumsum(self.lengths) - self.lengths - self.offsets)[self.owners(part)]
 
 
-Origin = str | Derived
-"""Where a column's values lie: under this name in the steps file, or in the cache."""
+@dataclass(frozen=True)
+class Summed:
+    """A total, which is added up as it is read."""
+
+    terms: "tuple[str | Derived, ...]"
+
+
+Origin = str | Derived | Summed
+"""Where a column's values lie: under this name in the steps file, in the cache, or in other columns."""
+
+
+def terms_of(origin: Origin) -> tuple[str | Derived, ...]:
+    return origin.terms if isinstance(origin, Summed) else (origin,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +123,7 @@ class Part:
 
     def key(self, names: Sequence[str]) -> str:
         """Equal only where these columns hold the same values, in the same episodes."""
-        origins = [origin if isinstance(origin, str) else [origin.key] for origin in map(self.origin, names)]
+        origins = [[t if isinstance(t, str) else [t.key] for t in terms_of(self.origin(name))] for name in names]
         dtypes = [self._dtypes.get(name) for name in names]
         return key_of(
             self.segment.steps.sha256,
@@ -132,19 +143,25 @@ class Part:
         """By episode, of what the view has made of its columns, in whatever files. Zero if nothing."""
         total = np.zeros(len(self.rows), np.uint64)
         for name, origin in self.origins.items():
-            own = np.full_like(total, salt(origin)) if isinstance(origin, str) else origin.digests[origin.owners(self)]
-            total += stirred(stirred(own) ^ salt(name))
+            for term in terms_of(origin):
+                own = np.full_like(total, salt(term)) if isinstance(term, str) else term.digests[term.owners(self)]
+                total += stirred(stirred(own) ^ salt(name))
         return total
 
     def chunks(self, names: Sequence[str]) -> Iterator[tuple[slice, Columns]]:
         """These columns a row group at a time, and which of the part's steps they are. They may be read-only."""
-        stored, derived = self._sorted(names)
-        loaded = {name: self._typed(name, origin.values(self)) for name, origin in derived.items()}
-        if not stored:
-            yield slice(0, int(self.lengths.sum())), loaded
-            return
-        for where, columns in self._stored_chunks(list(stored.values()), run_rows(self.offsets, self.lengths)):
-            yield where, {name: columns[stored[name]] if name in stored else loaded[name][where] for name in names}
+        terms = dict.fromkeys(term for name in names for term in terms_of(self.origin(name)))
+        stored = [term for term in terms if isinstance(term, str)]
+        loaded = {term: term.values(self) for term in terms if isinstance(term, Derived)}
+        all_steps = slice(0, int(self.lengths.sum()))
+        for where, columns in self._stored_chunks(stored, self.offsets, self.lengths) if stored else [(all_steps, {})]:
+            found = {}
+            for name, origin in zip(names, map(self.origin, names), strict=True):
+                values = [columns[t] if isinstance(t, str) else loaded[t][where] for t in terms_of(origin)]
+                found[name] = (
+                    np.sum(values, 0, np.float64) if isinstance(origin, Summed) else self._typed(name, values[0])
+                )
+            yield where, found
 
     def read(self, names: Sequence[str]) -> Columns:
         """These columns, the episodes laid end to end."""
@@ -160,10 +177,12 @@ class Part:
         known, goes_on = self.has_final(), self.after > 0
         if not known.any():
             return known, {}
-        stored, derived = self._sorted(list(fields))
-        ends = read_finals(self.store, self.segment, self.stored)[1]
+        stored = self._stored(list(fields))
+        ends = read_finals(self.store, self.segment, self.stored)[1] if stored else {}
         following = self.following(list(stored.values()))
-        found = {name: self._typed(name, origin.finals(self)) for name, origin in derived.items()}
+        found = {
+            n: self._typed(n, origin.finals(self)) for n in fields if isinstance(origin := self.origin(n), Derived)
+        }
         for name, origin in stored.items():
             shape, dtype = (len(known), *fields[name].shape), fields[name].dtype
             found[name] = ends[origin][self.rows] if ends else np.zeros(shape, dtype)
@@ -173,13 +192,14 @@ class Part:
 
     def following(self, stored_names: list[str]) -> Columns:
         """The next row of each piece whose parent goes on."""
-        return _joined(self._stored_chunks(stored_names, (self.offsets + self.lengths)[self.after > 0]))
+        rows = (self.offsets + self.lengths)[self.after > 0]
+        return _joined(self._stored_chunks(stored_names, rows, np.ones_like(rows)))
 
     def moments(self) -> Moments:
         """[features, episodes]."""
         whole, names = self.whole or self, [field.name for field in self.layout.features]
-        stored, derived = self._sorted(names)
-        found = {name: whole._computed_moments([name])[:, 0] for name in derived}
+        stored = self._stored(names)
+        found = {name: whole._computed_moments([name])[:, 0] for name in names if name not in stored}
         if stored:
             features = [field.name for field in self.stored.features]
             plain = replace(whole, layout=self.stored, origins={})
@@ -200,20 +220,21 @@ class Part:
 
         return Result.of(self.segment, key_of("moments", self.key(names)), compute).read("moments")[0]
 
-    def _sorted(self, names: Sequence[str]) -> tuple[dict[str, str], dict[str, Derived]]:
-        origins = {name: self.origin(name) for name in names}
-        stored = {name: origin for name, origin in origins.items() if isinstance(origin, str)}
-        return stored, {name: origin for name, origin in origins.items() if isinstance(origin, Derived)}
+    def _stored(self, names: Sequence[str]) -> dict[str, str]:
+        """The stored names of those that are stored."""
+        return {name: origin for name in names if isinstance(origin := self.origin(name), str)}
 
     def _typed(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
         """Whole numbers become floats in every file of a layout, if one file has a gap."""
-        return values if self._dtypes[name] == "str" else values.astype(self._dtypes[name], copy=False)
+        return values.astype(self._dtypes[name], copy=False) if values.dtype.kind in "biuf" else values
 
-    def _stored_chunks(self, names: list[str], rows: Indices) -> Iterator[tuple[slice, Columns]]:
-        if not names or not len(rows):
+    def _stored_chunks(self, names: list[str], firsts: Indices, lengths: Indices) -> Iterator[tuple[slice, Columns]]:
+        if not names or not len(firsts):
             return
         shapes, done = {field.name: field.shape for field in self.stored.fields}, 0
-        for table, inside in StepReader(self.store, self.segment.steps, self.stored).groups(rows, names):
+        for table, inside in StepReader(self.store, self.segment.steps, self.stored).groups(
+            run_rows(firsts, lengths), names
+        ):
             dense = inside[-1] - inside[0] + 1 == len(inside)
             where = slice(inside[0], inside[-1] + 1) if dense else inside
             yield slice(done, done + len(inside)), {n: from_arrow(table[n], shapes.get(n, ()))[where] for n in names}

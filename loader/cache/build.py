@@ -20,7 +20,7 @@ from ..returns import returns_to_go
 from .groups import CacheFile
 
 _IN_MEMORY_BYTES = 256 << 20
-_TRANSPOSE_ROWS = 2048
+_TRANSPOSE_BYTES = 1 << 18
 
 
 def build(targets: Mapping[CacheFile, Path], scratch: Path) -> None:
@@ -97,9 +97,14 @@ class _Draft:
             if field.name in columns:
                 by_column[index] = self._narrowed(index, columns[field.name])
                 self._has_gaps |= not np.isfinite(by_column[index]).all()
-        # In pieces that stay in the processor's cache.
-        for start in range(0, len(rows), _TRANSPOSE_ROWS):
-            self._array[rows[start : start + _TRANSPOSE_ROWS]] = by_column[:, start : start + _TRANSPOSE_ROWS].T
+        # In pieces that stay in the processor's cache. A row is one opaque item, which NumPy copies whole.
+        row, size = (
+            f"V{by_column.itemsize * group.width}",
+            max(1, _TRANSPOSE_BYTES // (by_column.itemsize * group.width)),
+        )
+        for start in range(0, len(rows), size):
+            piece = np.ascontiguousarray(by_column[:, start : start + size].T)
+            self._array.view(row)[:, 0][rows[start : start + size]] = piece.view(row)[:, 0]
 
     def write_finals(self, rows: Indices, has_final: NDArray[np.bool_], finals: Columns) -> None:
         fields = self.file.group.fields

@@ -6,11 +6,11 @@ import json
 import os
 import re
 import shutil
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from isal.isal_zlib import crc32
 from tqdm import tqdm
 
 from ...query.cache import WAY_OUT, result_paths, writing_to
@@ -143,7 +143,7 @@ def _checksum(path: Path) -> int:
     checksum = 0
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):
-            checksum = zlib.crc32(chunk, checksum)
+            checksum = crc32(chunk, checksum)
     return checksum
 
 

@@ -44,6 +44,9 @@ class CacheFile:
     view: Part | None = None
     """The episodes and columns of a view, where the segment's own will not serve."""
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @cached_property
     def stem(self) -> str:
         return stem_of(self.segment)

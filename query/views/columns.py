@@ -11,7 +11,7 @@ from ...schema.arrays import Indices
 from ...schema.errors import DataError, counted, listing, unknown_name
 from ...schema.layout import Field, Layout, check_distinct
 from ..expressions import warn
-from ..parts import Origin, Part
+from ..parts import Origin, Part, Summed, terms_of
 from ..selection import Selection
 from .derive import derive
 from .formula import Formula
@@ -141,7 +141,7 @@ def _changed(
             is_kept[np.concatenate(list(gaps.values()))] = False
             new = pieces(new, *kept_runs(part, is_kept))
         if len(new.rows) and _needs_total(part, entries, own):
-            new = _with_total(selection, new, entries)
+            new = _with_total(new, entries)
             unsummed += [] if _TOTAL not in _entries(part) or _was_sum(selection, part) else [part.layout.id]
         parts.append(new)
     where = listing(dict.fromkeys(name for gaps in missing for name in gaps))
@@ -184,10 +184,9 @@ def _needs_total(part: Part, entries: _Entries, own: Mapping[str, Formula]) -> b
     return False
 
 
-def _with_total(selection: Selection, part: Part, entries: _Entries) -> Part:
-    total = pl.sum_horizontal(pl.col(name).cast(pl.Float64) for name in _objectives(entries))
-    field, origin, _ = derive(_TOTAL, Formula(_TOTAL, total, selection), part)
-    return _with_entries(part, entries | {_TOTAL: (field, origin)})
+def _with_total(part: Part, entries: _Entries) -> Part:
+    total = Summed(tuple(term for origin in _objectives(entries).values() for term in terms_of(origin)))
+    return _with_entries(part, entries | {_TOTAL: (Field(_TOTAL, "float64"), total)})
 
 
 def _was_sum(selection: Selection, part: Part) -> bool:

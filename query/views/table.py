@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from ...schema.arrays import Columns
+from ...schema.arrays import Columns, Floats
 from ...schema.errors import DataError
 from ...schema.format.segments import END_TIME, START_TIME
 from ...schema.layout import TIME
 from ..cache import Result, key_of
 from ..clocks import CLOCK
 from ..expressions import warn
-from ..parts import Part
+from ..parts import Origin, Part, Summed
 from ..selection import Selection
 from ..snapshot import PIECE_SUFFIX, arranged
 
@@ -33,9 +33,10 @@ def view_of(selection: Selection, parts: Sequence[Part], call: str, *, cut: bool
         layout=pl.Series([part.layout.id for part in files]).gather(np.repeat(np.arange(len(files)), counts)),
         length=np.concatenate([part.lengths for part in files]),
     )
-    if list(map(_reward_key, parts)) != list(map(_reward_key, selection.parts)):
-        empty = pl.DataFrame(schema={"return_total": pl.Float64})
-        table = table.with_columns(pl.concat([empty, *map(_returns, files)], how="diagonal").get_columns())
+    returns = [
+        _returns(part, parent, selection) for part, parent in zip(parts, selection.parts, strict=True) if len(part.rows)
+    ]
+    table = table.with_columns(pl.concat(returns, how="diagonal").get_columns())
     if cut:
         labels = _piece_labels(selection)
         table = _as_pieces(table, selection, files, labels)
@@ -46,22 +47,28 @@ def view_of(selection: Selection, parts: Sequence[Part], call: str, *, cut: bool
     return Selection(snapshot, snapshot.table)
 
 
-def _reward_key(part: Part) -> str:
-    names = [field.name for field in part.layout.scalars("reward")]
-    return key_of("returns", names, part.key(names))
-
-
-def _returns(part: Part) -> pl.DataFrame:
+def _returns(part: Part, parent: Part, selection: Selection) -> pl.DataFrame:
+    """Only those that are not the parent's are computed. The return of a sum is the sum of the returns."""
     rewards = part.layout.scalars("reward")
     if not rewards:
         return pl.DataFrame(schema={"return_total": pl.Float64}).clear(len(part.rows))
+    sums: dict[Origin, Floats] = {}
+    if np.array_equal(part.offsets, parent.offsets) and np.array_equal(part.lengths, parent.lengths):
+        for field in parent.layout.scalars("reward"):
+            sums[parent.origin(field.name)] = selection.ordered[f"return_{field.key}"].gather(part.chosen).to_numpy()
+    origins = {field.name: part.origin(field.name) for field in rewards}
+    terms = {origin for origin in origins.values() if not isinstance(origin, Summed)}
+    added = [origin for origin in origins.values() if isinstance(origin, Summed) and terms.issuperset(origin.terms)]
+    if names := [name for name, origin in origins.items() if origin not in sums and origin not in added]:
 
-    def compute() -> Columns:
-        columns = part.read([field.name for field in rewards]).values()
-        return {"returns": np.array([np.add.reduceat(c.astype(np.float64, copy=False), part.starts) for c in columns])}
+        def compute() -> Columns:
+            columns = (column.astype(np.float64, copy=False) for column in part.read(names).values())
+            return {"returns": np.array([np.add.reduceat(column, part.starts) for column in columns])}
 
-    (returns,) = Result.of(part.segment, _reward_key(part), compute).read("returns")
-    return pl.DataFrame({f"return_{field.key}": values for field, values in zip(rewards, returns, strict=True)})
+        (computed,) = Result.of(part.segment, key_of("returns", part.key(names)), compute).read("returns")
+        sums |= {origins[name]: values for name, values in zip(names, computed, strict=True)}
+    sums |= {origin: np.sum([sums[term] for term in origin.terms], axis=0) for origin in added}
+    return pl.DataFrame({f"return_{field.key}": sums[origins[field.name]] for field in rewards})
 
 
 def _times(part: Part) -> pl.DataFrame:
