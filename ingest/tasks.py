@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..schema.block import Block, repeated
-from ..schema.errors import DataError
+from ..schema.errors import DataError, listing
 from ..schema.format.index import StoredSource
 from ..schema.format.segments import ORIGIN, SegmentPool, Staged, partitions, step_cost, stored_block
 from ..schema.format.staging import Stage, file_sha256
@@ -154,6 +154,8 @@ def _identified(
         for label, value in from_path.items():
             if label in labels and (labels[label] != value).any():
                 raise DataError(f"its path and its content disagree on the label {label!r}. Rename it in --labels.")
+        if not position:
+            outcome.reading.roles["labels"] = listing([*from_path | labels], 6)
         count = len(block)
         ids = np.array([episode_id(key, position + index) for index in range(count)], object)
         position += count

@@ -73,7 +73,6 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
         "rows": alignment.described,
         "final obs": "kept" if alignment.has_final.any() else "none",
         "extras": listing(extras, 6),
-        "labels": listing(labels, 6),
     }
     about = {"length": bounds.lengths, "terminated": bounds.terminated, "truncated": bounds.truncated}
     return Block(layout, about | {"has_final": alignment.has_final}, labels, read, read_final, clock)

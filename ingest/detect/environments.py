@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...schema.errors import DataError
+from ...schema.errors import DataError, counted
 from ..arrays import Array, Arrays, LazyArray, key_flag, whole
 from .names import FLAGS, Roles
 
@@ -60,7 +60,7 @@ def by_environment(arrays: Arrays, roles: Roles, time_axis: int | None, *, is_bu
             f"{roles.single['lengths']!r} says that episodes are padded to {lead[axis]:,} steps. Store them end to end "
             f"or in a list; or, to keep the padding as steps: {key_flag('ignore', roles.single['lengths'])}"
         )
-    note = f"{width:,} environments, with time on axis {axis}"
+    note = f"{counted(width, 'environment')}, with time on axis {axis}"
     return [
         replace(
             arrays,

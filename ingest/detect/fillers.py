@@ -4,6 +4,7 @@ A writer of the second kind has no action for an episode's first row, and fills 
 None, Dreamer and ExORL with zeros. DreamerV3 does so for the reward alone, and zeroes the last row's action.
 """
 
+import re
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from ..arrays import Arrays, take_rows, whole
 from ..options import Options
 from ..report import Reading
 from .boundaries import Boundaries
-from .names import FLAGS, Roles
+from .names import FLAGS, Roles, plain
 
 Shift = Literal["none", "last row", "reward", "both"]
 """What lies a row ahead. With "last row" nothing does, but each episode's last row is only a final observation."""
@@ -41,9 +42,14 @@ def find_shift(arrays: Arrays, roles: Roles, bounds: Boundaries, options: Option
         return "both"
     if (roles.reward or len(lasts) > 1) and _all_missing(arrays, roles, lasts):
         return "last row"
-    if options.action_row or arrays.rows_are_steps or not roles.reward:
+    if options.action_row or arrays.rows_are_steps:
         return "none"
-    if not _are_zero(arrays, roles.reward, firsts).all():
+    if named := [name for name in roles.action.values() if re.match(r"(prev(ious)?|last)_", plain(name))]:
+        reading.warnings.add(
+            f"{named[0]!r} sounds like the action that led to its row. If so: {_NEXT}; if not: {_SAME}"
+        )
+        return "none"
+    if not roles.reward or not _are_zero(arrays, roles.reward, firsts).all():
         return "none"
     return _by_zeros(arrays, roles, bounds, firsts, lasts, reading)
 
@@ -78,17 +84,16 @@ def _by_zeros(
 
 
 def rows_without_action(arrays: Arrays, roles: Roles, rows: Indices) -> Mask:
-    return np.asarray(np.isnan(_matrix(arrays, roles.action, rows)).all(axis=1))
+    """Some loggers leave the action empty and still write a reward of zero."""
+    rewards = np.nan_to_num(_matrix(arrays, roles.reward, rows))
+    return np.isnan(_matrix(arrays, roles.action, rows)).all(axis=1) & (np.count_nonzero(rewards, axis=1) == 0)
 
 
 def _all_missing(arrays: Arrays, roles: Roles, rows: Indices) -> bool:
     if any(arrays.fields[name].dtype.kind != "f" for name in roles.action.values()):
         return False
-    if not np.isnan(_matrix(arrays, roles.action, rows[:1])).all():
-        return False
-    # Some loggers leave the action empty and still write a reward of zero.
-    rewards = np.nan_to_num(_matrix(arrays, roles.reward, rows))
-    return bool(np.isnan(_matrix(arrays, roles.action, rows)).all()) and not rewards.any()
+    # The first alone, since that mostly settles it.
+    return all(rows_without_action(arrays, roles, part).all() for part in (rows[:1], rows))
 
 
 def _are_zero(arrays: Arrays, group: dict[str, str], rows: Indices) -> Mask:

@@ -11,7 +11,7 @@ from ..options import Limits, Options
 from .names import MissingKeyError, Roles, assign_roles, is_descriptive, plain, recognised
 
 _HINTED = 8
-_NO_FEATURE = re.compile(r"(.*_)?(time\w*|date\w*|index|id|unnamed.*|column_\d+|epoch)(_.*)?|")
+_NO_FEATURE = re.compile(r"(.*_)?(time\w*|date\w*|index|id|unnamed.*|column_\d+|epoch|reward|penalty|return)(_.*)?|")
 _LIKE_ACTION = re.compile(r"^[au]\d*$|setpoint|valve|damper|command|cmd|control|ctrl|torque|(^|_)sp(_|$)")
 
 

@@ -79,7 +79,7 @@ def test_npz_files_keep_their_paths_and_the_old_loader_reads_them(tmp_path, samp
 
 def test_a_source_s_text_cannot_lead_out_of_the_folder(tmp_path):
     export([episode(source="../escaped.npz")], tmp_path / "deep/out", format="npz")
-    assert all(name.startswith("deep/out/") for name in files_in(tmp_path))
+    assert files_in(tmp_path) == ["deep/out/episode-00000000.npz", "deep/out/episodes.json"]
 
 
 def test_a_missing_final_observation_is_said_and_never_invented(tmp_path, sample, monkeypatch):

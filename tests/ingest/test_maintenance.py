@@ -70,6 +70,7 @@ def test_compaction_changes_nothing_but_the_files(tmp_path, cache):
         for seed in range(105):  # Past a checkpoint.
             writer.add(episode(20 + seed % 3, seed, labels={"n": seed} if seed % 2 else {}))
             writer.commit()
+    (tmp_path / "lake/_meta/commits/0000000050.json").unlink()  # Only the checkpoint has it now.
     before = Lake(tmp_path / "lake")
     before.boost(pl.col("n") > 50, 2).save("boosted")
     pending, running = before.steps(), iter(WindowDataset(before, length=8, batch_size=4))

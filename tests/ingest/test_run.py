@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from trajlake.cli import SAMPLE, main
-from trajlake.ingest import Writer, cluster, ingest, tasks
+from trajlake.ingest import Writer, cluster, ingest, run, tasks
 from trajlake.query import Lake
 from trajlake.schema import DataError
 from trajlake.schema.format import segments
@@ -275,3 +275,41 @@ def test_the_summary_shows_every_guess_and_the_command_warns_once(tmp_path, caps
 def test_a_clean_file_gives_no_warning(tmp_path, name):
     format = "ogbench" if "ogbench" in name else None
     assert ingest(shared(f"data/{name}"), tmp_path, format=format, dry_run=True).warnings == []
+
+
+@pytest.mark.parametrize("small", [0, 1 << 20])
+def test_a_dry_run_checks_every_row_and_names_the_labels(tmp_path, monkeypatch, small):
+    monkeypatch.setattr(tasks, "_SMALL_FILE_BYTES", small)
+    save(tmp_path / "a.npz", rewards=_with(np.ones(60), 59, np.nan))
+    save(tmp_path / "b.npz")
+    report = ingest(tmp_path, tmp_path / "lake", labels="{name}.npz", dry_run=True, skip_bad=True)
+    assert report.added == 1 and "row 59" in report.rejected[0][1] and "labels     name" in str(report)
+
+
+def test_a_file_that_changes_while_it_is_read_is_rejected(tmp_path, monkeypatch):
+    def growing(*args):
+        with open(tmp_path / "a.npz", "ab") as file:
+            file.write(b" ")
+        return detect(*args)
+
+    detect = tasks.detect
+    save(tmp_path / "a.npz")
+    monkeypatch.setattr(tasks, "detect", growing)
+    with pytest.raises(DataError, match="changed while it was being read"):
+        ingest(tmp_path / "a.npz", tmp_path / "lake")
+
+
+def test_a_long_ingest_keeps_what_it_committed_before_it_was_interrupted(tmp_path, monkeypatch):
+    def interrupted(job, sources, tick):
+        if sources[0].name == "c.npz":
+            raise KeyboardInterrupt
+        return tasks.run_task(job, sources)
+
+    for seed, name in enumerate("abc"):
+        save(tmp_path / f"{name}.npz", seed=seed)
+    monkeypatch.setattr(run, "_COMMIT_SECONDS", 0)
+    monkeypatch.setattr(cluster, "_TASK_FILES", 1)
+    monkeypatch.setattr(cluster, "run_task", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ingest(tmp_path, tmp_path / "lake", workers=1)
+    assert len(Lake(tmp_path / "lake")) == 2

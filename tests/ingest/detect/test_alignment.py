@@ -35,3 +35,8 @@ def test_a_reset_observation_is_never_a_final_one(tmp_path):
         ([0, 1], None),
         ([100, 101], None),
     ]
+
+
+def test_an_info_belongs_to_the_step_that_returned_it(tmp_path):
+    (item,) = read(tmp_path, {"obs": [0, 1, 2], "actions": [5, 6], "infos/power": [0, 10, 20], "qpos": [7, 8, 9]})
+    assert {key: values.tolist() for key, values in item.extras.items()} == {"infos_power": [10, 20], "qpos": [7, 8]}

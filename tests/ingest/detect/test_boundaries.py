@@ -91,3 +91,11 @@ def test_row_numbers_are_not_taken_for_split_indices(tmp_path):
     with pytest.raises(DataError, match="--key ignore=indices"):
         read(tmp_path, FLAT | {"indices": np.arange(5)})
     assert lengths(read(tmp_path, FLAT | {"indices": np.arange(5)}, keys={"ignore": "indices"})) == [5]
+
+
+def test_a_flag_that_stays_set_to_the_end_of_a_stored_episode_does_not_cut(tmp_path):
+    assert lengths(read(tmp_path, [FLAT | {"dones": [0, 1, 0, 1, 1]}], ".pkl")) == [2, 3]
+
+
+def test_an_episode_is_cut_where_its_step_counter_skips(tmp_path):
+    assert lengths(read(tmp_path, FLAT | {"step": [0, 1, 2, 7, 8]})) == [3, 2]

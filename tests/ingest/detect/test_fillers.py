@@ -102,3 +102,10 @@ def test_a_missing_action_inside_an_episode_is_still_refused(tmp_path):
     content["action"][2] = np.nan
     with pytest.raises(DataError, match="is nan in row 2"):
         read(tmp_path, content)
+
+
+def test_an_action_named_as_the_previous_one_is_warned_of(tmp_path):
+    content = previous([3], 9.0)
+    content["prev_action"] = content.pop("action")
+    _, warning = warned(tmp_path, content, match="led to its row", keys={"action": "prev_action"})
+    assert_aligned(pasted(tmp_path, warning.replace("If so:", "--key action=prev_action")), 3)
