@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from ..schema.errors import require
 from ..schema.format.segments import Staged
+from .options import Options
 from .report import Outcome
 from .sources import Source
 from .tasks import Job, run_task
@@ -23,10 +24,14 @@ _TASK_FILES = 2_000
 _RETRIES = 5
 
 
+def worker_count(options: Options, executor: Executor | None) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return options.workers or getattr(executor, "_max_workers", cores)
+
+
 def run_tasks(job: Job, sources: list[Source], executor: Executor | None) -> Generator[tuple[Staged, list[Outcome]]]:
     """Each task's result, in the order of the files. No task is still running when this generator is closed."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = job.options.workers or getattr(executor, "_max_workers", cores)
+    workers = worker_count(job.options, executor)
     stopping, pending = threading.Event(), deque[Future[tuple[Staged, list[Outcome]]]]()
     with tqdm(total=len(sources), unit="file", desc="Ingesting", disable=None, leave=False) as bar:
 

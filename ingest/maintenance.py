@@ -9,12 +9,13 @@ from ..schema.errors import DataError, listing, unknown_name
 from ..schema.format.changes import removal, restage, trimmed_selections
 from ..schema.format.files import open_checked, read_table
 from ..schema.format.index import EpisodeIndex, among
-from ..schema.format.manifest import RETIRED, Change, DataFile, Manifest, Segment, load_manifest
+from ..schema.format.manifest import LOGS, RETIRED, Change, DataFile, Manifest, Segment, load_manifest
 from ..schema.format.segments import SEGMENT_BYTES, episode_cost, step_cost, stored_block
 from ..schema.format.transaction import Transaction
 from ..schema.storage import Location, Store, open_store
+from .logs.records import Records
 
-_PUBLISHED = ("steps", "episodes", "_meta/stats", "_meta/details", "_meta/selections")
+_PUBLISHED = ("steps", "episodes", "_meta/stats", "_meta/details", "_meta/selections", LOGS)
 
 
 def remove(lake: Location, episode_ids: Iterable[str], *, force: bool = False) -> int:
@@ -72,6 +73,12 @@ def vacuum(lake: Location) -> int:
     """Delete retired files and return the bytes freed. A `Lake` opened before they were retired must be reopened."""
     with Transaction(open_store(lake)) as transaction:
         store = transaction.store
+
+        def without_dead_logs(manifest: Manifest) -> Change | None:
+            logs = Records(store).dead_entries(manifest, EpisodeIndex(store))
+            return Change(logs=logs) if logs else None
+
+        transaction.commit(without_dead_logs)
         # Listed first: whatever is published by now belongs to a commit that the refresh will see.
         published = [entry for folder in _PUBLISHED for entry in store.entries(folder)]
         live = {file.path for file in transaction.refresh().files()}
@@ -130,6 +137,8 @@ def _drop_damaged(store: Store, paths: set[str]) -> None:
             selected = {i for file in sound.values() for i in read_table(store, file)["episode_id"].to_pylist()}
             gone = selected - EpisodeIndex(store).present(manifest.after(Change(drop=tuple(lost)), 0), selected)
             trimmed = trimmed_selections(transaction.stage, replace(manifest, selections=sound), gone, force=True)
-            return Change(drop=tuple(lost), selections=dict.fromkeys(manifest.selections.keys() - sound) | trimmed)
+            selections = dict.fromkeys(manifest.selections.keys() - sound) | trimmed
+            logs = dict.fromkeys(name for name, file in manifest.logs.items() if file.path in paths)
+            return Change(drop=tuple(lost), selections=selections, logs=logs)
 
         transaction.commit(plan)

@@ -37,6 +37,10 @@ class Outcome:
     """It was read again, and takes the place of what the lake has of the same content."""
     reading: Reading = field(default_factory=Reading)
 
+    def fail(self, error: Exception, *, passes: bool) -> None:
+        self.status, self.reading = "passed over" if passes else "rejected", Reading()
+        self.cause = " ".join(str(error).splitlines())
+
 
 @dataclass
 class IngestReport:
@@ -60,6 +64,10 @@ class IngestReport:
     """How each kind of file was read, with the files of that kind."""
     warnings: list[str] = field(default_factory=list)
     """Guesses that could be wrong, each with the option that settles it."""
+    logs: list[str] = field(default_factory=list, repr=False)
+    """What became of each log: its outages, gaps, resets and conflicts. In a dry run, its points as well."""
+    recipe: str = field(default="", repr=False)
+    """In a dry run of a log: a recipe to edit."""
     _warned: dict[str, list[str]] = field(default_factory=dict, repr=False)
 
     def _conclude(self) -> None:
@@ -92,6 +100,9 @@ class IngestReport:
             lines += [f"  {line}" for line in reading.splitlines()]
         if len(shown) < len(self.readings):
             lines.append(f"and {counted(len(self.readings) - len(shown), 'more kind')} of file; --dry-run shows all")
+        lines += self.logs[: None if self.dry_run else _SHOWN]
+        if len(self.logs) > _SHOWN and not self.dry_run:
+            lines.append(f"and {counted(len(self.logs) - _SHOWN, 'more log')}; --dry-run shows all")
         return lines
 
     def __str__(self) -> str:
@@ -120,7 +131,7 @@ class IngestReport:
             lines += ["Warnings:", *_some(self.warnings, 4 * _SHOWN)]
         if self.rejected:
             lines.append(f"Rejected: {counted(len(self.rejected), 'file')}")
-        return "\n".join(lines)
+        return "\n".join([*lines, "", self.recipe] if self.recipe else lines)
 
 
 def _some(lines: list[str], most: int = _SHOWN) -> list[str]:

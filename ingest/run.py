@@ -16,8 +16,10 @@ from ..schema.format.transaction import check_partitions
 from ..schema.storage import Location, open_store
 from .cluster import run_tasks
 from .detect.alignment import ROW_FORMATS
+from .detect.clock import check_clock_options
 from .detect.names import check_keys
 from .formats import known_formats
+from .logs import Hint, check_log_options, ingest_logs, log_hint, without_logged
 from .options import Keys, Limits, Options
 from .report import IngestReport, Outcome
 from .sources import Source, find_sources
@@ -63,22 +65,30 @@ def ingest(
     """
     options = Options.of(locals())
     check_keys(options.keys)
+    check_clock_options(options)
+    check_log_options(options)
     if options.format not in (None, *(formats := [*known_formats(), *ROW_FORMATS])):
         raise ValueError(unknown_name("format", options.format, formats))
     store = open_store(into)
     locations = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     found = find_sources(locations, store, options.format)
     report = IngestReport(store.root, options.dry_run, passed_over=found.passed_over)
-    if options.dry_run or not found.sources:
+    if options.every is not None:
+        ingest_logs(found.sources, store, options, report)
+    elif options.dry_run or not found.sources:
         manifest = load_manifest(store) if store.exists(FORMAT_KEY) else Manifest(options.partition_by)
         check_partitions(store, manifest, options.partition_by)
         _Run(None, manifest, EpisodeIndex(store), options, report).add(found.sources, executor)
     else:
         with IngestWriter(into, partition_by=options.partition_by) as writer:
             _Run(writer, writer._transaction.manifest, writer._index, options, report).add(found.sources, executor)
+    hint = None if report.files or report.known or options.every else log_hint(found.sources, options)
+    if hint and hint.is_sure and options.dry_run:
+        report = IngestReport(store.root, dry_run=True)
+        ingest_logs(found.sources, store, options, report)
     for text in report.warnings:
         warnings.warn(text, stacklevel=2)
-    return _concluded(report, locations, options)
+    return _concluded(report, locations, options, None if report.logs else hint)
 
 
 class _Run:
@@ -88,12 +98,14 @@ class _Run:
         self, writer: Writer | None, manifest: Manifest, index: EpisodeIndex, options: Options, report: IngestReport
     ) -> None:
         self._writer, self._index, self._options, self._report = writer, index, options, report
+        self._manifest, self._logged = manifest, dict[str, list[str]]()
         known, stage = index.sources(manifest), writer and writer._transaction.stage
         self._places = {content: source.place for content, source in known.items()}
         self._vocabulary = Vocabulary(manifest.labels, manifest.layouts)
         self._job = Job(index.store, stage, manifest.partition_by, self._vocabulary, options, known_formats(), known)
 
     def add(self, sources: list[Source], executor: Executor | None) -> None:
+        sources, self._logged = without_logged(sources, self._manifest, self._index, self._options, self._report)
         staged, outcomes, since = Staged(), list[Outcome](), time.monotonic()
         with contextlib.closing(run_tasks(self._job, sources, executor)) as results:
             for result in results:
@@ -124,7 +136,8 @@ class _Run:
         def outdated(manifest: Manifest) -> set[str]:
             visited, current = {outcome.place for outcome in sound}, {outcome.content for outcome in sound}
             old = {content for content, source in index.sources(manifest).items() if source.place in visited}
-            return index.of_contents(manifest, (old - current) | reread)
+            logged = (name for place in visited for name in self._logged.get(place, ()))
+            return index.of_contents(manifest, (old - current) | reread) | index.present(manifest, logged)
 
         if self._writer:
             replacing = outdated if self._options.replace else None
@@ -145,7 +158,9 @@ class _Run:
             report._count(outcome, is_moved=self._places.get(outcome.content, outcome.place) != outcome.place)
 
 
-def _concluded(report: IngestReport, locations: Sequence[Location], options: Options) -> IngestReport:
+def _concluded(
+    report: IngestReport, locations: Sequence[Location], options: Options, hint: Hint | None
+) -> IngestReport:
     if report.rejected and not options.skip_bad:
         lines = [f"{path}: {cause}" for path, cause in report.rejected]
         others = f"; {counted(report.files, 'good file')} went in" if report.files and not report.dry_run else ""
@@ -153,9 +168,9 @@ def _concluded(report: IngestReport, locations: Sequence[Location], options: Opt
     elif not (report.files or report.known or report.rejected):
         lines = [f"No trajectories found in {listing(locations)}."]
         telling = sorted(report.passed_over, key=lambda item: "--" not in item[1])
-        lines += [f"{path}: {cause}" for path, cause in telling[:5]]
+        lines += [] if hint and not hint.is_wide else [f"{path}: {cause}" for path, cause in telling[:5]]
     else:
         return report
-    error = DataError("\n".join(lines))
+    error = DataError("\n".join([*lines, hint.text] if hint else lines))
     error.report = report
     raise error

@@ -15,8 +15,9 @@ from ..schema.errors import DataError
 from ..schema.format.manifest import FORMAT_KEY, Segment, load_manifest
 from ..schema.layout import Layout
 from ..schema.storage import Location, Store, is_url, local_path, open_store
+from .arrays import as_text
 from .formats import Format, known_formats
-from .patterns import glob_regex
+from .patterns import LabelPattern, glob_regex
 from .remote_paths import RemotePath
 from .trees import natural_order
 
@@ -54,6 +55,11 @@ class Source:
         folder, name = os.path.split(self.path)
         address = self.path if is_url(folder) else os.path.join(os.path.realpath(folder), name)
         return hashlib.sha256(os.fsencode(address)).hexdigest()[:20]
+
+    def labels(self, pattern: LabelPattern | None) -> dict[str, str]:
+        if pattern is None:
+            return {}
+        return pattern.match(pattern.tail(as_text(self.path)) if self.is_named else as_text(self.name))
 
     @contextlib.contextmanager
     def fetched(self) -> Iterator[Path]:

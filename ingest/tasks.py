@@ -22,7 +22,7 @@ from .formats import Format
 from .formats.blame import blaming_the_file
 from .formats.signatures import confirmed_format
 from .options import Options
-from .report import Outcome, Reading
+from .report import Outcome
 from .rereading import is_worth_a_look, reread
 from .sources import Source
 from .vocabulary import Vocabulary
@@ -75,9 +75,7 @@ class _Task:
                     self._ingest_files(source, root, outcome)
         except DataError as error:
             passes = isinstance(error, NotTrajectoriesError) and not (source.is_named and source.key in source.files)
-            outcome.status = "passed over" if passes else "rejected"
-            outcome.cause = " ".join(str(error).splitlines())
-            outcome.reading = Reading()
+            outcome.fail(error, passes=passes)
             if passes and isinstance(error, UnopenedError):
                 outcome.reading.warnings.add(f"passed over: {outcome.cause}")
         return outcome
@@ -140,12 +138,12 @@ def _identified(
     blocks: Iterable[Block], key: str, source: Source, outcome: Outcome, options: Options
 ) -> Iterator[Block]:
     """The blocks with their ids, source and path labels."""
-    name, pattern, position = as_text(source.name), options.pattern, 0
+    name, position = as_text(source.name), 0
     content = "" if key == outcome.content else outcome.content
     origin = {"source": name, "place": outcome.place, "content": content, "options": options.as_json}
     for block in blocks:
         # Only now, so that a file which holds no trajectories need not match.
-        from_path = pattern.match(pattern.tail(as_text(source.path)) if source.is_named else name) if pattern else {}
+        from_path = source.labels(options.pattern)
         # The path has the say over an attribute of the same name.
         overruled = {n for n in outcome.reading.attributes if n.casefold() in map(str.casefold, from_path)}
         labels = {label: values for label, values in block.labels.items() if label not in overruled}

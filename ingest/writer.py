@@ -14,7 +14,7 @@ from ..schema.block import episode_block
 from ..schema.episode import Episode, checked_episode
 from ..schema.format.changes import removal, rewritten
 from ..schema.format.index import EpisodeIndex
-from ..schema.format.manifest import Change, Manifest, Segment
+from ..schema.format.manifest import Change, DataFile, Manifest, Segment
 from ..schema.format.segments import SegmentPool, Staged, partitions
 from ..schema.format.transaction import Transaction
 from ..schema.ids import content_key, episode_id, split_id
@@ -99,7 +99,12 @@ class Writer:
             self._transaction.close()
 
     def _commit_staged(
-        self, staged: Staged, outdated: Callable[[Manifest], set[str]] | None = None, *, force: bool = False
+        self,
+        staged: Staged,
+        outdated: Callable[[Manifest], set[str]] | None = None,
+        *,
+        force: bool = False,
+        logs: dict[str, DataFile | None] | None = None,
     ) -> tuple[list[Segment], set[str]]:
         """Swap the episodes that `outdated` names for the staged ones that the lake lacks. Returns both.
 
@@ -122,10 +127,12 @@ class Writer:
                 layout = staged.layouts[segment.layout]
                 added += rewritten(stage, manifest, segment, layout, kept, ids if renamed else None)
             change = removal(stage, manifest, index, leaving, force=force, returning=arriving)
-            if not added and not change.drop:
+            if not (added or change.drop or logs):
                 return None
             merge_label_kinds(manifest.labels, staged.labels)
-            return replace(change, add=(*change.add, *added), layouts=staged.layouts, labels=staged.labels)
+            return replace(
+                change, add=(*change.add, *added), layouts=staged.layouts, labels=staged.labels, logs=logs or {}
+            )
 
         self._transaction.commit(plan)
         return added, leaving

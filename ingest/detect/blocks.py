@@ -18,6 +18,7 @@ from ..options import Options
 from ..report import Reading
 from .alignment import align
 from .boundaries import find_boundaries
+from .clock import timed_boundaries
 from .doubts import role_doubts
 from .flags import with_checked_flags
 from .names import Roles
@@ -32,7 +33,13 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
     count = checked_row_count(arrays, roles, options.limits)
     reading.warnings.update(role_doubts(arrays, roles, options.keys))
     roles = with_checked_flags(arrays, roles, options, reading)
-    bounds = find_boundaries(arrays, roles, count, options, reading)
+    described = {}
+    if clock:
+        bounds = find_boundaries(arrays, roles, count, options, reading)
+    else:
+        bounds, found = timed_boundaries(arrays, roles, count, options, reading)
+        if found:
+            times, clock, described = found.values, found.kind, {"time": found.description}
     alignment = align(arrays, roles, bounds, options, reading)
     bounds = alignment.bounds
     labels, extras = side_fields(arrays, roles, alignment, reading)
@@ -69,6 +76,7 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
         "obs": _shown(arrays, roles.obs),
         "action": _shown(arrays, roles.action),
         "reward": _shown(arrays, roles.reward),
+        **described,
         "episodes": f"cut by {listing(bounds.cut_by)}" if bounds.cut_by else "as stored",
         "rows": alignment.described,
         "final obs": "kept" if alignment.has_final.any() else "none",

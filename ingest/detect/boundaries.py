@@ -31,6 +31,7 @@ class Boundaries:
     cut_by: list[str]
     is_marked: bool
     """Whether the source itself says where episodes lie: by ids, indices, or storing them apart."""
+    is_cut_by_clock: bool = False
 
     @property
     def lengths(self) -> Indices:

@@ -91,7 +91,8 @@ def _per_episode(values: NDArray[Any], bounds: Boundaries) -> NDArray[Any] | Non
     """Each episode's text, if none changes within an episode."""
     ordered = values[bounds.source_rows(np.arange(bounds.ends[-1]))]
     changes = ordered[1:] != ordered[:-1]
-    changes[bounds.ends[:-1] - 1] = False
+    # A clock's cuts do not turn an extra into a label, or the layout would depend on a file's gaps.
+    changes[bounds.ends[:-1] - 1] &= bounds.is_cut_by_clock
     if changes.any():
         return None
     return np.array([None if value is None else as_text(value) for value in ordered[bounds.ends - 1].tolist()], object)

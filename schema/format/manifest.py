@@ -17,6 +17,7 @@ COMMITS = "_meta/commits"
 CHECKPOINTS = "_meta/checkpoints"
 STAGING = "_meta/staging"
 RETIRED = "_meta/retired"
+LOGS = "_meta/logs"
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,14 @@ class Segment:
 
 @dataclass(frozen=True)
 class Change:
-    """What one commit does. `drop` holds segment keys; a selection set to None is deleted."""
+    """What one commit does. `drop` holds segment keys; a selection or log file set to None is deleted."""
 
     add: tuple[Segment, ...] = ()
     drop: tuple[str, ...] = ()
     layouts: dict[str, Layout] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     selections: dict[str, DataFile | None] = field(default_factory=dict)
+    logs: dict[str, DataFile | None] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -76,6 +78,7 @@ class Change:
             "layouts": {name: layout.to_json() for name, layout in self.layouts.items()},
             "labels": self.labels,
             "selections": {name: file and asdict(file) for name, file in self.selections.items()},
+            **({"logs": {name: file and asdict(file) for name, file in self.logs.items()}} if self.logs else {}),
         }
 
     @staticmethod
@@ -91,6 +94,7 @@ class Change:
             layouts={name: Layout.from_json(rows) for name, rows in record["layouts"].items()},
             labels=record["labels"],
             selections={name: row and data_file(row) for name, row in record["selections"].items()},
+            logs={name: row and data_file(row) for name, row in record.get("logs", {}).items()},
         )
 
 
@@ -106,6 +110,7 @@ class Manifest:
 
     partition_by: tuple[str, ...]
     version: int = FIRST_VERSION
+    logs: dict[str, DataFile] = field(default_factory=dict)
     commit: int = 0
     segments: dict[str, Segment] = field(default_factory=dict)
     layouts: dict[str, Layout] = field(default_factory=dict)
@@ -116,6 +121,7 @@ class Manifest:
         for segment in self.segments.values():
             yield from segment.files
         yield from self.selections.values()
+        yield from self.logs.values()
 
     def after(self, change: Change, commit: int) -> "Manifest":
         segments = dict(self.segments)
@@ -124,11 +130,16 @@ class Manifest:
         segments.update((segment.key, segment) for segment in change.add)
         selections = {name: file for name, file in (self.selections | change.selections).items() if file}
         layouts, labels = self.layouts | change.layouts, self.labels | change.labels
-        return replace(self, commit=commit, segments=segments, layouts=layouts, labels=labels, selections=selections)
+        logs = {name: file for name, file in (self.logs | change.logs).items() if file}
+        return replace(
+            self, commit=commit, segments=segments, layouts=layouts, labels=labels, selections=selections, logs=logs
+        )
 
     def as_change(self) -> Change:
         """The one change that leads from an empty lake to this one."""
-        return Change(tuple(self.segments.values()), (), self.layouts, self.labels, dict(self.selections))
+        return Change(
+            tuple(self.segments.values()), (), self.layouts, self.labels, dict(self.selections), dict(self.logs)
+        )
 
 
 def numbered(folder: str, commit: int, suffix: str = "json") -> str:

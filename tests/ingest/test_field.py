@@ -14,17 +14,10 @@ from support import in_order
 
 FIELD = Path(__file__).with_name("field")
 CASES = json.loads((FIELD / "expected.json").read_text())
-PENDING = {
-    # Clocks
-    "time_gaps.csv eplus_design_days.csv clock_goes_back.csv long_format.csv file_per_point",
-}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=pytest.mark.xfail(name in " ".join(PENDING).split(), reason="")) for name in CASES],
-)
+@pytest.mark.parametrize("name", CASES)
 def test_a_field_file_is_read_as_its_writer_meant(tmp_path, name):
     case = CASES[name]
     try:
