@@ -103,7 +103,8 @@ def applied(lake: "Lake", flag: str, value: Any) -> "Lake":
                 **pairs(value, "NAME=SQL, as in --with-columns 'reward_cost=-obs_kwh * obs_price'")
             )
         case "--drop-columns":
-            return lake.drop_columns(*value)
+            known = [field.name for layout in lake.layouts.values() for field in layout.fields]
+            return lake.drop_columns(*split_columns(value, known))
         case "--rename-columns":
             return lake.rename_columns(pairs(value, "OLD=NEW, as in --rename-columns obs_OAT=obs_outdoor_temperature"))
         case "--keep-steps":

@@ -142,7 +142,7 @@ def _changed(
             new = pieces(new, *kept_runs(part, is_kept))
         if len(new.rows) and _needs_total(part, entries, own):
             new = _with_total(new, entries)
-            unsummed += [] if _TOTAL not in _entries(part) or _was_sum(selection, part) else [part.layout.id]
+            unsummed += [part.layout.id] if _loses_total(selection, part, new) else []
         parts.append(new)
     where = listing(dict.fromkeys(name for gaps in missing for name in gaps))
     view = view_of(selection, parts, call, cut=any(missing), cause=f"{where} is missing at every step")
@@ -189,8 +189,11 @@ def _with_total(part: Part, entries: _Entries) -> Part:
     return _with_entries(part, entries | {_TOTAL: (Field(_TOTAL, "float64"), total)})
 
 
-def _was_sum(selection: Selection, part: Part) -> bool:
+def _loses_total(selection: Selection, part: Part, new: Part) -> bool:
+    """Whether the part had a total that was not the sum of its objectives, and that `new` does not keep."""
+    if _TOTAL not in _entries(part) or terms_of(new.origin(_TOTAL)) == terms_of(part.origin(_TOTAL)):
+        return False
     names = [f"return_{name.partition('_')[2]}" for name in (_TOTAL, *_objectives(_entries(part)))]
     returns = np.array([selection.ordered[name].gather(part.chosen).to_numpy() for name in names])
     size = np.abs(returns).sum(axis=0)
-    return bool((np.abs(returns[0] - returns[1:].sum(axis=0)) <= 1e-5 * (size + size.mean())).all())
+    return bool((np.abs(returns[0] - returns[1:].sum(axis=0)) > 1e-5 * (size + size.mean())).any())

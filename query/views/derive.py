@@ -101,6 +101,7 @@ def _finals(formula: Formula, part: Part, values: NDArray[Any]) -> NDArray[Any]:
     ends = np.cumsum(part.lengths + 1) - 1
     same = np.isclose(np.delete(longer, ends, axis=0), values, rtol=1e-6, atol=0) | np.isnan(values)
     fits = np.logical_and.reduceat(same.all(axis=tuple(range(1, values.ndim))), part.starts)
+    fits &= ~formula.untimed_finals(part)
     finals = longer[ends]
     finals[~known] = 0
     if (known & ~fits).any():

@@ -19,6 +19,7 @@ from ..steps import as_series, computable, polars_type
 from ..syntax import identity, selectors_in, with_local_dates
 
 _NEXT = "next_"
+_MOST_LISTED = 6
 
 
 class Formula:
@@ -40,7 +41,11 @@ class Formula:
         """Which layouts lack what, if some do. It is an error if all do."""
         parts = {part.layout.id: part for part in self._selection.parts}
         lacks = {name: absent for name, part in sorted(parts.items()) if (absent := self._resolve(part)[1])}
-        text = listing((f"layout {name} lacks {listing(absent, 5)}" for name, absent in lacks.items()), 6)
+        sources = {name: self._by_episode("source", parts[name])[0] for name in lacks}
+        text = "; ".join(
+            f"layout {name} lacks {listing(lacks[name], 5)}" + f" (as in {sources[name]})" * bool(sources[name])
+            for name in list(lacks)[:_MOST_LISTED]
+        ) + f"; and {len(lacks) - _MOST_LISTED:,} more layouts" * (len(lacks) > _MOST_LISTED)
         if len(lacks) < len(parts):
             return text if lacks else ""
         nowhere = [name for name in next(iter(lacks.values())) if all(name in absent for absent in lacks.values())]
@@ -48,6 +53,8 @@ class Formula:
             raise DataError(f"{self.what}: no layout has all the columns that it names: {text}.")
         if nowhere[0] in hint_for:
             raise DataError(f"{self.what}: {nowhere[0]!r} is made by the same call. Make it in an earlier one.")
+        if nowhere[0] == TIME:
+            raise DataError(f"{self.what}: these episodes have no clock, and so no `time`. Use `step`.")
         known = dict.fromkeys(name for part in parts.values() for name in self._schema(part))
         # SQL reads obs_B1.OAT as a table and a column.
         dotted = difflib.get_close_matches(nowhere[0], [name for name in known if not name.isidentifier()], 1, 0.3)
@@ -137,8 +144,13 @@ class Formula:
         finals = 2 * times[stops - 1] - times[stops - 2]
         if following := part.following([TIME]):
             finals[part.after > 0] = following[TIME].view(np.int64)
-        unknown = (stops + np.arange(len(stops)))[(part.lengths == 1) & (part.after == 0)]
-        return pl.Series(np.insert(times, stops, finals)).scatter(unknown, None).cast(dtype)
+        untimed = self.untimed_finals(part)
+        finals[untimed] = times[stops - 1][untimed] + 1  # Any later time will do, but rolling windows refuse a null.
+        return time_series(TIME, np.insert(times, stops, finals), dtype)
+
+    def untimed_finals(self, part: Part) -> Mask:
+        """Episodes of a single step, if it needs the time of their final observation: nothing tells that."""
+        return (part.lengths == 1) & (part.after == 0) & (TIME in self._resolve(part)[0] and TIME in self._own(part))
 
     def _inputs(self, part: Part, with_finals: bool) -> list[pl.Series]:
         names, own = self._resolve(part)[0], self._own(part)

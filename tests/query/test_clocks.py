@@ -51,6 +51,8 @@ def test_clocks_that_cannot_be_compared_share_no_column_and_each_episode_has_its
     assert lake.steps().select(pl.col("^time.*$").count()).collect().row(0) == (3, 3, 4)
     hour, dated = pl.col("time").dt.hour(), lake.filter("length < 4")
     assert dated.with_labels(hour=hour.first()).episodes().sort("length")["hour"].to_list() == [13, 6, 12]
+    recent = dated.with_columns(obs_recent=pl.col("obs_x").sum().rolling("time", period="2h"))
+    np.testing.assert_equal([e.final_obs[1] for e in sorted(recent, key=len)], [np.nan, 3, 5])
     view = sorted(dated.with_columns(obs_hour=hour), key=len)
     np.testing.assert_equal([(e.obs[0, 1], e.final_obs[1]) for e in view], [(13, np.nan), (6, 8), (12, 15)])
 

@@ -218,3 +218,8 @@ def test_only_the_selected_episodes_are_computed(tmp_path):
 def test_a_mistake_fails_at_the_call_with_its_cause(two, call, cause):
     with warnings.catch_warnings(action="ignore"), pytest.raises(DataError, match=cause):
         call(two)
+
+
+def test_naming_the_only_reward_keeps_the_total_without_a_warning(tmp_path):
+    view = lake_of(tmp_path, made([7], rewards={"total": [5]})).rename_columns({"reward_total": "reward_cost"})
+    assert view.episodes().select("return_total", "return_cost").rows() == [(5, 5)]

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 from torch.utils.data import DataLoader
 
 from trajlake.ingest import Writer, compact, export
-from trajlake.loader import Take, Tokenizer, Transitions, WindowDataset
+from trajlake.loader import Samples, Take, Tokenizer, Transitions, WindowDataset
 from trajlake.query import Lake
 from trajlake.schema import DataError, Episode
 
@@ -70,6 +70,12 @@ def batches(lake, tokenizer):
         {"tokenizer": tokenizer, "windows": 32},
     ):
         yield from WindowDataset(lake, length=4, batch_size=32, **options)
+    takes |= {
+        "next": Take("obs_x", [0, 4], final=True, pad="edge", scale="standard"),
+        **{name: Take(name, range(6), final=True) for name in ("time", "step", "is_terminal", "action_u")},
+    }
+    for samples in (Samples(lake, takes, length=2), Samples(lake, tokenizer=tokenizer, length=3, stride=2)):
+        yield samples[np.arange(len(samples))]
     if len(transitions := Transitions(lake, n_step=2)):
         yield transitions.sample(64)
 
@@ -102,6 +108,13 @@ def test_a_view_and_its_export_agree(varied, tmp_path_factory, names):
     fits = [Tokenizer.fit(lake, gamma=0.9, horizon=2) for lake in (view, copy)]
     for ours, theirs in zip(batches(view, fits[0]), batches(copy, fits[1]), strict=True):
         assert_same(ours, theirs, atol=1e-5)
+
+
+def test_a_take_of_time_is_in_seconds_also_beside_a_derived_column(varied):
+    view = varied.with_columns(obs_w=OUTDOOR + 1).cut(5).filter("first_step = 5")
+    batch = Samples(view, {"time": Take("time"), "w": Take("obs_w")}, numpy=True).at([0], [1])
+    assert batch["time"].item() == np.datetime64("2031-03-30T00", "s").astype(int)
+    assert batch["w"].item() == varied.episode(view.episodes()["parent_id"][0]).obs[6, 2] + 1
 
 
 def first(lake, **options):
