@@ -20,14 +20,12 @@ class Result:
     basis: str = ""
 
     def row(self) -> list[str]:
-        target = f"≥ {self.at_least:g}" if self.at_least else f"≤ {self.at_most:g}" if self.at_most else ""
-        missed = not (self.at_least or 0) <= self.value <= (self.at_most or float("inf"))
-        return [
-            self.what,
-            f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}",
-            target + " **missed**" * missed,
-            self.basis,
-        ]
+        return [self.what, f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}", self.basis]
+
+    def __str__(self) -> str:
+        target = f"≥ {self.at_least:g}" if self.at_least else "" if self.at_most is None else f"≤ {self.at_most:g}"
+        missed = not (self.at_least or 0) <= self.value <= (float("inf") if self.at_most is None else self.at_most)
+        return " | ".join(filter(None, [*self.row(), target, "MISSED" * missed]))
 
 
 def seconds(

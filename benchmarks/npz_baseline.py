@@ -11,12 +11,15 @@ from workspace import LENGTH
 TOKENS, HORIZON = 64, 16
 
 
-def npz_batch(paths: Sequence[Path], size: int, rng: np.random.Generator) -> dict[str, torch.Tensor]:
-    samples = [_sample(paths[rng.integers(len(paths))], rng) for _ in range(size)]
+def npz_batch(
+    paths: Sequence[Path], size: int, rng: np.random.Generator, *, vectorised: bool
+) -> dict[str, torch.Tensor]:
+    """The old loader sums returns in a Python loop. With `vectorised`, NumPy does."""
+    samples = [_sample(paths[rng.integers(len(paths))], rng, vectorised) for _ in range(size)]
     return {name: torch.from_numpy(np.stack([sample[name] for sample in samples])) for name in samples[0]}
 
 
-def _sample(path: Path, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def _sample(path: Path, rng: np.random.Generator, vectorised: bool) -> dict[str, np.ndarray]:
     with np.load(path) as file:
         obs, actions, energy, comfort = (
             file[n] for n in ("observations", "actions", "rewards_energy", "rewards_comfort")
@@ -30,7 +33,10 @@ def _sample(path: Path, rng: np.random.Generator) -> dict[str, np.ndarray]:
     rows = (obs[start : start + LENGTH + HORIZON] - obs[0]) / 10
     to_go = np.zeros((2, len(obs) + 1), np.float32)
     for values, rewards in zip(to_go, (energy, comfort), strict=True):
-        for step in reversed(range(len(obs))):  # Step by step over the whole episode, as there.
+        if vectorised:
+            values[:-1] = np.cumsum(rewards[::-1])[::-1]
+            continue
+        for step in reversed(range(len(obs))):
             values[step] = rewards[step] + 1.0 * values[step + 1]
     width, used = obs.shape[1], obs.shape[1] + actions.shape[1]
     sample = {name: np.zeros((LENGTH, TOKENS), np.int64) for name in ("ids", "zones", "attention", "targets")}

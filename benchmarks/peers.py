@@ -1,24 +1,27 @@
 """Each peer in its best configuration, doing the same job as trajlake as nearly as it can."""
 
 import contextlib
+import importlib.util
 import io
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
-from trajlake.loader import ReplayBuffer, Transitions, WindowDataset
+from trajlake.loader import ReplayBuffer, Samples, Take, Transitions, WindowDataset
 from trajlake.schema import Episode
 
 from measure import repeating, streaming
-from workspace import BATCH, LENGTH, YEAR, Workspace, random_rows
+from workspace import BATCH, LENGTH, MONTH, YEAR, Workspace, random_rows
 
 Contenders = dict[str, tuple[Callable[[], object], int]]
 
 EPISODES, OBS, ACTIONS, REWARDS = 64, 50, 10, 2
+INDEXED_EPISODES = 32
 REPLAY_ROWS, REPLAY_OBS, REPLAY_ACTIONS = 1_000_000, 17, 6
 
 
@@ -27,6 +30,8 @@ def windows(space: Workspace) -> Contenders:
     parts = [np.split(episode, [OBS, OBS + ACTIONS], axis=1) for episode in np.split(rows, EPISODES)]
     lake = space.lake(Episode(*part) for part in parts)
     view = np.lib.stride_tricks.sliding_window_view(rows, (LENGTH, rows.shape[1]))[:, 0]
+
+    mapped = _saved_dataset(rows, space.folder())
 
     def starts() -> np.ndarray:
         return rng.integers(0, EPISODES, BATCH) * YEAR + rng.integers(0, YEAR - LENGTH + 1, BATCH)
@@ -37,7 +42,7 @@ def windows(space: Workspace) -> Contenders:
         "TorchRL": repeating(_torchrl_slices(rows, None), 60, BATCH),
         "TorchRL, memory-mapped": repeating(_torchrl_slices(rows, space.folder()), 60, BATCH),
         "d3rlpy": repeating(_d3rlpy_slices(parts), 10, BATCH),
-        "Hugging Face datasets": repeating(_datasets_slices(rows, starts, space.folder()), 4, BATCH),
+        "Hugging Face datasets": repeating(lambda: _slices(mapped, starts().tolist()), 4, BATCH),
         "Minari": repeating(_minari_slices(parts, rng, space.folder()), 1, 32),
     }
 
@@ -68,7 +73,7 @@ def _d3rlpy_slices(parts: list[Any]) -> Callable[[], object]:
     return lambda: buffer.sample_trajectory_batch(BATCH, LENGTH)
 
 
-def _datasets_slices(rows: np.ndarray, starts: Callable[[], np.ndarray], folder: Path) -> Callable[[], object]:
+def _saved_dataset(rows: np.ndarray, folder: Path) -> Any:
     import datasets
     import pyarrow as pa
 
@@ -77,12 +82,56 @@ def _datasets_slices(rows: np.ndarray, starts: Callable[[], np.ndarray], folder:
         pa.table({"packed": pa.FixedSizeListArray.from_arrays(rows.reshape(-1), rows.shape[1])})
     ).save_to_disk(folder)
     # Arrow slices, which are several times faster than its NumPy and torch formats.
-    mapped = datasets.load_from_disk(str(folder)).with_format("arrow")
+    return datasets.load_from_disk(str(folder)).with_format("arrow")
 
-    def window(start: int) -> np.ndarray:
-        return mapped[start : start + LENGTH]["packed"].combine_chunks().flatten().to_numpy()
 
-    return lambda: np.stack([window(start) for start in starts().tolist()])
+def _slices(mapped: Any, starts: Iterable[int]) -> np.ndarray:
+    return np.stack(
+        [mapped[start : start + LENGTH]["packed"].combine_chunks().flatten().to_numpy() for start in starts]
+    )
+
+
+def indexed(space: Workspace) -> Contenders:
+    """Shuffled batches through an ordinary DataLoader, each sample a window of observations, actions and rewards."""
+    rows = random_rows(INDEXED_EPISODES * MONTH, OBS + ACTIONS + REWARDS)
+    parts = [np.split(episode, [OBS, OBS + ACTIONS], axis=1) for episode in np.split(rows, INDEXED_EPISODES)]
+    takes = {name: Take(name, range(LENGTH)) for name in ("obs", "action", "reward")}
+    ours = Samples(space.lake(Episode(*part) for part in parts), takes, length=LENGTH)
+    mapped = _saved_dataset(rows, space.folder())
+
+    class Windows:
+        def __len__(self) -> int:
+            return len(rows) - LENGTH
+
+        def __getitems__(self, starts: list[int]) -> torch.Tensor:
+            return torch.from_numpy(_slices(mapped, starts))
+
+    contenders = {
+        "trajlake": _loading(ours, 200),
+        "Hugging Face datasets": _loading(Windows(), 4, collate_fn=lambda batch: batch),
+    }
+    if importlib.util.find_spec("lerobot"):
+        contenders["LeRobot"] = _loading(_lerobot_dataset(parts, space.folder() / "set"), 1)
+    return contenders
+
+
+def _loading(dataset: Any, batches: int, **options: Any) -> tuple[Callable[[], object], int]:
+    loader = DataLoader(dataset, batch_size=BATCH, shuffle=True, drop_last=True, **options)
+    return repeating(itertools.chain.from_iterable(itertools.repeat(loader)).__next__, batches, BATCH)
+
+
+def _lerobot_dataset(parts: list[Any], folder: Path) -> Any:
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    widths = {"observation.state": OBS, "action": ACTIONS, "next.reward": REWARDS}
+    features = {name: {"dtype": "float32", "shape": (width,), "names": None} for name, width in widths.items()}
+    written = LeRobotDataset.create("local/race", 1, features, root=folder, use_videos=False)
+    for part in parts:
+        for values in zip(*part, strict=True):
+            written.add_frame(dict(zip(widths, values, strict=True)) | {"task": ""})
+        written.save_episode()
+    written.finalize()
+    return LeRobotDataset("local/race", root=folder, delta_timestamps={name: list(range(LENGTH)) for name in widths})
 
 
 def minari_storage(folder: Path, episodes: list[tuple[np.ndarray, np.ndarray, np.ndarray]], data_format: str) -> Any:

@@ -1,4 +1,4 @@
-"""Race the installed peers, and write the table, the chart and the README's headline: python benchmarks/race.py DATA"""
+"""Race the installed peers, and write the table, the chart and the README's headline: python benchmarks/race.py"""
 
 import argparse
 import tempfile
@@ -17,6 +17,7 @@ from workspace import Workspace
 
 TITLES = {
     "windows": "Raw windows a second",
+    "indexed": "Windows a second through a shuffling DataLoader",
     "sample": "Replay: sample(256) a second",
     "prioritized": "Prioritized sample + update a second",
     "add": "Replay: single adds a second",
@@ -55,17 +56,20 @@ def _targets(found: dict[str, dict[str, float]]) -> list[Result]:
         ratio("Raw windows", "windows", "TorchRL", 2.5),
         ratio("Raw windows", "windows", "bare NumPy gather", 0.6),
         ratio("ReplayBuffer.sample", "sample", "cpprb", 3),
-        ratio("Prioritized sample + update", "prioritized", "cpprb", 1.5),
+        ratio("Prioritized sample + update", "prioritized", "cpprb", 4),
         ratio("Single adds", "add", "Stable-Baselines3", 1),
-        ratio("Transitions.sample", "sample", "cpprb", 1, "trajlake, from a lake"),
+        ratio("Transitions.sample", "sample", "cpprb", 2.5, "trajlake, from a lake"),
     ]
 
 
 def _chart(found: dict[str, dict[str, float]]) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 6.2), layout="constrained")
-    for axes, (race, values) in zip(figure.subplots(3, 2).flat, found.items(), strict=True):
+    figure = Figure(figsize=(11, 8), layout="constrained")
+    for axes, (race, values) in zip(figure.subplots(4, 2).flat, [*found.items(), ("", {})], strict=True):
+        if not values:
+            axes.remove()
+            continue
         names = sorted(values, key=values.__getitem__)
         bars = axes.barh(
             names,
@@ -81,12 +85,14 @@ def _chart(found: dict[str, dict[str, float]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of real episodes")
+    parser.add_argument(
+        "--data", type=Path, help="a folder of real episodes (default: pieced together from the sample)"
+    )
     # Idle torch threads spin, which would count against the peers that use torch.
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         space = Workspace(parser.parse_args().data, Path(scratch))
-        found = {"windows": rates(peers.windows(space))}
+        found = {"windows": rates(peers.windows(space)), "indexed": rates(peers.indexed(space))}
         found |= {race: rates(contenders) for race, contenders in peers.replay(space).items()} | _ingest(space)
     rows = [
         [TITLES[race] * (place == 0), name, f"{value:,.0f}", f"{values['trajlake'] / value:.3g}"]
@@ -96,10 +102,17 @@ def main() -> None:
     targets = _targets(found)
     parts = [
         markdown(["Race", "Contender", "Result", "trajlake ÷ it"], rows),
-        markdown(["Measure", "Result", "Target"], (target.row()[:3] for target in targets)),
-        machine("torchrl", "minari", "d3rlpy", "datasets", "cpprb", "stable-baselines3"),
+        machine(
+            "torchrl",
+            "minari",
+            "d3rlpy",
+            "datasets",
+            "cpprb",
+            "stable-baselines3",
+            *["lerobot"] * ("LeRobot" in found["indexed"]),
+        ),
     ]
-    print(text := "\n\n".join(parts))
+    print(text := "\n\n".join(parts), *targets, sep="\n")
     write_section("docs/performance.md", "race", text)
     headline = (
         f"- Raw windows: {found['windows']['trajlake']:,.0f} a CPU second, "

@@ -1,4 +1,4 @@
-"""Measure trajlake against its targets: python benchmarks/run.py DATA [GROUP ...] [--write]"""
+"""Measure trajlake against its targets: python benchmarks/run.py [GROUP ...] [--data FOLDER] [--write]"""
 
 import argparse
 import importlib
@@ -9,22 +9,28 @@ from measure import markdown
 from pages import machine, write_section
 from workspace import Workspace
 
-GROUPS = ("tokenized", "ingesting", "querying", "scale")
+GROUPS = ("tokenized", "feeding", "ingesting", "reading", "logs", "querying", "views", "scale")
 
 
 def _headline(rows: list[list[str]]) -> str:
     """`tokenized` measures each kernel against the npz baseline."""
-    parts = [
-        f"{basis.split()[0]} windows a CPU second with {'Numba' if 'numba' in what else 'NumPy'} ({ratio} times)"
-        for what, ratio, _, basis in rows
-        if "npz per sample" in what
-    ]
-    return f"- Tokenized batches, against opening an npz file for each sample: {'; '.join(parts)}."
+    found = {what: (ratio, basis.split()[0] if basis else "") for what, ratio, basis in rows}
+    (looped, rate), (vectorised, _), (_, plain) = (
+        found[f"Full batches ÷ npz {name}"]
+        for name in ("per sample (numba)", "with vectorised returns (numba)", "per sample (numpy)")
+    )
+    return (
+        f"- Tokenized batches: {rate} windows a CPU second with Numba, and {plain} without. The first is {looped} times\n"
+        "  a loader that opens an npz file for each sample and sums returns in a Python loop, and "
+        f"{vectorised} times one that sums\n  them with NumPy."
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of real episodes")
+    parser.add_argument(
+        "--data", type=Path, help="a folder of real episodes (default: pieced together from the sample)"
+    )
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all)")
     parser.add_argument("--write", action="store_true", help="put the results into docs/performance.md")
     args = parser.parse_args()
@@ -33,9 +39,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             for result in importlib.import_module(group).run(Workspace(args.data, Path(scratch))):
                 rows.append(result.row())
-                print(" | ".join(rows[-1]), flush=True)
+                print(result, flush=True)
         if args.write:
-            write_section("docs/performance.md", group, markdown(["Measure", "Result", "Target", "Basis"], rows))
+            write_section("docs/performance.md", group, markdown(["Measure", "Result", "Basis"], rows))
             if group == "tokenized":
                 write_section("README.md", group, _headline(rows))
             write_section("docs/performance.md", "machine", machine("numpy", "pyarrow", "polars", "torch"))

@@ -62,7 +62,8 @@ def run(space: Workspace) -> Iterator[Result]:
         arrays = [value.numpy().copy() for value in next(iter(sets["full"])).values()]
         baselines = {
             "fill": repeating(lambda arrays=arrays: [array.fill(1) for array in arrays], 32, BATCH),
-            "npz": repeating(lambda: npz_batch(paths, 32, rng), 1, 32),
+            "npz": repeating(lambda: npz_batch(paths, 32, rng, vectorised=False), 1, 32),
+            "vectorised": repeating(lambda: npz_batch(paths, 32, rng, vectorised=True), 1, 32),
         }
         rate = rates({name: streaming(dataset) for name, dataset in sets.items()} | baselines)
         full, shown = rate["full"], {name: f"{value:,.0f}" for name, value in rate.items()}
@@ -72,6 +73,8 @@ def run(space: Workspace) -> Iterator[Result]:
             200,
             basis=f"{shown['full']} ÷ {shown['npz']} windows/s",
         )
+        basis = f"{shown['full']} ÷ {shown['vectorised']}"
+        yield Result(f"Full batches ÷ npz with vectorised returns ({kernel})", full / rate["vectorised"], basis=basis)
         yield Result(
             f"Full batches ÷ filling reused arrays ({kernel})",
             full / rate["fill"],
@@ -79,11 +82,11 @@ def run(space: Workspace) -> Iterator[Result]:
             basis=f"{shown['full']} ÷ {shown['fill']}",
         )
         yield Result(
-            f"Compact ÷ full ({kernel})", rate["compact"] / full, 2.5, basis=f"{shown['compact']} ÷ {shown['full']}"
+            f"Compact ÷ full ({kernel})", rate["compact"] / full, 4, basis=f"{shown['compact']} ÷ {shown['full']}"
         )
         yield Result(f"Cost of a window, year ÷ month ({kernel})", full / rate["year"], at_most=1.3)
         mixed = rate["mixed"] * _bytes(sets["mixed"]) / (full * _bytes(sets["full"]))
-        yield Result(f"Bytes/s, three layouts ÷ one ({kernel})", mixed, 0.8)
+        yield Result(f"Bytes/s, several layouts ÷ one ({kernel})", mixed, 0.8)
         basis = f"{rate['scattered'] / rate['gathered']:.2f} of the same 1,000 episodes in few files"
         yield Result(f"Bytes/s, 1,000 files ÷ one ({kernel})", rate["scattered"] / full, 0.8, basis=basis)
         yield Result(f"Ten times the data ÷ once ({kernel})", rate["tenfold"] / full, 0.7)

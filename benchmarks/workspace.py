@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trajlake.cli import SAMPLE
 from trajlake.ingest import Writer, ingest
 from trajlake.query import Lake
 from trajlake.schema import Episode
@@ -19,10 +20,13 @@ BATCH, LENGTH = 256, 48
 
 
 class Workspace:
-    """`data` is the folder of real episodes: three buildings, with months and two years of officesmall."""
+    """`data` is a folder of episodes like the bundled sample's, but a month or a year long. Without one, such episodes
+    are pieced together from the sample."""
 
-    def __init__(self, data: Path, scratch: Path) -> None:
-        self.data, self.scratch = data, scratch
+    def __init__(self, data: Path | None, scratch: Path) -> None:
+        self.data, self.scratch = data or _lengthened(scratch / "data"), scratch
+        self.unrepeated = data or SAMPLE
+        """For what compression would flatter."""
         os.environ["TRAJLAKE_CACHE"] = str(scratch / "cache")
 
     def folder(self) -> Path:
@@ -54,6 +58,24 @@ class Workspace:
             return Episode(item.obs, item.actions, item.rewards, **keys, labels={"number": number})
 
         return self.lake(map(copy, range(count)), **options)
+
+
+def _lengthened(folder: Path) -> Path:
+    """Each file of the sample, continued by the next ones of its building to a month; and two years of the office."""
+    for building in SAMPLE.glob("TrajectoryData_*"):
+        paths = sorted(building.rglob("*.npz"))
+        pieces = [dict(np.load(path, allow_pickle=True)) for path in paths]  # The package's own files.
+        years = [(0, YEAR), (15, YEAR)] if building.name.endswith("officesmall") else []
+        for first, steps in [*((number, MONTH) for number in range(len(paths))), *years]:
+            arrays, turn = {}, pieces[first:] + pieces[:first]
+            for name, values in turn[0].items():
+                is_stepwise = not name.endswith("_keys")
+                joined = np.concatenate([piece[name] for piece in turn]) if is_stepwise else values
+                arrays[name] = np.resize(joined, (steps, *values.shape[1:])) if is_stepwise else values
+            target = folder / paths[first].relative_to(SAMPLE).with_stem(f"{paths[first].stem}_{steps}")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            np.savez_compressed(target, **arrays)
+    return folder
 
 
 def random_rows(steps: int, width: int, seed: int = 0) -> np.ndarray:

@@ -181,6 +181,8 @@ class Positions:
                 rows = maps.read(column.dtype, runs, count * width).reshape(-1, count, width)
                 if not len(outside := np.flatnonzero(crosses)):
                     return rows
+        elif offsets.ndim == 2 and offsets.min() >= 0 and (offsets.max(axis=1) < self.ahead + final).all():
+            return maps.read(column.dtype, at[:, None] + (offsets if width == 1 else offsets * width), width)
         nearest = self.nearest(offsets, final, outside)
         single = maps.read(column.dtype, at[outside, None] + nearest * width, width).reshape(*nearest.shape, width)
         if not edge:

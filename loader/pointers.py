@@ -42,8 +42,10 @@ prefetch: Any = intrinsic(_typed_prefetch)
 floats: Any = _pointer_to(types.float32)
 copy: Any = intrinsic(_typed_copy)
 compiled: Any = numba.njit(nogil=True, error_model="numpy", cache=True)
+compiled_step: Any = numba.njit(nogil=True, error_model="numpy", cache=True, _nrt=False, forceinline=True)
+"""For a part of a kernel that allocates nothing. Counting references to its arrays would cost as much as its work."""
 
 
-@compiled
+@compiled_step
 def at(array: Any, index: int) -> Any:
     return np.int64(array.ctypes.data) + index * array.strides[0]

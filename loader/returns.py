@@ -3,14 +3,23 @@
 import numpy as np
 from numpy.typing import NDArray
 
+_LONG = 256  # Steps, from which an episode is summed faster on its own.
+
 
 def returns_to_go(
     rewards: NDArray[np.generic], lengths: NDArray[np.int64], gamma: float = 1.0, horizon: int | None = None
 ) -> NDArray[np.float64]:
     """Each step's discounted sum of the rewards from it on. `rewards` is [steps], episodes laid end to end.
 
-    Spans are doubled rather than summed along, so the result for an episode does not depend on its neighbours.
+    No sum runs across episodes, so the result for an episode does not depend on its neighbours.
     """
+    if gamma == 1 and horizon is None and (is_long := lengths >= _LONG).any():
+        total, in_short = rewards.astype(np.float64), np.repeat(~is_long, lengths)
+        total[in_short] = returns_to_go(rewards[in_short], lengths[~is_long])
+        for stop, length in zip(np.cumsum(lengths)[is_long].tolist(), lengths[is_long].tolist(), strict=True):
+            backwards = total[stop - length : stop][::-1]
+            np.cumsum(backwards, out=backwards)
+        return total
     ahead = np.repeat(np.cumsum(lengths), lengths) - np.arange(len(rewards))
     longest = int(lengths.max(initial=0))
     span_sum, span = rewards.astype(np.float64), 1

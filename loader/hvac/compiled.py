@@ -4,44 +4,60 @@ from typing import Any
 
 import numpy as np
 
-from ..pointers import compiled, floats
+from ..pointers import compiled_step, floats
 from .context import FORECAST_STEPS
 
 
-@compiled
-def _mean(values: Any, column: int, width: int, first: int, end: int) -> float:
+@compiled_step
+def _mean(values: Any, place: int, width: int, first: int, end: int) -> float:
     total, count = 0.0, 0
-    if column >= 0:
+    if place >= 0:
         for row in range(first, end):
-            if np.isfinite(values[row * width + column]):
-                total, count = total + values[row * width + column], count + 1
+            if np.isfinite(values[row * width + place]):
+                total, count = total + values[row * width + place], count + 1
     return total / count
 
 
-@compiled
-def summarise(context: Any, index: int, place: int, source: int, width: int, steps: int, ahead: int) -> None:
-    """The window at `source` is number `index` of its layout's, and `place` of the batch's."""
-    summaries, discomforts, (outdoor, dewpoint, hour, month, looked_at), occupancy, flags = context
-    summary, discomfort = summaries[:, index], discomforts[place]
-    values, length = floats(source), len(discomfort)
-    mean, squares, count = _mean(values, outdoor, width, 0, steps), 0.0, 0
-    occupied, counted = 0.0, 0
+@compiled_step
+def _add_up(values: Any, places: Any, width: int, steps: int, has_gaps: bool, totals: Any, counts: Any) -> None:
+    """At each step, the sum of these observations and how many of them are known."""
     for row in range(steps):
-        if outdoor >= 0 and np.isfinite(values[row * width + outdoor]):
+        totals[row], counts[row] = 0, 0 if has_gaps else len(places)
+    for place in places:
+        if has_gaps:
+            for row in range(steps):
+                if np.isfinite(values[row * width + place]):
+                    totals[row], counts[row] = totals[row] + values[row * width + place], counts[row] + 1
+        else:
+            for row in range(steps):
+                totals[row] += values[row * width + place]
+
+
+@compiled_step
+def summarise(context: Any, place: int, source: int, width: int, steps: int, ahead: int, has_gaps: bool) -> None:
+    """The window whose raw observations lie at `source` is number `place` of the batch."""
+    (outdoor, dewpoint, hour, month, looked_at), scales, occupancy, flags, counts, contexts, discomforts = context
+    values, length, (centre, scale, dew_centre, dew_scale) = floats(source), discomforts.shape[1], scales
+    result, totals = contexts[place], discomforts[place]
+    mean, squares, count = _mean(values, outdoor, width, 0, steps), 0.0, 0
+    for row in range(steps if outdoor >= 0 else 0):
+        if np.isfinite(values[row * width + outdoor]):
             squares, count = squares + (values[row * width + outdoor] - mean) ** 2, count + 1
-        people, known = np.float32(0), 0
-        for column in occupancy:
-            if np.isfinite(values[row * width + column]):
-                people, known = people + values[row * width + column], 1
-        occupied, counted = occupied + (people > 0.5), counted + known
-        flagged, known = np.float32(0), 0
-        for column in flags:
-            if np.isfinite(values[row * width + column]):
-                flagged, known = flagged + values[row * width + column], known + 1
-        discomfort[row] = flagged / np.float32(max(known, 1))
-    for row in range(steps, length):
-        discomfort[row] = 0
-    summary[0], summary[1] = mean, np.sqrt(squares / count)
-    summary[2], summary[3] = _mean(values, dewpoint, width, 0, steps), occupied / counted
-    summary[4], summary[5] = _mean(values, hour, width, 0, 1), _mean(values, month, width, 0, 1)
-    summary[6] = _mean(values, looked_at, width, length, min(ahead, length + FORECAST_STEPS))
+    occupied = counted = 0
+    _add_up(values, occupancy, width, steps, has_gaps, totals, counts)
+    for row in range(steps):
+        occupied, counted = occupied + (totals[row] > 0.5), counted + (counts[row] > 0)
+    _add_up(values, flags, width, steps, has_gaps, totals, counts)
+    for row in range(length):
+        totals[row] = totals[row] / max(counts[row], np.float32(1)) if row < steps else 0
+    coming = _mean(values, looked_at, width, length, min(ahead, length + FORECAST_STEPS))
+    day, year = (
+        _mean(values, hour, width, 0, 1) * (2 * np.pi / 24),
+        _mean(values, month, width, 0, 1) * (2 * np.pi / 12),
+    )
+    result[0], result[1] = (mean - centre) / scale, np.sqrt(squares / count) / scale
+    result[2], result[3] = (_mean(values, dewpoint, width, 0, steps) - dew_centre) / dew_scale, occupied / counted
+    result[4], result[5], result[6], result[7] = np.sin(day), np.cos(day), np.sin(year), np.cos(year)
+    result[8], result[9] = result[0] if np.isnan(coming) else (coming - centre) / scale, 0
+    for index in range(9):
+        result[index] = 0 if np.isnan(result[index]) else result[index]

@@ -81,14 +81,15 @@ class Context:
         batch["ash55_any"][where] = flagged / np.maximum(
             len(self.discomfort) if count is None else count, 1, dtype="f4"
         )
-        self.write_summary(batch, where, summary)
+        batch["context"][where] = self._scaled(summary)
 
-    def for_kernel(self, batch: Columns, size: int) -> tuple[Any, ...]:
-        """What `hvac.compiled.summarise` takes. Its first item then goes to `write_summary`."""
+    def for_kernel(self, batch: Columns) -> tuple[Any, ...]:
+        """What `hvac.compiled.summarise` takes."""
         single = self.outdoor, self.dewpoint, self.hour, self.month, -1 if self.forecast_of is None else self.outdoor
-        return np.empty((_SUMMARY, size)), batch["ash55_any"], single, self.occupancy, self.discomfort
+        scales, scratch = tuple(map(float, self.outdoor_scale + self.dewpoint_scale)), batch["ash55_any"][0].copy()
+        return single, scales, self.occupancy, self.discomfort, scratch, batch["context"], batch["ash55_any"]
 
-    def write_summary(self, batch: Columns, where: Any, summary: Floats) -> None:
+    def _scaled(self, summary: Floats) -> Floats:
         """In the old loader's order. What is unknown is zero; an unknown forecast is the window's own mean."""
         (centre, scale), (dew_centre, dew_scale) = self.outdoor_scale, self.dewpoint_scale
         mean, std, dewpoint, occupied, hour, month, forecast = summary
@@ -97,7 +98,7 @@ class Context:
         result[:4] = mean, std / scale, (dewpoint - dew_centre) / dew_scale, occupied
         result[4:8] = np.sin(hour), np.cos(hour), np.sin(month), np.cos(month)
         result[8] = np.where(np.isnan(forecast), mean, (forecast - centre) / scale)
-        batch["context"][where] = np.where(np.isnan(result), 0, result).T
+        return np.where(np.isnan(result), 0, result).T
 
 
 def _known_mean(values: NDArray[np.floating], known: Mask | None) -> Floats:

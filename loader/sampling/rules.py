@@ -137,16 +137,14 @@ class ByReward(ByEpisode):
         if not all(layout.objectives for layout in layouts):
             raise DataError("sampling='reward' needs rewards, and some of these episodes have none. Use 'steps'.")
         rewards = (tuple(f for f in layout.scalars("reward") if f.key in layout.objectives) for layout in layouts)
-        # float64: late in a long episode, float32 differences lose the small rewards.
-        groups = (Group(fields, "float64", returns=(1.0, None), summed=True) for fields in rewards)
+        groups = (Group(fields, "float64", returns=(1.0, options.length), summed=True) for fields in rewards)
         self.columns = [Column.unjoined(groups, "float64")]
 
     def _start(self, episodes: Indices, draws: Floats, keys: Keys) -> Indices:
         # Candidates by windows, in place: NumPy is slow over a short last axis, and so are fresh pages.
         candidates = self.starts.within(episodes, uniform(keys, _CANDIDATES, 2).T)
-        positions, (to_go,) = Positions(self.rows, episodes, np.zeros_like(episodes)), self.columns
-        odds = positions.gather(to_go, candidates.T)[:, :, 0].T
-        odds -= positions.gather(to_go, (candidates + self.options.length).T)[:, :, 0].T
+        positions = Positions(self.rows, episodes, np.zeros_like(episodes))
+        odds = np.ascontiguousarray(positions.gather(self.columns[0], candidates.T)[:, :, 0].T)
         odds -= odds.mean(axis=0)
         odds /= np.sqrt(np.einsum("kw,kw->w", odds, odds) / _CANDIDATES) + 1e-6
         np.exp(odds, out=odds)

@@ -8,7 +8,7 @@ from ...schema.arrays import Columns
 from ..columns import Column
 from ..gather import Positions, Where
 from ..hvac.compiled import summarise
-from ..pointers import at, compiled, copy, floats
+from ..pointers import at, compiled, compiled_step, copy, floats, prefetch
 from .encoder import NO_TARGET, Encoder
 
 WRITTEN_WHOLE = "target_action_tokens"
@@ -22,7 +22,7 @@ def write(
     (obs_addresses, raw_width), (action_addresses, _) = (
         positions.addresses(column, layout) for column in (obs, action)
     )
-    places, context = np.arange(len(batch["obs_mask"]))[where], plan.context.for_kernel(batch, len(positions))
+    places, context = np.arange(len(batch["obs_mask"]))[where], plan.context.for_kernel(batch)
     kept, first_target = places[:0] if plan.kept is None else plan.kept, 0 if encoder.compact else plan.obs_tokens
     outputs = "feature_values", "target_action_tokens", "next_obs", "target_4h_delta", "future_obs", "cut_obs"
     _encode(
@@ -35,30 +35,33 @@ def write(
         tuple(batch.get(name, _ABSENT) for name in outputs),
         tuple(batch[name] for name in ("attention_mask", "obs_mask", "next_obs_mask", "delta_mask")),
     )
-    plan.context.write_summary(batch, where, context[0])
 
 
-@compiled
+@compiled_step
 def _normalise(target: int, source: int, mean: Any, std: Any, count: int) -> None:
     out, values, centre, scale = floats(target), floats(source), floats(at(mean, 0)), floats(at(std, 0))
     for i in range(count):
         out[i] = (values[i] - centre[i]) / scale[i]
 
 
-@compiled
+@compiled_step
 def _zero(target: int, count: int) -> None:
     out = floats(target)
     for i in range(count):
         out[i] = 0
 
 
-@compiled
-def _copy_rows(target: int, target_width: int, source: int, source_width: int, width: int, rows: int) -> None:
-    if target_width == source_width == width:
-        copy(target, source, 4 * rows * width)
+@compiled_step
+def _copy_row(target: int, source: int, count: int) -> None:
+    """In overlapping pieces of a fixed size, which need no call."""
+    if count < 8:
+        out, values = floats(target), floats(source)
+        for i in range(count):
+            out[i] = values[i]
     else:
-        for row in range(rows):
-            copy(target + 4 * row * target_width, source + 4 * row * source_width, 4 * width)
+        last = 4 * count - 32
+        for offset in range(0, last + 31, 32):
+            copy(target + min(offset, last), source + min(offset, last), 32)
 
 
 @compiled
@@ -89,7 +92,7 @@ def _mask_missing(obs: Any, observed: int, steps: int, no_future: bool, tokens: 
         has_delta[place, row] = row < steps and complete[row] and complete[row + rows - length] and not no_future
 
 
-@compiled
+@compiled_step
 def _is_finite(source: int, count: int) -> bool:
     values, faults = floats(source), 0
     for i in range(count):
@@ -97,12 +100,24 @@ def _is_finite(source: int, count: int) -> bool:
     return faults == 0
 
 
-@compiled
+@compiled_step
 def _discretise(target: Any, source: int, count: int, bins: Any) -> None:
     low, high, span, last = floats(at(bins[0], 0)), floats(at(bins[1], 0)), floats(at(bins[2], 0)), bins[3]
     values, out = floats(source), floats(at(target, 0))
     for i in range(count):
         out[i] = np.rint((min(max(values[i], low[i]), high[i]) - low[i]) / span[i] * last)
+
+
+@compiled_step
+def _write_labels(labels: Any, chosen: Any, steps: int, first: int, count: int) -> None:
+    if count == labels.shape[1] == chosen.shape[1]:
+        out, bins = labels.flat, floats(at(chosen, 0))
+        for i in range(steps * count):
+            out[i] = np.int32(bins[i])
+    else:
+        for row in range(steps):
+            for column in range(count):
+                labels[row, np.uint64(first + column)] = np.int32(chosen[row, column])
 
 
 @compiled
@@ -119,9 +134,9 @@ def _encode(
     horizon, max_obs = rows - length, masks[1].shape[1]
     obs, previous = np.zeros((rows, width), np.float32), np.zeros((length, actions), np.float32)
     chosen = np.zeros((length, actions), np.float32)
-    # Assembled here, where the padding stays zero, and then sent to the batch in one piece.
-    line, wide = np.zeros((length, tokens), np.float32), np.zeros((rows, max_obs), np.float32)
-    labels, moves = np.full(targets.shape[1:], NO_TARGET, targets.dtype), np.zeros((length, max_obs), np.float32)
+    wide, zeros = np.zeros((rows, max_obs), np.float32), np.zeros(tokens, np.float32)
+    labels, used = np.full(targets.shape[1:], NO_TARGET, targets.dtype), obs_tokens + action_tokens
+    obs_share, action_share = 4 * raw_width * rows // length + 1, 4 * actions
     for index in range(len(places)):
         place, source, acted, ahead = places[index], obs_addresses[index], action_addresses[index], aheads[index]
         steps, observed = min(ahead, length), min(ahead + reads_final_obs, rows + 1)
@@ -133,7 +148,7 @@ def _encode(
             for row in range(known):
                 for column in range(width):
                     obs[row, column] = (raw[row * raw_width + kept[column]] - obs_mean[0, column]) / obs_std[0, column]
-        summarise(context, index, place, source, raw_width, steps, ahead)
+        summarise(context, place, source, raw_width, steps, ahead, may_have_gaps)
         if observed <= rows or (may_have_gaps and not _is_finite(at(obs, 0), rows * width)):
             no_future = not short_episodes_have_future and starts[index] == 0 and steps < length
             _mask_missing(obs, observed, steps, no_future, obs_tokens, masks, place)
@@ -142,18 +157,24 @@ def _encode(
         _zero(at(previous, 0), actions)
         before = acted + 4 * (skipped - 1) * actions
         _normalise(at(previous, skipped), before, action_mean, action_std, (steps - skipped) * actions)
-        _copy_rows(at(line, 0), tokens, at(obs, 0), width, obs_tokens, length)
-        _copy_rows(at(line, 0) + 4 * obs_tokens, tokens, at(previous, 0), actions, action_tokens, length)
-        copy(at(values, place), at(line, 0), 4 * length * tokens)
+        following = min(index + 1, len(places) - 1)
+        for row in range(length):
+            line = at(values, place) + 4 * row * tokens
+            _copy_row(line, at(obs, row), obs_tokens)
+            _copy_row(line + 4 * obs_tokens, at(previous, row), action_tokens)
+            _copy_row(line + 4 * used, at(zeros, 0), tokens - used)
+            # The next window's rows arrive meanwhile.
+            for offset in range(0, obs_share, 64):
+                prefetch(obs_addresses[following] + row * obs_share + offset)
+            prefetch(action_addresses[following] + row * action_share)
         _discretise(chosen, acted, steps * actions, bins)
-        for row in range(steps):
-            for column in range(action_tokens):
-                labels[row, np.uint64(first_target + column)] = np.int32(chosen[row, column])
+        _write_labels(labels, chosen, steps, first_target, action_tokens)
         copy(at(targets, place), at(labels, 0), labels.nbytes)
 
         padded = at(obs, 0)
         if width < max_obs:
-            _copy_rows(at(wide, 0), max_obs, padded, width, width, rows)
+            for row in range(rows):
+                _copy_row(at(wide, row), at(obs, row), width)
             padded = at(wide, 0)
         if len(future):
             copy(at(future, place), padded + 4 * steps * max_obs, 4 * horizon * max_obs)
@@ -161,10 +182,9 @@ def _encode(
                 copy(at(cut, place), padded, 4 * length * max_obs)
             continue
         copy(at(next_obs, place), padded + 4 * max_obs, 4 * length * max_obs)
-        now, later, change = floats(padded), floats(padded + 4 * horizon * max_obs), floats(at(moves, 0))
+        now, later, change = floats(padded), floats(padded + 4 * horizon * max_obs), floats(at(delta, place))
         for i in range(length * max_obs):
             change[i] = later[i] - now[i]
-        copy(at(delta, place), at(moves, 0), moves.nbytes)
         for row in range(length):
             if not masks[2][place, row]:
                 _zero(at(next_obs, place) + 4 * row * max_obs, max_obs)

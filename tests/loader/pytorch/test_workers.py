@@ -119,7 +119,8 @@ import os, signal, sys, torch
 from trajlake.loader import WindowDataset
 from trajlake.query import Lake
 dataset = WindowDataset(Lake(sys.argv[1]), batch_size=32, windows=32 * 60, advance=False)
-expected, stream = list(dataset), iter(torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=2, timeout=200))
+expected = list(dataset)
+stream = iter(torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=2, timeout=200))
 for number, (theirs, ours) in enumerate(zip(stream, expected)):
     print(torch.equal(theirs["obs"], ours["obs"]), flush=True)
     if number == 20:

@@ -26,9 +26,7 @@ def case(name, train):
     with warnings.catch_warnings(record=True, action="always") as caught:
         train()
     said = [
-        str(warning.message)
-        for warning in caught
-        if "trajlake" in warning.filename or "poch" in str(warning.message) or "WindowDataset" in str(warning.message)
+        text for text in (str(warning.message) for warning in caught) if "WindowDataset" in text or "set_epoch" in text
     ]
     results[name] = {"batches": list(seen), "warnings": said}
 
@@ -75,7 +73,9 @@ def lightning():
 def accelerate():
     from accelerate import Accelerator, DataLoaderConfiguration
 
-    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(use_seedable_sampler=True))
+    accelerator = Accelerator(
+        cpu=True, dataloader_config=DataLoaderConfiguration(use_seedable_sampler=True, data_seed=0)
+    )
 
     def loop(data, first_epoch=0, skip=0, **options):
         model, loader = accelerator.prepare(torch.nn.Linear(1, 1), DataLoader(data, batch_size=4, **options))
