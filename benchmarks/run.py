@@ -20,9 +20,9 @@ def _headline(rows: list[list[str]]) -> str:
         for name in ("per sample (numba)", "with vectorised returns (numba)", "per sample (numpy)")
     )
     return (
-        f"- Tokenized batches: {rate} windows a CPU second with Numba, and {plain} without. The first is {looped} times\n"
-        "  a loader that opens an npz file for each sample and sums returns in a Python loop, and "
-        f"{vectorised} times one that sums\n  them with NumPy."
+        f"- Tokenized batches: {rate} windows a CPU second with Numba, and {plain} without.\n"
+        f"  The first is {looped} times a loader that opens an npz file for each sample and sums returns in a Python\n"
+        f"  loop, and {vectorised} times one that sums them with NumPy."
     )
 
 

@@ -126,7 +126,7 @@ def _step_columns(layouts: Sequence[Layout]) -> dict[str, United]:
     for name, united in unite(
         layouts, lambda lo: [f for f in lo.fields if f.shape or f.role == "extra"], widen=False
     ).items():
-        found[name] = united
+        found.setdefault(name, united)
     return found
 
 
