@@ -36,6 +36,11 @@ class Derived:
     offsets: Indices
     lengths: Indices
     digests: Digests
+    formula: Any = None
+    """What computed it, for a fit to examine. It is not pickled, so that a worker needs no polars."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"formula": None}
 
     @cached_property
     def key(self) -> str:

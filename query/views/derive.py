@@ -20,7 +20,7 @@ def derive(name: str, formula: Formula, part: Part) -> tuple[Field, Derived, Ind
     result = formula.result(part, role, lambda: _computed(role, formula, part))
     sample, digests, missing = result.read("sample", "digests", "missing")
     field = Field(name, "str" if sample.dtype.kind == "U" else sample.dtype.name, sample.shape[1:])
-    return field, Derived(result, part.offsets, part.lengths, digests), missing
+    return field, Derived(result, part.offsets, part.lengths, digests, formula), missing
 
 
 def _computed(role: str, formula: Formula, part: Part) -> Columns:

@@ -31,15 +31,15 @@ class Formula:
         if not isinstance(value, pl.Expr | str):
             raise TypeError(f"{what} takes a polars expression or SQL, not a {type(value).__name__}.")
         self.what, self.text = what, repr(value) if isinstance(value, str) else str(value)
-        self._expr, self._selection = as_expression(value), selection
-        self._named = list(dict.fromkeys(self._expr.meta.root_names()))
-        self._selectors, self._identity = selectors_in(self._expr), identity(self._expr)
+        self.expr, self.selection = as_expression(value), selection
+        self._named = list(dict.fromkeys(self.expr.meta.root_names()))
+        self._selectors, self._identity = selectors_in(self.expr), identity(self.expr)
         self._clocks = clocks_of(selection.rows)
         self._resolved: dict[str, tuple[list[str], list[str]]] = {}
 
     def lacking(self, hint_for: Iterable[str] = ()) -> str:
         """Which layouts lack what, if some do. It is an error if all do."""
-        parts = {part.layout.id: part for part in self._selection.parts}
+        parts = {part.layout.id: part for part in self.selection.parts}
         lacks = {name: absent for name, part in sorted(parts.items()) if (absent := self._resolve(part)[1])}
         sources = {name: self._by_episode("source", parts[name])[0] for name in lacks}
         text = "; ".join(
@@ -81,16 +81,16 @@ class Formula:
 
         `with_finals` gives each episode one more row, of which only the observation is known.
         """
-        inputs = self._inputs(part, with_finals)
+        inputs = self.inputs(part, with_finals)
         owners = pl.Series(np.repeat(np.arange(len(part.rows), dtype=np.uint32), part.lengths + with_finals))
         frame = pl.DataFrame(inputs or [owners])
         many = DataError(f"{self.what} must give one value for each step, and {self.text} does not.")
-        if self._expr.meta.has_multiple_outputs() and len(frame.lazy().select(self._expr).collect_schema()) != 1:
+        if self.expr.meta.has_multiple_outputs() and len(frame.lazy().select(self.expr).collect_schema()) != 1:
             raise many
         with explained(frame.columns, f"{self.what}: "):
             try:
                 # The streaming engine sums float32 in float32.
-                within = with_local_dates(self._expr, frame.schema).over(pl.lit(owners.set_sorted())).alias("__value")
+                within = with_local_dates(self.expr, frame.schema).over(pl.lit(owners.set_sorted())).alias("__value")
                 values = frame.lazy().with_columns(within).collect(engine="in-memory")["__value"]
             except pl.exceptions.ShapeError:
                 raise many from None
@@ -110,7 +110,7 @@ class Formula:
     def _schema(self, part: Part) -> dict[str, Any]:
         types = {field.name: polars_type(field) for field in part.layout.fields} | {TIME: pl.Datetime()}
         steps = {name: types[column] for name, column in self._own(part).items()} | {"step": pl.Int64}
-        return steps | {name: dtype for name, dtype in self._selection.episodes.schema.items() if name not in steps}
+        return steps | {name: dtype for name, dtype in self.selection.episodes.schema.items() if name not in steps}
 
     def _resolve(self, part: Part) -> tuple[list[str], list[str]]:
         """The columns that it names, and those of them that this layout lacks."""
@@ -127,7 +127,7 @@ class Formula:
         return self._resolved[part.layout.id]
 
     def _by_episode(self, name: str, part: Part) -> pl.Series:
-        column, clock = self._selection.episodes[name].gather(part.chosen), part.segment.clock
+        column, clock = self.selection.episodes[name].gather(part.chosen), part.segment.clock
         is_zoned = (
             isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone and clock not in (None, NAIVE, DURATION)
         )
@@ -152,7 +152,8 @@ class Formula:
         """Episodes of a single step, if it needs the time of their final observation: nothing tells that."""
         return (part.lengths == 1) & (part.after == 0) & (TIME in self._resolve(part)[0] and TIME in self._own(part))
 
-    def _inputs(self, part: Part, with_finals: bool) -> list[pl.Series]:
+    def inputs(self, part: Part, with_finals: bool = False) -> list[pl.Series]:
+        """The columns that it names, as it sees them."""
         names, own = self._resolve(part)[0], self._own(part)
         stored = list(dict.fromkeys(own[name] for name in names if name in own))
         columns = part.read([name for name in stored if name != TIME])
