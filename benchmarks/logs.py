@@ -29,12 +29,14 @@ REFUSED = MEASURED.format(
     imports="from trajlake.ingest import ingest",
     work=f"try:\n    {INGEST}\nexcept ValueError as error:\n    assert 'limit' in str(error)\nelse:\n    sys.exit(1)",
 )
+# The fastest of several ways to write it. It relies on the rows being in order.
 SCRIPT = MEASURED.format(
     imports="import polars as pl",
     work="""
-readings = pl.scan_csv(sys.argv[1], schema={"time": pl.Datetime("us"), "point": pl.String, "value": pl.Float64})
-row = (pl.col("time") - pl.duration(microseconds=1)).dt.truncate("15m") + pl.duration(minutes=15)
-latest = readings.group_by(row, "point").agg(pl.col("value").sort_by("time").last()).collect()
+readings = pl.scan_csv(sys.argv[1], schema={"time": pl.String, "point": pl.Categorical, "value": pl.Float64})
+stamp = pl.col("time").str.to_datetime("%Y-%m-%d %H:%M:%S")
+row = (stamp + pl.duration(minutes=15, microseconds=-1)).dt.truncate("15m")
+latest = readings.with_columns(row).group_by("time", "point").agg(pl.col("value").last()).collect(engine="streaming")
 wide = latest.pivot("point", index="time", values="value").sort("time").upsample("time", every="15m")
 wide.fill_null(strategy="forward").write_parquet(sys.argv[2])
 """,

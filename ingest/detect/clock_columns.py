@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...schema.errors import DataError, listing
 from ...schema.layout import NAIVE
-from .clock_text import Kind, Stamps, parse_text, spread, whole_microseconds
+from .clock_text import Kind, Stamps, parse_text, some_cells, spread, whole_microseconds
 from .clock_units import DAY, HOUR, MINUTE, SECOND, Times, usual_step, wall_time
 
 pc: Any = pyarrow.compute  # Its functions are made at import, so a type checker cannot see them.
@@ -102,7 +102,8 @@ def _sample(name: str, column: Column) -> Stamps | None:
     if isinstance(column, np.ndarray) and (column.ndim != 1 or column.dtype.kind not in "USOMm" + "iuf" * is_named):
         return None
     try:
-        cells = _arrow(column.take(spread(len(column), _SAMPLE))).drop_null()
+        cells = column[spread(len(column), _SAMPLE)] if isinstance(column, np.ndarray) else some_cells(column, _SAMPLE)
+        cells = _arrow(cells).drop_null()
         if _is_text(cells.type):
             cells = cells.filter(pc.match_substring_regex(cells, r"\S"))
         if not len(cells) or not (is_named or _may_be_dates(cells)):
@@ -206,11 +207,12 @@ def _numbers(column: pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[np.bool_]] 
     """The values and where they are valid, if it is a column of numbers. Whole ones stay exact."""
     if _is_text(column.type):
         number = r"^\s*-?\d+([.,]\d+)?([eE][-+]?\d+)?\s*$"
-        sample = pc.match_substring_regex(column.take(spread(len(column), _SAMPLE)), number)
+        sample = pc.match_substring_regex(some_cells(column, _SAMPLE), number)
         if (pc.mean(sample).as_py() or 0) < 0.5:
             return None
         with contextlib.suppress(pa.ArrowInvalid):
-            return _numbers(column[:_SAMPLE].cast(pa.int64()) and column.cast(pa.int64()))
+            column[:1].cast(pa.int64())  # A cast that fails is slow, so one cell is tried first.
+            return _numbers(column.cast(pa.int64()))
         column = pc.if_else(pc.match_substring_regex(column, number), pc.utf8_trim_whitespace(column), None)
         try:
             column = column.cast(pa.int64())

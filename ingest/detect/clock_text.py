@@ -94,7 +94,7 @@ def parse_text(column: pa.ChunkedArray, day_first: bool | None = None) -> Stamps
     if not column.null_count and (stamps := _iso(column)):
         return stamps
     column = pc.fill_null(column, "")
-    examples = column.take(spread(len(column), 8))
+    examples = some_cells(column, 8)
     for pattern, replacement in _REWRITES:
         if pc.any(pc.match_substring_regex(examples, pattern)).as_py():
             column = pc.replace_substring_regex(column, pattern, replacement)
@@ -123,6 +123,12 @@ def parse_text(column: pa.ChunkedArray, day_first: bool | None = None) -> Stamps
 def spread(count: int, most: int) -> NDArray[np.int64]:
     """Some rows from all over a column."""
     return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
+
+
+def some_cells(column: pa.ChunkedArray, most: int) -> pa.ChunkedArray:
+    """Not `take`, which first joins all the chunks of a column of text."""
+    chunks = [chunk for row in spread(len(column), most).tolist() for chunk in column[row : row + 1].chunks]
+    return pa.chunked_array([pa.concat_arrays(chunks)] if chunks else [], column.type)
 
 
 def encoded(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:

@@ -252,11 +252,12 @@ def _first_pass(times: Times, inside: NDArray[np.bool_], shift: int) -> int | No
 
 def daylight_saving_jumps(wall: Times, step: int) -> NDArray[np.int64]:
     """Rows after which local time gains or loses an hour early on a Sunday in spring or autumn."""
-    if not 0 < step <= HOUR:
-        return np.zeros(0, np.int64)
-    excess = np.diff(wall) - step
-    rows = np.flatnonzero(np.abs(np.abs(excess) - HOUR) <= min(step, 30 * MINUTE) // 2)
-    change = wall[rows] + step + step // 2
+    steps = np.diff(wall)
+    rows = np.flatnonzero((steps <= 0) | (steps >= HOUR))
+    # Only regular rows show an hour that is skipped, but any show the clock going back.
+    is_hour = np.abs(np.abs(steps[rows] - step) - HOUR) <= (min(step, 30 * MINUTE) // 2 if 0 < step <= HOUR else -1)
+    rows = rows[is_hour | ((steps[rows] < 0) & (steps[rows] > -HOUR))]
+    change = wall[rows] + min(step + step // 2, 90 * MINUTE)
     month = change.astype("M8[us]").astype("M8[M]").astype(np.int64) % 12 + 1
     is_sunday = change // DAY % 7 == 3
     return rows[is_sunday & (change % DAY < 5 * HOUR) & np.isin(month, (3, 4, 9, 10, 11))]

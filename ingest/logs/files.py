@@ -223,5 +223,8 @@ def placed_readings(
 
 
 def _daylight_saving_change(wall: Indices) -> int | None:
-    rows = daylight_saving_jumps(wall, usual_step(np.diff(wall[:1000])))
+    """In a point that is logged on change, an hour more than usual means nothing."""
+    steps = np.diff(wall[:1000])
+    step = usual_step(steps)
+    rows = daylight_saving_jumps(wall, step if step and np.mean(np.abs(steps - step) <= step / 4) > 0.5 else 0)
     return int(wall[rows[0]]) if len(rows) else None

@@ -37,7 +37,11 @@ def usual_interval(points: Collection[Readings]) -> int:
 
 
 def default_max_gap(points: Collection[Readings], every: Duration) -> int:
-    return max(_SILENT_ROWS * every.microseconds, _SILENT_INTERVALS * usual_interval(points))
+    least = _SILENT_ROWS * every.microseconds
+    # Counting is cheaper than the median, which seldom decides.
+    long = sum(np.count_nonzero(np.diff(point.times) > least // _SILENT_INTERVALS) for point in points)
+    is_dense = 2 * long < sum(len(point) - 1 for point in points)
+    return least if is_dense else max(least, _SILENT_INTERVALS * usual_interval(points))
 
 
 def find_uptime(points: Collection[Readings], max_gap: int) -> Uptime:

@@ -11,7 +11,7 @@ import pyarrow.compute
 from ...schema.errors import DataError, listing, unknown_name
 from ..arrays import NotTrajectoriesError
 from ..detect.clock_columns import ClockColumns, find_clock, words_of
-from ..detect.clock_text import spread
+from ..detect.clock_text import some_cells
 from ..detect.names import matching
 from ..options import Keys
 from .features import key_parts
@@ -123,5 +123,5 @@ def _has_no_header(columns: Mapping[str, Any]) -> bool:
 
 
 def _is_words(column: pa.ChunkedArray) -> bool:
-    cells = column.take(spread(len(column), 32)).cast(pa.string())
+    cells = some_cells(column, 32).cast(pa.string())
     return bool(pc.all(pc.match_substring_regex(cells, r"\pL.*\pL|^\s*\pL")).as_py())
