@@ -68,6 +68,8 @@ class IngestReport:
     """What became of each log: its outages, gaps, resets and conflicts. In a dry run, its points as well."""
     recipe: str = field(default="", repr=False)
     """In a dry run of a log: a recipe to edit."""
+    _failed_logs: int = field(default=0, repr=False)
+    """How many of `rejected` are whole logs."""
     _warned: dict[str, list[str]] = field(default_factory=dict, repr=False)
 
     def _conclude(self) -> None:

@@ -164,7 +164,8 @@ def _concluded(
     if report.rejected and not options.skip_bad:
         lines = [f"{path}: {cause}" for path, cause in report.rejected]
         others = f"; {counted(report.files, 'good file')} went in" if report.files and not report.dry_run else ""
-        lines.append(f"{counted(len(lines), 'file')} rejected{others}. To accept that: --skip-bad (skip_bad=True)")
+        if len(lines) > report._failed_logs:
+            lines.append(f"{counted(len(lines), 'file')} rejected{others}. To accept that: --skip-bad (skip_bad=True)")
     elif not (report.files or report.known or report.rejected):
         lines = [f"No trajectories found in {listing(locations)}."]
         telling = sorted(report.passed_over, key=lambda item: "--" not in item[1])

@@ -80,6 +80,7 @@ def read_log_file(table: Table, file_name: str, options: Options) -> LogFile:
     table.columns = columns = {name: columns[name][kept] for name in (*shape.points, *shape.values)}
     table.lines, stamps = table.lines[kept], stamps.take(kept)
     names, series = _series(table, shape.points) if shape.points else ([""], None)
+    options.limits.check_features(len(names) * len(shape.values))
     groups = _groups(series, len(names))
     points: dict[str, Point] = {}
     for column, (values, unknown) in readings(table, shape.values, options).items():
@@ -98,7 +99,6 @@ def read_log_file(table: Table, file_name: str, options: Options) -> LogFile:
         stem, (own, point) = _SUFFIXES.sub("", file_name, count=1), points.popitem()
         by_stem = shape.is_unnamed or names_point(options.keys, stem) > names_point(options.keys, own)
         points[stem if by_stem else own] = point
-    options.limits.check_features(len(points))
     table.columns = {}
     return LogFile(shape, stamps, series, points, notes, warnings)
 
@@ -177,7 +177,8 @@ def _point(
 def check_words(file: LogFile, wanted: Collection[str]) -> None:
     for name in wanted:
         if words := file.points[name].unknown:
-            flags = " ".join(f"--value {shlex.quote(f'{word}={n}')}" for word, n in word_values(words[:4]).items())
+            guesses = {word: "none" if re.search(r"\d", word) else n for word, n in word_values(words[:4]).items()}
+            flags = " ".join(f"--value {shlex.quote(f'{word}={value}')}" for word, value in guesses.items())
             raise DataError(
                 f"{file.points[name].first_unknown}: the point {name!r} has words that stand for no number: "
                 f"{listing(map(repr, words), 6)}. Give each its value, or none for a gap: {flags} (values=...)"

@@ -164,6 +164,8 @@ def _add_neighbours(
 ) -> None:
     """Join the logs that these files continue without sharing a file, as when only the newest export is given."""
     points, folders = _by_point(given), {part.folder for part, _ in given}
+    if not points:
+        return
     first, last = min(r.times[0] for r in points.values()), max(r.times[-1] for r in points.values())
     reach = max(DAY, 8 * parse_duration("every", options.every).microseconds)
     candidates = []

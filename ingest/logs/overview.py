@@ -83,12 +83,12 @@ def recipe(
         lines.append(f"how = {_toml(dict.fromkeys(meters, 'difference'))}  # A guess: they rise like meters.")
     lines += ["", "[keys]", *(f"{role} = {_toml(value)}" for role, value in options.keys.items())]
     if features is None:
-        lines += _guessed_keys(usable, options)
+        lines += _guessed_keys(points, usable, options)
     else:
         usable = [feature.point for feature in features]
     values = {str(word): value for word, value in (options.values or {}).items()}
     guessed = {word: value for name in usable for word, value in word_values(points[name].unknown).items()}
-    dead = {f"{low:g}" for low, high in (_range(points[name].readings) for name in usable) if low == high < -99}
+    dead = {f"{_range(points[name].readings)[0]:.15g}" for name in usable if _is_dead(points[name].readings)}
     if values or guessed or dead:
         lines += ["", "[values]  # What words stand for. nan is a sensor gap."]
         lines += [f"{_toml(word)} = {_toml(value)}" for word, value in values.items()]
@@ -97,8 +97,13 @@ def recipe(
     return lines
 
 
-def _guessed_keys(names: list[str], options: Options) -> list[str]:
-    actions = [name for name in names if _ACTION_NAME.search(words_of(name))]
+def _guessed_keys(points: Mapping[str, Seen], usable: list[str], options: Options) -> list[str]:
+    """Rows begin once every action is known, so a point that begins late is not offered as one."""
+    names = [name for name in usable if not _is_dead(points[name].readings)]
+    firsts = [int(points[name].readings.times[0]) for name in names] or [0]
+    start, end = np.median(firsts), max(seen.readings.times[-1] for seen in points.values())
+    named = [name for name in names if _ACTION_NAME.search(words_of(name))]
+    actions = [name for name in named if points[name].readings.times[0] <= start + (end - start) / 10] or named
     if not 0 < len(actions) < len(names):
         actions = names[-1:]
     lines = []
@@ -115,6 +120,11 @@ def _guessed_keys(names: list[str], options: Options) -> list[str]:
 
 def _items(names: list[str]) -> list[str]:
     return [f"  {_toml(name)}," for name in names]
+
+
+def _is_dead(readings: Readings) -> bool:
+    low, high = _range(readings)
+    return low == high <= -99
 
 
 def _is_meter(readings: Readings) -> bool:

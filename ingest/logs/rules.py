@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..detect.clock_units import Times
+from ..detect.clock_units import Times, usual_step
 from .grid import Uptime
 from .readings import Readings, Values
 
@@ -75,4 +75,4 @@ def changes_just_after_rows(readings: Readings, edges: Times) -> int | None:
     row = np.searchsorted(edges, changes, side="right") - 1
     delays = changes - edges[row]
     late = delays[(delays > 0) & (5 * delays <= np.diff(edges)[row])]
-    return int(np.median(late)) if len(late) >= 3 and 2 * len(late) > len(changes) else None
+    return usual_step(late) if len(late) >= 3 and 2 * len(late) > len(changes) else None

@@ -50,6 +50,7 @@ def ingest_logs(sources: list[Source], store: Store, options: Options, report: I
                     continue
                 except DataError as error:
                     report.rejected.append((log.name, str(error)))
+                    report._failed_logs += 1
                 break
             log.tell(report)
     report._conclude()

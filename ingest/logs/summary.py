@@ -61,8 +61,8 @@ def row_warnings(rows: Rows, points: Mapping[str, Readings]) -> list[str]:
             )
     if never := [feature.point for feature, values in rows.of_role("obs") if np.isnan(values[rows.is_step]).all()]:
         warnings.append(
-            f"no step has a value of {listing(map(repr, never))}. Check the spans with --dry-run, and --key obs and "
-            "--hold."
+            f"no step has a value of {listing(map(repr, never))}. Leave that out of --key obs, or check its span and "
+            "range with --dry-run."
         )
     return warnings
 
@@ -102,8 +102,8 @@ def _shown(feature: Feature) -> str:
 
 def _late_start(rows: Rows, points: Mapping[str, Readings]) -> str:
     known, name = max((first_value(points[f.point], f), f.point) for f, _ in rows.of_role("action"))
-    lost = known - rows.uptime.starts[0]
-    return f"{duration_text(lost)} after the first reading, when the action {name} is known" * bool(lost > rows.max_gap)
+    share = sum(np.searchsorted(point.times, known) for point in points.values()) / sum(map(len, points.values()))
+    return f"{share:.0%} of the readings come before the action {name} is known" if share >= 0.05 else ""
 
 
 def _outages(rows: Rows) -> str:
@@ -148,4 +148,4 @@ def _stalled(rows: Rows, points: Mapping[str, Readings]) -> str:
 def _constant(rows: Rows) -> str:
     extremes = ((f.point, np.fmin.reduce(values), np.fmax.reduce(values)) for f, values in rows.of_role("obs"))
     constant = [f"{name} at {low:g}" for name, low, high in extremes if low == high]
-    return f"{listing(constant, _SHOWN)}; if a number means no reading: --value=NUMBER=none" if constant else ""
+    return f"{listing(constant, _SHOWN)}; if a number means no reading: --value NUMBER=none" if constant else ""

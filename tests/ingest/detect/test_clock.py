@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from trajlake.ingest import ingest
 from trajlake.query import Lake
@@ -177,6 +179,46 @@ def test_an_array_of_datetime64_is_a_clock_in_any_file(tmp_path, extra_rows):
     np.savez(tmp_path / "t.npz", obs=np.arange(3.0 + extra_rows), actions=np.ones(3), stamps=stamps)
     assert not ingest(tmp_path / "t.npz", tmp_path / "lake").warnings
     np.testing.assert_array_equal(next(iter(Lake(tmp_path / "lake"))).columns["time"], stamps[:3])
+
+
+ODD_CELLS = st.sampled_from(
+    [
+        *(
+            "2031-03-13",
+            "2031-03-13 00:15",
+            "0001-01-01 00:00",
+            "9999-12-31 24:00",
+            "1/2/31 1:00 PM",
+            "13/13/2031",
+            " ",
+        ),
+        *(" 02/29  24:00:00", " 01/01  01:00:00", "12:00", "999999:00", "2 days 01:00", "2031-03-13T00:00+19:59", None),
+        *("2031-03-13 00:00 CST", ":", "::", "٣:٣", "1e308", "-5", "0", "45000.5", "20310313", "9" * 19, "1900000000"),
+    ]
+)
+
+
+@settings(max_examples=80, deadline=None, derandomize=True)
+@given(
+    st.lists(ODD_CELLS, min_size=1, max_size=3).flatmap(
+        lambda some: st.lists(st.sampled_from(some), min_size=1, max_size=6)
+    )
+    | st.lists(st.floats(), min_size=1, max_size=6)
+    | st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=6)
+    | st.lists(st.datetimes() | st.none(), min_size=1, max_size=6),
+    st.sampled_from(["time", "date", "time_ms", "Time [h]"]),
+    st.sampled_from([None, "hour", "time of day"]),
+)
+def test_no_content_of_a_clock_stops_a_file(tmp_path_factory, cells, name, beside):
+    folder = tmp_path_factory.mktemp("odd")
+    columns = {name: cells, "obs_x": 1.0, "action_y": 1.0} | ({beside: cells[::-1]} if beside else {})
+    pl.DataFrame(columns).write_parquet(folder / "t.parquet")
+    assert ingest(folder / "t.parquet", folder / "lake", dry_run=True).steps == len(cells)
+    for timezone in (None, "America/Chicago"):
+        try:
+            ingest(folder / "t.parquet", folder / "lake", dry_run=True, every="1d", timezone=timezone)
+        except DataError as error:
+            assert "damaged" not in str(error)
 
 
 def test_a_forked_pool_reads_clocks_after_its_parent_has_used_polars(tmp_path):

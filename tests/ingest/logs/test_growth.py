@@ -98,6 +98,13 @@ def test_an_earlier_file_may_come_later(tmp_path):
     assert ids(tmp_path / "lake") == whole(tmp_path, 40)
 
 
+def test_a_file_of_other_points_alone_is_refused(logs):
+    (logs[0] / "spare.csv").write_text(f"time,value\n{START},1\n")
+    with pytest.raises(DataError, match="No point 'room'"):
+        ingest(logs[0] / "spare.csv", logs[1], **OPTIONS)
+    assert ingest(*logs, **OPTIONS).added == 0
+
+
 def test_a_moved_folder_is_the_same_log(logs, tmp_path):
     moved = logs[0].rename(tmp_path / "moved")
     assert ingest(moved, logs[1], **OPTIONS).moved == [str(moved / "1.csv")]

@@ -350,7 +350,7 @@ def test_a_recipe_quotes_odd_names_and_marks_its_guesses(tmp_path):
         "every": "1m",
         "day_first": False,
         "how": {odd: "difference"},
-        "keys": {"action": ["fan cmd"], "obs": [odd, "dead"]},
+        "keys": {"action": ["fan cmd"], "obs": [odd]},
         "values": {"Stop": 0, "Run": 1},
     }
     (tmp_path / "recipe.toml").write_text(report.recipe)
