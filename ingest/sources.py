@@ -17,6 +17,9 @@ from ..schema.layout import Layout
 from ..schema.storage import Location, Store, is_url, local_path, open_store
 from .arrays import as_text
 from .formats import Format, known_formats
+from .formats.compressed import SUFFIXES as COMPRESSED
+from .formats.signatures import GENERAL
+from .formats.unread import unread_cause
 from .patterns import LabelPattern, glob_regex
 from .remote_paths import RemotePath
 from .trees import natural_order
@@ -161,10 +164,14 @@ class _Folder:
         self._formats = [f for f in known_formats().values() if not (self._by_content and f.companions)]
         self._formats.sort(key=lambda format: format is not asked)
         self._homes: list[str] = []
+        self._below: dict[str, list[str]] = {folder: list(sizes)} if folder == given else {}
+        for key in sizes:
+            for above in _above(key, folder):
+                self._below.setdefault(above, []).append(key)
 
     def sort_into(self, found: Found) -> None:
         sources, unused, taken = [], {}, set[str]()
-        for key in sorted(self._sizes.keys() | self._folders(), key=natural_order):
+        for key in sorted(self._sizes.keys() | self._below.keys(), key=natural_order):
             parts = key.removeprefix(self._folder).split("/")
             if key in taken:
                 continue
@@ -175,23 +182,24 @@ class _Folder:
                 if key not in self._sizes:
                     taken.update(source.files, *(_above(file, key) for file in source.files))
             else:
-                unused[key] = "not a kind of file that holds trajectories"
+                unused[key] = unread_cause(key) or "not a kind of file that holds trajectories"
         taken = {key for source in sources if source.is_dataset for key in (*source.files, *source.context)}
         homes = tuple(set(self._homes))
+        originals = {_stem(source.key): source.key for source in sources if _is_plain(source)}
         for source in sources:
-            if source.is_dataset or source.is_named or not (source.key in taken or source.key.startswith(homes)):
-                found.sources.append(source)
-            else:
+            if not (source.is_dataset or source.is_named) and (source.key in taken or source.key.startswith(homes)):
                 unused[source.key] = "beside a dataset's steps"
+            elif _may_be_copy(source) and (original := originals.get(_stem(source.key))):
+                cause = f"it may be a copy of {posixpath.basename(original)}. To read it too, name it outright."
+                found.passed_over.append((source.path, cause))
+            else:
+                found.sources.append(source)
         left = (key for key in unused if key in self._sizes and key not in taken)
         found.passed_over += [(self._store.address(key), unused[key]) for key in left]
 
-    def _folders(self) -> set[str]:
-        inner = {folder for key in self._sizes for folder in _above(key, self._folder)}
-        return inner | {self._folder} if self._folder == self._given else inner
-
     def _source(self, key: str) -> Source | None:
-        path: Any = RemotePath(self._store, self._sizes, key) if is_url(self._store.root) else Path("/", key)
+        listed = self._sizes if key in self._sizes else set(self._below[key])
+        path: Any = RemotePath(self._store, listed, key) if is_url(self._store.root) else Path("/", key)
         format = next((format for format in self._formats if _recognises(format, path)), None)
         is_file, is_named = key in self._sizes, key == self._given
         if format is None and not (is_file and (is_named or (self._by_content and not key.endswith((".json", ".md"))))):
@@ -200,15 +208,31 @@ class _Folder:
         if format and format.companions:
             companions = format.companions(path)
             files, context = files + _present(companions.parts), _present(companions.context)
+            if self._sizes.keys().isdisjoint(files):  # A glob chose other files of this folder.
+                return None
             self._homes += [f"{_key(companions.home)}/"] if companions.home else []
             known_as = _key(companions.known_as or path)
         elif not is_file:
-            files = tuple(sorted(file for file in self._sizes if file.startswith(f"{key}/")))
+            files = tuple(sorted(self._below[key]))
         is_below = f"/{known_as}".startswith(f"/{self._folder}".rstrip("/") + "/")
         name = known_as.removeprefix(self._folder).lstrip("/") if is_below else posixpath.basename(known_as)
         size = sum(self._sizes.get(file, 0) for file in files)
         is_dataset = not is_file or bool(format and format.companions)
         return Source(self._store, key, name, size, is_named, format, files, context, is_dataset)
+
+
+def _may_be_copy(source: Source) -> bool:
+    """As run.xlsx or run.csv.gz may be of run.csv. Reading both would double its episodes."""
+    is_general = source.format is not None and source.format.name in GENERAL
+    return not source.is_named and (is_general or source.key.lower().endswith(COMPRESSED))
+
+
+def _is_plain(source: Source) -> bool:
+    return source.format is not None and not source.is_dataset and not _may_be_copy(source)
+
+
+def _stem(key: str) -> str:
+    return posixpath.splitext(posixpath.splitext(key)[0] if key.lower().endswith(COMPRESSED) else key)[0]
 
 
 def _recognises(format: Format, path: Path) -> bool:

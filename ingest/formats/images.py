@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.errors import DataError, require
-from ..arrays import LazyArray
+from ..arrays import LazyArray, key_flag
 from ..options import Limits
 
 
@@ -22,7 +22,7 @@ def decoded_frames(name: str, frames: Sequence[Any], limits: Limits) -> LazyArra
             return np.asarray(pillow.open(io.BytesIO(bytes(frame)), formats=("JPEG", "PNG", "TIFF")))
         except (OSError, TypeError):
             raise DataError(
-                f"{name!r} holds a frame that is not JPEG, PNG or TIFF. Leave it out: --key ignore={name}"
+                f"{name!r} holds a frame that is not JPEG, PNG or TIFF. Leave it out: {key_flag('ignore', name)}"
             ) from None
 
     first = decode(frames[0])

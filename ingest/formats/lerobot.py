@@ -13,6 +13,7 @@ from ..options import Limits, Options
 from .base import Companions, Format
 from .images import decoded_frames
 from .parquet import load_parquet
+from .screening import typed_names
 from .tables.steps import add_column, spread_columns
 
 INFO = "meta/info.json"
@@ -31,10 +32,13 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
             add_column(table, name, column)
         elif part == "bytes":
             table.fields[feature] = decoded_frames(feature, column.to_pylist(), options.limits)
-    arrays = Arrays({}, is_table=True, unreadable=table.unreadable, notes=table.notes)
+    arrays = Arrays({}, is_table=True, rows_are_steps=True, unreadable=table.unreadable, notes=table.notes)
     arrays.notes += [f"not ingested: video stream {name!r}" for name, f in features.items() if f["dtype"] == "video"]
+    typed = typed_names(options)
     for name, array in table.fields.items():
-        columns = _named(name, array, features.get(name, {}).get("names"))
+        # Named outright, a feature must stay the prefix of its columns.
+        stem = name if name in typed else name.removesuffix(".state")
+        columns = _named(name, stem, array, features.get(name, {}).get("names"))
         is_asked_for = any(matching([name, *columns], value) for value in options.keys.values())
         # Beside `action`, the features `action.*` are other forms of it. `next.done` stays an extra as well: it does
         # not say whether the episode terminated or ran out of time.
@@ -57,7 +61,7 @@ def _tasks(root: Path, limits: Limits) -> dict[int, str]:
     return {task["task_index"]: task["task"] for task in map(json.loads, filter(bytes.strip, lines))}
 
 
-def _named(name: str, array: Array, names: Any) -> dict[str, Array]:
+def _named(name: str, stem: str, array: Array, names: Any) -> dict[str, Array]:
     """A column per feature where the dataset names them: in a list, or in one that is inside a dict or a list."""
     if isinstance(names, dict) and len(names) == 1:
         names = next(iter(names.values()))
@@ -68,7 +72,6 @@ def _named(name: str, array: Array, names: Any) -> dict[str, Array]:
     columns = whole(array).reshape(len(array), -1).T
     if not len(set(map(str, names))) == len(names) == len(columns):
         return {name: array}
-    stem = name.removesuffix(".state")
     return {f"{stem}/{key}": column for key, column in zip(names, columns, strict=True)}
 
 

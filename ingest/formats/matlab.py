@@ -16,6 +16,8 @@ from .compressed import first_bytes
 from .isolated import parse_apart
 from .screening import looking_into, roles_of, screened
 
+VERSION_7_3 = b"MATLAB 7.3 MAT-file"
+
 _OPAQUE = (
     "is a MATLAB table, sparse matrix or other object. Save plain matrices, or write a table with "
     "writetable(T, 'log.csv')."
@@ -26,7 +28,7 @@ _PLAIN_CLASSES = ("double", "single", "logical", "char", "cell", "struct", "cano
 def read(path: Path, options: Options) -> Iterator[Arrays]:
     with looking_into("a MATLAB file"):
         options.limits.check_bytes(path.stat().st_size)
-        if first_bytes(path).startswith(b"MATLAB 7.3"):
+        if first_bytes(path, 32).startswith(VERSION_7_3):
             h5py = require("h5py", "matlab", "Reading MATLAB files of version 7.3")
             with h5py.File(path, "r", locking=False) as file:
                 variables = _Version73(h5py, file, options.limits).value(file, 0)
@@ -132,4 +134,4 @@ class _Version73:
         return fields
 
 
-FORMAT = Format("matlab", suffixed(".mat"), read, signatures=(b"MATLAB ",))
+FORMAT = Format("matlab", suffixed(".mat"), read, signatures=(b"MATLAB 5.0 MAT-file", VERSION_7_3))

@@ -11,12 +11,16 @@ from ..arrays import NotTrajectoriesError, UnopenedError, as_text
 from ..detect.names import matching
 from ..options import Options
 from ..trees import find_unreadable
-from . import compressed, stable_baselines
+from . import compressed
 from .base import Format
 from .screening import looking_into, screened
 from .unpickle import Refused, attributes_of, unpickle
 
 _PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+# Stable-Baselines3's replay buffers are read from their attributes, without running their class.
+_BUFFER = re.compile(r"stable_baselines3\.[\w.]+\.(Dict|Her)?ReplayBuffer")
+_BUFFER_FIELDS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+_BUFFER_FIELDS += ("pos", "full", "optimize_memory_usage")
 _SIDE_FIELD = re.compile(r"(\w+_)?infos?|meta(data)?", re.I)
 
 
@@ -36,8 +40,9 @@ def _tree(content: bytes, options: Options) -> Any:
         raise UnopenedError("it was saved with joblib. Load it with joblib.load, and save it with numpy.savez.")
     tree = unpickle(content, options.limits)
     if isinstance(tree, Refused):
-        if tree.name in stable_baselines.BUFFERS:
-            return stable_baselines.filled_rows(attributes_of(tree, options.limits))
+        if _BUFFER.fullmatch(tree.name):
+            attributes = attributes_of(tree, options.limits)
+            return {name: attributes[name] for name in _BUFFER_FIELDS if attributes.get(name) is not None}
         raise UnopenedError(f"it {tree.cause}")
     check_contents(tree, options)
     return tree

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...schema.errors import DataError
-from ..arrays import EXTRA_PREFIX, Array, Arrays, NotTrajectoriesError, as_text, whole
+from ..arrays import EXTRA_PREFIX, Array, Arrays, NotTrajectoriesError, as_text, key_flag, whole
 from ..options import Limits, Options
 from .attributes import as_labels
 from .base import Companions, Format
@@ -96,7 +96,9 @@ def _episode(record: dict[str, Any], features: dict[str, _Feature], options: Opt
     for name, values in stepwise.items():
         key = name.removeprefix(_STEPS)
         try:
-            array = _array(key, values, features.get(name) or _guessed(key, values, count), count, options.limits)
+            # A feature whose shape varies is stored in parts, under names that the description lacks.
+            feature = features.get(name, _Feature("nested")) if features else _guessed(key, values, count)
+            array = _array(key, values, feature, count, options.limits)
         except DataError as error:
             arrays.unreadable[key] = str(error)
             continue
@@ -133,7 +135,7 @@ def _guessed(name: str, values: Any, count: int) -> _Feature:
 
 def _array(name: str, values: Any, feature: _Feature, count: int, limits: Limits) -> Array:
     if feature.dtype == "nested" or feature.shape.count(-1) > (3 if feature.encoding == "image" else 1):
-        raise DataError("differs in shape from step to step. Leave it out with --key ignore.")
+        raise DataError(f"differs in shape from step to step. Leave it out: {key_flag('ignore', name)}")
     if feature.dtype in ("string", "object"):
         return np.array([as_text(value) for value in values], object)
     if feature.encoding == "image":

@@ -55,7 +55,9 @@ def _unpacked(column: Any, limits: Limits) -> Any:
 
 
 def _joined(parts: list[Arrays]) -> Arrays:
-    joined = Arrays({}, unreadable={name: cause for part in parts for name, cause in part.unreadable.items()})
+    joined = Arrays(
+        {}, rows_are_steps=True, unreadable={name: cause for part in parts for name, cause in part.unreadable.items()}
+    )
     for name in dict.fromkeys(name for part in parts for name in part.fields if name not in joined.unreadable):
         columns: list[Any] = [part.fields.get(name) for part in parts]
         if all(column is not None and column.ndim for column in columns) and len({c.shape[1:] for c in columns}) == 1:

@@ -39,6 +39,11 @@ def roles_of(names: Any, options: Options, *, is_table: bool = False) -> Roles:
         return Roles()
 
 
+def typed_names(options: Options) -> set[str]:
+    """The names and patterns in `keys`, as they were given."""
+    return {part for value in options.keys.values() for part in (value.split(",") if isinstance(value, str) else value)}
+
+
 def screened(tree: Any, options: Options) -> list[Arrays]:
     """The runs of steps in a tree of dicts and lists, if it has any."""
     found = list(runs(tree, options))
@@ -62,8 +67,8 @@ def refuse(arrays: Arrays, options: Options) -> None:
 def _holds_steps(arrays: Arrays, options: Options) -> bool:
     names = [name for name, array in arrays.fields.items() if array.ndim and is_number_dtype(array.dtype)]
     names += arrays.unreadable
-    if not {"obs", "action"} <= options.keys.keys():
-        names = [name for name in names if not _describes(name)]
+    typed = typed_names(options)
+    names = [name for name in names if name in typed or not _describes(name)]
     measured = {role: value for role, value in options.keys.items() if role in ("obs", "action")}
     roles = roles_of(names, replace(options, keys=measured))
     readable = any(name in arrays.fields for name in (*roles.obs.values(), *roles.action.values()))

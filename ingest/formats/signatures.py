@@ -6,20 +6,21 @@ from pathlib import Path
 
 from ...schema.errors import DataError
 from ..arrays import NotTrajectoriesError, UnopenedError
-from . import compressed, csv, json_files, pt, zarr
+from . import compressed, csv, json_files, matlab, pt, zarr
 from .base import Format
 from .unread import unread_cause
 
 _ZIPPED_ALONE = {"csv": csv.SUFFIXES, "json": json_files.SUFFIXES}
 # Files with these names serve many ends besides trajectories, so one in a folder may hold anything.
-_GENERAL = ("excel", "json", "torch", "matlab", "npy-file", "zarr")
+GENERAL = ("excel", "json", "torch", "matlab", "npy-file", "zarr")
 
 
 def confirmed_format(
     path: Path, by_name: Format | None, formats: Mapping[str, Format], asked_for: str | None, is_named: bool
 ) -> Format:
     start = compressed.first_bytes(path, 512)
-    fault = NotTrajectoriesError if by_name is None else UnopenedError if by_name.name in _GENERAL else DataError
+    is_general = by_name is not None and by_name.name in GENERAL
+    fault = NotTrajectoriesError if by_name is None else UnopenedError if is_general else DataError
     if cause := _no_data(start):
         raise fault(cause)
     fitting = _fitting(path, start, formats)
@@ -30,12 +31,16 @@ def confirmed_format(
         raise NotTrajectoriesError(
             f"it is not part of a {asked.name} dataset. Give the dataset's folder, or drop --format."
         )
-    if asked and (is_named or asked.name in fitting or (asked.signatures == () and not by_name)):
+    if by_name and is_general and fitting and by_name.name not in fitting and is_named:
+        chosen = None  # A pickle is often named .pt, and plain HDF5 .mat.
+    # Exports of building systems are often text under the name .xls.
+    may_be_text = not by_name or (by_name.name == "excel" and not fitting)
+    if asked and (is_named or asked.name in fitting or (asked.signatures == () and may_be_text)):
         chosen = asked
     if chosen is None and fitting and not asked:
         chosen = formats[fitting[0]]
-    is_built_in = chosen is None or chosen.signatures is not None
-    if is_built_in and not fitting and (cause := unread_cause("" if chosen else path.name, start)):
+    is_strange = chosen is None or (chosen.signatures is not None and b"\0" in start)
+    if is_strange and not fitting and (cause := unread_cause("" if chosen else path.name, start)):
         raise (fault if chosen else NotTrajectoriesError)(cause)
     if chosen is None:
         if start.startswith(compressed.ZIP) and not asked:
@@ -54,6 +59,8 @@ def _fitting(path: Path, start: bytes, formats: Mapping[str, Format]) -> list[st
     fitting = [format.name for format in formats.values() if start.startswith(format.signatures or ())]
     if start.startswith(pt.OLD_FORMAT):
         return ["torch"]
+    if start.startswith(matlab.VERSION_7_3):
+        return [*fitting, "hdf5"]
     if not start.startswith(compressed.ZIP):
         return fitting
     if path.suffix == ".npz" and b".npy" in start:  # The usual case, in which the archive need not be opened twice.

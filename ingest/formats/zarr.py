@@ -113,7 +113,7 @@ def _array(zarr: Any, store: Any, name: str, metadata: dict[str, Any], limits: L
 
 def _recognise(path: Path) -> bool:
     if path.is_dir():
-        return any((path / name).is_file() for name in ROOT_FILES)
+        return any(child.name in ROOT_FILES for child in path.iterdir())
     return suffixed(".zarr.zip")(path)
 
 

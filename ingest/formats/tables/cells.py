@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ....schema.arrays import Columns
 from ....schema.errors import DataError, listing
+from ...arrays import key_flag
 from ...options import Options
 from ..values import BLANK, NO_READING, STATES, mapped_words, without_sentinels
 from .numerals import ANY_NUMBER, Cell, Spelling, bare, decimal_mark, first_row, pc, plain_numbers, spelling_of
@@ -243,5 +244,5 @@ def _not_a_number(table: Table, name: str, column: Any, unknown: NDArray[np.bool
     return DataError(
         f"{table.place(row)}: {word!r} in column {name!r} is not a number{nor}. Correct it; or give its value, with "
         f"none for a gap: --value {shlex.quote(word + '=1')} (values={{{word!r}: 1}}); or leave the column out: "
-        f"--key {shlex.quote('ignore=' + name)}"
+        f"{key_flag('ignore', name)}"
     )
