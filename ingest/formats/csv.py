@@ -55,7 +55,8 @@ def load_csv(
     text = measure_text(path, options, LINE_BYTES)
     with text.open() as file:
         head = _head(file)
-    header = header or find_header({mark: [_cells(line, mark) for line in head] for mark in _DELIMITERS}, likeness)
+    marks = [mark for mark in _DELIMITERS if mark == _DELIMITERS[0] or any(mark in line for line in head)]
+    header = header or find_header({mark: [_cells(line, mark) for line in head] for mark in marks}, likeness)
     delimiter = header.delimiter
     names, *below = (cells for cells in _records(head[header.row :], delimiter) if any(cells))
     names = checked_names(names, header.has_names, options.limits, check_names)

@@ -55,5 +55,5 @@ def parse_apart(function: str, path: Path, limits: Limits) -> Any:
         return result
     worker.end()
     if status == "too large":
-        limits.check_bytes(result)
+        limits.check_bytes(int(result))
     raise MemoryError if status == "out of memory" else ValueError(result)

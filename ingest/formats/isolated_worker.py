@@ -80,8 +80,9 @@ def _cap_memory(most_bytes: int) -> None:
 
 def main() -> None:
     functions = {function.__name__: function for function in (matlab_variables, workbook_sheets)}
-    while sys.stdin.buffer.peek(1):
-        name, path, most_bytes = pickle.load(sys.stdin.buffer)
+    requests: Any = sys.stdin.buffer
+    while requests.peek(1):
+        name, path, most_bytes = pickle.load(requests)
         _cap_memory(most_bytes)
         try:
             answer = "read", functions[name](path, most_bytes)

@@ -15,12 +15,15 @@ from ....schema.errors import DataError, listing
 from ...arrays import key_flag
 from ...options import Options
 from ..values import BLANK, NO_READING, STATES, mapped_words, without_sentinels
-from .numerals import ANY_NUMBER, Cell, Spelling, bare, decimal_mark, first_row, pc, plain_numbers, spelling_of
+from .strings import FALSE, first_row, first_with, pc, text_scalar, trimmed
+from .numerals import ANY_NUMBER, Cell, Spelling, bare, decimal_mark, plain_numbers, spelling_of
 from .table import Table, is_string
 
 Floats = NDArray[np.float64]
 
 _PROBED_ROWS = 64
+_MANY_ROWS = 10_000
+_CASELESS = str.maketrans("", "", "–—")
 _EXACT_FLOATS = 10**15
 
 
@@ -43,10 +46,6 @@ class _Numbers:
         return self.values if self.words is None else np.where(np.isnan(self.words), self.values, self.words)
 
 
-def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.utf8_trim_whitespace(column)
-
-
 def parse_columns(
     table: Table, options: Options, *, numeric: Collection[str], integral: Collection[str] = ()
 ) -> Columns:
@@ -62,10 +61,8 @@ def parse_columns(
     spellings: list[Spelling] = []
     for name in names:
         column, must_be_numbers = table.columns[name].cast(pa.string()), name in numeric
-        numbers = None
-        # A few rows tell text from numbers, at a thousandth of the cost.
-        if not _is_truth(column) and not _unknown(column[:_PROBED_ROWS], words[must_be_numbers]).any():
-            numbers = _numbers(table, name, column, words[must_be_numbers])
+        is_truth = _is_truth(column)
+        numbers = None if is_truth else _numbers(table, name, column, words[must_be_numbers])
         if numbers and (must_be_numbers or not _has_codes(numbers)):
             spellings.append(numbers.spelling)
             # The text goes at once, unless only other columns can tell what its marks mean.
@@ -73,14 +70,15 @@ def parse_columns(
             if fits and not (len(fits) == 2 and is_marked):
                 numbers = _typed(numbers, fits[0], name in integral, must_be_numbers)
             parsed[name] = numbers
-        elif _is_truth(column):
-            parsed[name] = pc.equal(pc.ascii_lower(trimmed(column)), "true").to_numpy()
+        elif is_truth:
+            parsed[name] = pc.equal(pc.ascii_lower(trimmed(column)), text_scalar("true")).to_numpy()
         elif must_be_numbers:
             parsed[name] = _lists(table, name, column, words[True], name in integral)
         else:
             parsed[name] = _text(column)
         del table.columns[name], column, numbers
-        pa.default_memory_pool().release_unused()
+        if len(table.lines) > _MANY_ROWS:
+            pa.default_memory_pool().release_unused()
     mark = decimal_mark(spellings, options.decimal, table.delimiter)
     return {
         name: _typed(held, mark, name in integral, name in numeric) if isinstance(held, _Numbers) else held
@@ -130,16 +128,22 @@ def _numbers(table: Table, name: str, column: pa.ChunkedArray, words: Mapping[st
     def cell(row: int) -> Cell:
         return Cell(name, table.place(row), column[row].as_py().strip())
 
-    if (values := plain_numbers(column)) is not None:
-        return _Numbers(column, spelling_of(column, ".", cell), values)
-    digits, meanings = _without_words(column, words)
-    if (values := plain_numbers(digits)) is not None:
-        return _Numbers(digits, spelling_of(digits, ".", cell), values, meanings)
-    if not pc.any(pc.match_substring(digits, ".")).as_py():
-        pointed = pc.replace_substring(digits, ",", ".")
-        if (values := plain_numbers(pointed)) is not None:
+    def plain(digits: pa.ChunkedArray, meanings: Floats | None) -> _Numbers | None:
+        if (values := plain_numbers(digits)) is not None:
+            return _Numbers(digits, spelling_of(digits, ".", cell), values, meanings)
+        is_comma = first_with(digits, ".") is None and first_with(digits, ",") is not None
+        if is_comma and (values := plain_numbers(digits, ",")) is not None:
             spelling = spelling_of(digits, ",", cell)
             return _Numbers(digits, spelling, None if len(spelling.fits) == 2 else values, meanings)
+        return None
+
+    if numbers := plain(column, None):
+        return numbers
+    if _unknown(column[:_PROBED_ROWS], words).any():  # A few rows usually tell text from numbers.
+        return None
+    digits, meanings = _without_words(column, words)
+    if numbers := plain(digits, meanings):
+        return numbers
     digits = pc.replace_substring(digits, "−", "-")
     if first_row(digits, ANY_NUMBER, matching=False) is not None:
         return None
@@ -148,12 +152,13 @@ def _numbers(table: Table, name: str, column: pa.ChunkedArray, words: Mapping[st
 
 def _without_words(column: pa.ChunkedArray, words: Mapping[str, float]) -> tuple[pa.ChunkedArray, Floats | None]:
     """The trimmed cells with null for each word, and what the words stand for, unless all are gaps."""
-    known, meanings = pa.array(list(words)), pa.array(list(words.values()), pa.float64())
+    known, meanings = pa.array(list(words), pa.string()), pa.array(list(words.values()), pa.float64())
+    lower = pc.ascii_lower if "".join(words).translate(_CASELESS).isascii() else pc.utf8_lower
     chunks, parts = [], []
     for chunk in column.chunks:
         cells = trimmed(chunk)
-        found = pc.index_in(pc.utf8_lower(cells), known)
-        chunks.append(cells if found.null_count == len(found) else pc.if_else(pc.is_null(found), cells, None))
+        found = pc.index_in(lower(cells), known)
+        chunks.append(cells if found.null_count == len(found) else pc.if_else(pc.is_null(found), cells, text_scalar(None)))
         parts.append(meanings.take(found).to_numpy(zero_copy_only=False))
     is_gaps = all(np.isnan(part).all() for part in parts)
     return pa.chunked_array(chunks, pa.string()), None if is_gaps else np.concatenate(parts)
@@ -161,21 +166,19 @@ def _without_words(column: pa.ChunkedArray, words: Mapping[str, float]) -> tuple
 
 def _unknown(column: pa.ChunkedArray, words: Mapping[str, float]) -> NDArray[np.bool_]:
     digits = pc.replace_substring(_without_words(column, words)[0], "−", "-")
-    return ~pc.match_substring_regex(digits, ANY_NUMBER).fill_null(True).to_numpy().astype(bool)
+    return pc.invert(pc.match_substring_regex(digits, ANY_NUMBER)).fill_null(FALSE).to_numpy().astype(bool)
 
 
 def _is_truth(column: pa.ChunkedArray) -> bool:
-    return (
-        bool(len(column))
-        and not column.null_count
-        and (first_row(column, r"(?i)^[\s\pZ]*(true|false)[\s\pZ]*$", matching=False) is None)
-    )
+    if not len(column) or column.null_count or column[0].as_py().strip().lower() not in ("true", "false"):
+        return False
+    return first_row(column, r"(?i)^[\s\pZ]*(true|false)[\s\pZ]*$", matching=False) is None
 
 
 def _has_codes(numbers: _Numbers) -> bool:
     """Whether some cell is like "007", which is a name."""
     digits: Any = numbers.digits
-    suspects = pc.and_(pc.starts_with(digits, "0"), pc.greater(pc.binary_length(digits), 1))
+    suspects = pc.and_(pc.starts_with(digits, "0"), pc.not_equal(digits, text_scalar("0")))
     return bool(pc.any(pc.ascii_is_decimal(digits.filter(suspects))).as_py())
 
 
@@ -205,13 +208,16 @@ def _typed(numbers: _Numbers, mark: str, is_integral: bool, is_measured: bool) -
 
 
 def _text(column: pa.ChunkedArray) -> NDArray[Any]:
-    """Equal cells share one Python string."""
-    encoded = pc.dictionary_encode(column)
-    if not encoded.num_chunks:
-        return np.empty(0, object)
-    distinct = [*(cell or None for cell in trimmed(encoded.chunks[-1].dictionary).to_pylist()), None]
-    indices = pa.chunked_array([chunk.indices for chunk in encoded.chunks]).fill_null(len(distinct) - 1)
-    return np.array(distinct, object)[indices.to_numpy()]
+    """Where cells repeat, as labels do, equal ones share one Python string."""
+
+    def strings(cells: Any) -> NDArray[Any]:
+        cells = trimmed(cells)
+        return pc.if_else(pc.equal(cells, text_scalar("")), text_scalar(None), cells).to_numpy(zero_copy_only=False)
+
+    if len(column) < _MANY_ROWS or len(pc.unique(column[:_MANY_ROWS])) > _MANY_ROWS // 2:
+        return strings(column)
+    encoded = pc.dictionary_encode(column, null_encoding="encode").chunks
+    return strings(encoded[-1].dictionary)[np.concatenate([chunk.indices.to_numpy() for chunk in encoded])]
 
 
 def _lists(table: Table, name: str, column: Any, words: Mapping[str, float], is_integral: bool) -> NDArray[Any]:

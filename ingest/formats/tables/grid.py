@@ -1,20 +1,21 @@
 """From a grid of text cells, as in a CSV file or a sheet, to a table of named columns."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute
 from numpy.typing import NDArray
 
 from ....schema.errors import DataError, counted
 from ....schema.layout import check_distinct
 from ...options import Limits
-from .header import is_units, named_width
+from .header import HEAD_ROWS, is_units, is_value, named_width
+from .strings import FALSE, TRUE, pc, text_scalar, trimmed
 from .table import Table
 
-pc: Any = pyarrow.compute  # Its functions are made at import, so a type checker cannot see them.
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|average|avg|mean|min(imum)?|max(imum)?):?", re.I)
 
 
 class UnevenRowError(DataError):
@@ -38,7 +39,7 @@ def checked_names(
 
 
 def tidy_table(columns: list[pa.ChunkedArray], lines: Any, names: list[str], has_names: bool, delimiter: str) -> Table:
-    """Takes out empty rows and columns, each copy of the header, and a row of units. `columns` is used up."""
+    """Takes out empty rows and columns, copies of the header, units and totals. `columns` is used up."""
     width = named_width(names)
     names = (names + [""] * len(columns))[: len(columns)]
     table = Table({}, lines, is_text=True, delimiter=delimiter, by_line=bool(delimiter))
@@ -53,13 +54,16 @@ def tidy_table(columns: list[pa.ChunkedArray], lines: Any, names: list[str], has
             table.notes.append("left out: the row of units below the header")
     else:
         table.notes.append("it has no header, so its columns are named column_1, column_2 and so on")
+    if len(summaries := _summary_rows(columns[0], keep)):
+        keep[summaries] = False
+        table.notes.append("left out: the last rows, which give totals or averages")
     if not keep.all():
         start = int(keep.argmax())
         is_range = isinstance(lines, range) and keep[start:].all()
         table.lines = lines[start:] if is_range else np.asarray(lines if len(lines) else [], np.int64)[keep]
     for index, name in enumerate(names):
         column = _kept(columns.pop(0), keep)
-        filled = () if name else np.flatnonzero(~_is(column, ""))
+        filled = np.flatnonzero([] if name else ~_is(column, ""))
         if len(filled) and index >= width and delimiter:
             raise UnevenRowError(table.lines[filled[0]], index + 1, width)
         if name or len(filled):
@@ -67,8 +71,19 @@ def tidy_table(columns: list[pa.ChunkedArray], lines: Any, names: list[str], has
     return table
 
 
+def _summary_rows(first_column: pa.ChunkedArray, keep: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """The last rows, if they begin with a word such as Total where the rows above have numbers or times."""
+    rows = np.flatnonzero(keep[-HEAD_ROWS:]) + max(len(keep) - HEAD_ROWS, 0)
+    cells = [(cell or "").strip() for cell in first_column[len(keep) - len(keep[-HEAD_ROWS:]) :].to_pylist()]
+    cells = [cell for cell, is_kept in zip(cells, keep[-HEAD_ROWS:], strict=True) if is_kept]
+    while cells and _SUMMARY.fullmatch(cells[-1]):
+        cells.pop()
+    return rows[len(cells) :] if cells and is_value(cells[-1]) else rows[:0]
+
+
 def _is(column: Any, cell: str) -> NDArray[np.bool_]:
-    return pc.equal(pc.utf8_trim_whitespace(column), cell).fill_null(not cell).to_numpy(zero_copy_only=False)
+    equal = pc.equal(trimmed(column), text_scalar(cell))
+    return equal.fill_null(FALSE if cell else TRUE).to_numpy(zero_copy_only=False)
 
 
 def _rows_that_are(columns: list[pa.ChunkedArray], cells: list[str]) -> NDArray[np.int64]:

@@ -50,9 +50,9 @@ def is_units(cells: list[str]) -> bool:
     """Whether the row below a header gives units, such as °C and [kW]."""
     named = [cell for cell in cells[1:] or cells if cell]
     return (
-        any(cell != "-" for cell in named)
+        bool(named)
         and all(map(_UNIT.fullmatch, named))
-        and not any(_is_value(cell) or _is_list(cell) for cell in cells)
+        and not any(is_value(cell) or _is_list(cell) for cell in cells)
     )
 
 
@@ -60,7 +60,7 @@ def _is_list(cell: str) -> bool:
     return re.match(r"[(\[]+\s*(-?\.?\d[\d.eE+\-]*[\s,\])]|np\.)", cell) is not None
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell) or _MOMENT.fullmatch(cell))
 
 
@@ -69,7 +69,7 @@ def _by_names(filled: Mapping[str, list[tuple[int, list[str]]]], likeness: Liken
     ranked = []
     for delimiter, rows in filled.items():
         for (index, cells), (_, below) in itertools.pairwise([*rows, (0, [])]):
-            if (found := likeness([cell for cell in cells if cell])) > 1:
+            if len(cells) > 1 and (found := likeness([cell for cell in cells if cell])) > 1:
                 over_numbers = any(map(_NUMBER.fullmatch, below))
                 ranked.append(((over_numbers, found, -index, len(cells)), Header(delimiter, index)))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
@@ -92,8 +92,8 @@ def _by_shape(filled: Mapping[str, list[tuple[int, list[str]]]]) -> Header:
 def _candidates(delimiter: str, rows: list[tuple[int, list[str]]]) -> Iterator[tuple[int, int, Header]]:
     """Each row as the table's first: how many rows that table would have, and its width."""
     widths = [named_width(cells) for _, cells in rows]
-    has_values = [any(_is_value(cell) or _is_list(cell) for cell in cells) for _, cells in rows]
-    leads = [_is_value(cells[0]) for _, cells in rows]
+    has_values = [any(is_value(cell) or _is_list(cell) for cell in cells) for _, cells in rows]
+    leads = [is_value(cells[0]) for _, cells in rows]
     # Points may be named by numbers, as in "Timestamp,1001,1002".
     has_names = [
         not has_values[at] or (bool(cells[0]) and not leads[at] and any(leads[at + 1 : at + 2]))

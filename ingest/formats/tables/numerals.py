@@ -1,16 +1,14 @@
 """Numbers written as text, never guessing what a point or a comma means."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute
 from numpy.typing import NDArray
 
 from ....schema.errors import DataError
-
-pc: Any = pyarrow.compute  # Its functions are made at import, so a type checker cannot see them.
+from .strings import first_row, first_with, pc
 
 MARKS = ".,"
 _OTHER = {".": ",", ",": "."}
@@ -27,29 +25,11 @@ _NUMBER = {mark: f"^{_number(mark)}$" for mark in MARKS}
 ANY_NUMBER = f"^({_number('.')}|{_number(',')})$"
 
 
-def first_row(column: pa.ChunkedArray, pattern: str, *, matching: bool = True) -> int | None:
-    """The first cell that matches, or does not. Null cells do neither."""
-    start = 0
-    for chunk in column.chunks:
-        # A pattern costs five times what a cast does, and the first few cells usually have the answer.
-        for part in (chunk[:64], chunk[64:]):
-            row = pc.index(pc.match_substring_regex(part, pattern), matching).as_py()
-            if row >= 0:
-                return start + row
-            start += len(part)
-    return None
-
-
-def first_with(column: pa.ChunkedArray, character: str) -> int | None:
-    """The first cell that holds an ASCII character. Searching a column's bytes at once is nearly free."""
-    holds = any(character.encode() in data.to_pybytes() for chunk in column.chunks if (data := chunk.buffers()[2]))
-    return first_row(column, f"[{character}]") if holds else None
-
-
-def plain_numbers(column: pa.ChunkedArray) -> NDArray[np.float64] | None:
-    """The numbers, with NaN for null, if all are written as programs write them."""
+def plain_numbers(column: pa.ChunkedArray, mark: str = ".") -> NDArray[np.float64] | None:
+    """The numbers, with NaN for null, if all are written as programs write them, but for the decimal mark."""
     numbers, start = np.empty(len(column)), 0
     for chunk in column.chunks:
+        chunk = chunk if mark == "." else pc.replace_substring(chunk, mark, ".")
         try:
             chunk[:64].cast(pa.float64())  # Failing is slow, since Arrow words an error for each cell.
             numbers[start : start + len(chunk)] = chunk.cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -94,8 +74,8 @@ class Spelling:
         return [mark for mark in MARKS if self.misfit[mark] is None]
 
 
-def spelling_of(column: pa.ChunkedArray, plain_with: str | None, cell: Any) -> Spelling:
-    """`plain_with` is a decimal mark known to fit, with no other mark in sight. `cell(row)` makes a `Cell`."""
+def spelling_of(column: pa.ChunkedArray, plain_with: str | None, cell: Callable[[int], Cell]) -> Spelling:
+    """`plain_with` is a decimal mark known to fit, with no other mark in sight."""
     marked = {mark: None if mark == _OTHER.get(plain_with or "") else first_with(column, mark) for mark in MARKS}
     is_unmarked = all(row is None for row in marked.values())
     misfit = {

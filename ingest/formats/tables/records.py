@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ...arrays import as_text
 from ...options import Limits, Options
 from ...trees import leaves_of
 from ..text import TextFile, measure_text
+from .strings import trimmed
 from .table import Table
 
 VALUE_BYTES = 256 << 20
@@ -34,7 +35,7 @@ def measure_json(path: Path, options: Options) -> TextFile:
     return measure_text(path, options, VALUE_BYTES)
 
 
-def batches(text: TextFile) -> Iterator[Batch]:
+def batches(text: TextFile) -> Generator[Batch]:
     """The values of a file, whether it has one a line, a single one, or several spread over lines."""
     with text.open() as file:
         line = 1
@@ -113,7 +114,8 @@ def record_table(records: Iterable[Batch], limits: Limits, *, by_line: bool) -> 
         for key, parts in chunks.items():
             parts.append(_column([value.get(key) for value in values]))
         lines.append(np.array(numbers, np.int64))
-    columns = {key: _joined(parts) for key, parts in chunks.items()}
+    joined = ((key, _joined(parts)) for key, parts in chunks.items())
+    columns = {key: trimmed(column) if column.type == pa.string() else column for key, column in joined}
     return Table(columns, np.concatenate(lines or [[]]), by_line=by_line)
 
 

@@ -13,7 +13,7 @@ from ...arrays import Arrays
 from ...options import Limits, Options
 from ..screening import roles_of
 from .cells import parse_columns
-from .numerals import pc
+from .strings import pc
 from .table import Table, is_string
 
 _EXACT_FLOATS = 2**53

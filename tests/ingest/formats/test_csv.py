@@ -119,10 +119,12 @@ def test_rows_may_differ_in_the_empty_cells_at_their_end(tmp_path):
         "  obs_a   obs_b  action \n  1.5     2      0\n\n    3     4      1  \n",
         "# obs_a obs_b action\n1.500e+00 2.000e+00 0\n3.000e+00 4.000e+00 1\n",
         "obs_a,obs_b,action\n°C,[kW],-\n1.5,2,0\n3,4,1\n",
+        "obs_a,obs_b,action\n-,-,-\n1.5,2,0\n3,4,1\n",
+        "n,obs_a,obs_b,action\n7,1.5,2,0\n8,3,4,1\n\nTotal,4.5,6,1\nAverage,2.25,3,0.5\n",
         "obs_a,obs_b,action\n1.5,2,Off\n3,4,ON\n",
     ],
 )
-def test_spaces_units_and_states(tmp_path, text):
+def test_spaces_units_totals_and_states(tmp_path, text):
     (item,) = read(tmp_path, text)
     assert (item.obs_keys, item.obs.tolist(), item.actions.tolist()) == (["a", "b"], [[1.5, 2], [3, 4]], [[0], [1]])
     assert item.actions.dtype == np.int64
@@ -177,6 +179,15 @@ def test_long_ids_keep_all_their_digits(tmp_path, first):
     episodes = read(tmp_path, text)
     assert [item.labels["source_episode"] for item in episodes] == [str(first + n) for n in range(3)]
     assert episodes[0].extras["stamp"].tolist() == [17 * 10**17, 17 * 10**17 + 1]
+
+
+def test_text_columns_of_many_rows(tmp_path):
+    rows = [(f"n{row}", [" a ", "", "b", " "][row % 4]) for row in range(20_000)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv, "_BLOCK_BYTES", 50_000)
+        (item,) = read(tmp_path, "obs,action,name,mode\n" + "".join(f"1,1,{name},{mode}\n" for name, mode in rows))
+    assert item.extras["name"].tolist() == [name for name, _ in rows]
+    assert item.extras["mode"].tolist() == ["a", None, "b", None] * 5_000
 
 
 def test_a_line_may_be_longer_than_a_block(tmp_path):
