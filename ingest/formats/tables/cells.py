@@ -15,8 +15,8 @@ from ....schema.errors import DataError, listing
 from ...arrays import key_flag
 from ...options import Options
 from ..values import BLANK, NO_READING, STATES, mapped_words, without_sentinels
-from .strings import FALSE, first_row, first_with, pc, text_scalar, trimmed
 from .numerals import ANY_NUMBER, Cell, Spelling, bare, decimal_mark, plain_numbers, spelling_of
+from .strings import FALSE, first_row, first_with, pc, text_scalar, trimmed
 from .table import Table, is_string
 
 Floats = NDArray[np.float64]
@@ -158,7 +158,9 @@ def _without_words(column: pa.ChunkedArray, words: Mapping[str, float]) -> tuple
     for chunk in column.chunks:
         cells = trimmed(chunk)
         found = pc.index_in(lower(cells), known)
-        chunks.append(cells if found.null_count == len(found) else pc.if_else(pc.is_null(found), cells, text_scalar(None)))
+        chunks.append(
+            cells if found.null_count == len(found) else pc.if_else(pc.is_null(found), cells, text_scalar(None))
+        )
         parts.append(meanings.take(found).to_numpy(zero_copy_only=False))
     is_gaps = all(np.isnan(part).all() for part in parts)
     return pa.chunked_array(chunks, pa.string()), None if is_gaps else np.concatenate(parts)

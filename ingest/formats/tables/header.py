@@ -50,9 +50,7 @@ def is_units(cells: list[str]) -> bool:
     """Whether the row below a header gives units, such as °C and [kW]."""
     named = [cell for cell in cells[1:] or cells if cell]
     return (
-        bool(named)
-        and all(map(_UNIT.fullmatch, named))
-        and not any(is_value(cell) or _is_list(cell) for cell in cells)
+        bool(named) and all(map(_UNIT.fullmatch, named)) and not any(is_value(cell) or _is_list(cell) for cell in cells)
     )
 
 

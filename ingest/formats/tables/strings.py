@@ -36,5 +36,3 @@ def first_with(column: pa.ChunkedArray, character: str) -> int | None:
     """The first cell that holds an ASCII character. Searching a column's bytes at once is nearly free."""
     holds = any(character.encode() in data.to_pybytes() for chunk in column.chunks if (data := chunk.buffers()[2]))
     return first_row(column, f"[{character}]") if holds else None
-
-

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from reading_formats import DONES, PARTS, SAMPLES, both_episodes
 
 from trajlake.ingest import ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
 from reading import ACTIONS, FLAT, OBS, REWARDS, read
+from reading_formats import DONES, PARTS, SAMPLES, both_episodes
 from support import in_order, shared
 
 

@@ -20,13 +20,13 @@ import torch
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reading_formats import ROWS, SAMPLES, STEPS
 
 from trajlake.ingest import Limits, ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
 from reading import FLAT, OBS, write
+from reading_formats import ROWS, SAMPLES, STEPS
 from support import ROOT, python
 
 FIELD = ROOT / "tests/ingest/field"
