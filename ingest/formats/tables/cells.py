@@ -75,15 +75,17 @@ def parse_columns(
         elif must_be_numbers:
             parsed[name] = _lists(table, name, column, words[True], name in integral)
         else:
-            parsed[name] = _text(column)
+            parsed[name] = column
         del table.columns[name], column, numbers
         if len(table.lines) > _MANY_ROWS:
             pa.default_memory_pool().release_unused()
     mark = decimal_mark(spellings, options.decimal, table.delimiter)
-    return {
-        name: _typed(held, mark, name in integral, name in numeric) if isinstance(held, _Numbers) else held
-        for name, held in parsed.items()
-    }
+    for name, held in parsed.items():
+        if isinstance(held, _Numbers):
+            parsed[name] = _typed(held, mark, name in integral, name in numeric)
+        elif isinstance(held, pa.ChunkedArray):
+            parsed[name] = _text(held)  # Last, when the other columns' text has been freed.
+    return parsed
 
 
 def to_numbers(table: Table, names: Iterable[str], options: Options) -> dict[str, Floats]:

@@ -44,13 +44,12 @@ def tidy_table(columns: list[pa.ChunkedArray], lines: Any, names: list[str], has
     names = (names + [""] * len(columns))[: len(columns)]
     table = Table({}, lines, is_text=True, delimiter=delimiter, by_line=bool(delimiter))
     keep = np.ones(len(lines), bool)
-    keep[_rows_that_are(columns, [""] * len(columns))] = False
+    keep[_rows_among(columns, [[""] * len(columns), *[names] * has_names])] = False
     if has_names:
-        keep[_rows_that_are(columns, names)] = False
         first = int(keep.argmax())
         units = [(column[first].as_py() or "").strip() for column in columns] if keep.any() else []
         if units and is_units(units):
-            keep[_rows_that_are(columns, units)] = False
+            keep[_rows_among(columns, [units])] = False
             table.notes.append("left out: the row of units below the header")
     else:
         table.notes.append("it has no header, so its columns are named column_1, column_2 and so on")
@@ -63,7 +62,7 @@ def tidy_table(columns: list[pa.ChunkedArray], lines: Any, names: list[str], has
         table.lines = lines[start:] if is_range else np.asarray(lines if len(lines) else [], np.int64)[keep]
     for index, name in enumerate(names):
         column = _kept(columns.pop(0), keep)
-        filled = np.flatnonzero([] if name else ~_is(column, ""))
+        filled = np.flatnonzero([] if name else ~_is(trimmed(column), ""))
         if len(filled) and index >= width and delimiter:
             raise UnevenRowError(table.lines[filled[0]], index + 1, width)
         if name or len(filled):
@@ -81,21 +80,22 @@ def _summary_rows(first_column: pa.ChunkedArray, keep: NDArray[np.bool_]) -> NDA
     return rows[len(cells) :] if cells and is_value(cells[-1]) else rows[:0]
 
 
-def _is(column: Any, cell: str) -> NDArray[np.bool_]:
-    equal = pc.equal(trimmed(column), text_scalar(cell))
-    return equal.fill_null(FALSE if cell else TRUE).to_numpy(zero_copy_only=False)
+def _is(cells: Any, cell: str) -> NDArray[np.bool_]:
+    return pc.equal(cells, text_scalar(cell)).fill_null(FALSE if cell else TRUE).to_numpy(zero_copy_only=False)
 
 
-def _rows_that_are(columns: list[pa.ChunkedArray], cells: list[str]) -> NDArray[np.int64]:
+def _rows_among(columns: list[pa.ChunkedArray], wanted: list[list[str]]) -> NDArray[np.int64]:
     """Few rows get past the first column, so the others cost almost nothing."""
     found, offset = [np.zeros(0, np.int64)], 0
     for batch in pa.table(columns, list(map(str, range(len(columns))))).to_batches():
-        rows = np.flatnonzero(_is(batch.column(0), cells[0]))
-        for index in range(1, len(cells)):
-            if not len(rows):
-                break
-            rows = rows[_is(batch.column(index).take(rows), cells[index])]
-        found.append(rows + offset)
+        first = trimmed(batch.column(0))
+        for cells in wanted:
+            rows = np.flatnonzero(_is(first, cells[0]))
+            for index in range(1, len(cells)):
+                if not len(rows):
+                    break
+                rows = rows[_is(trimmed(batch.column(index).take(rows)), cells[index])]
+            found.append(rows + offset)
         offset += len(batch)
     return np.concatenate(found)
 

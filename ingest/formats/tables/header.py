@@ -98,6 +98,8 @@ def _candidates(delimiter: str, rows: list[tuple[int, list[str]]]) -> Iterator[t
         for at, (_, cells) in enumerate(rows)
     ]
     for at, (index, cells) in enumerate(rows):
+        if at and has_names[at - 1] and widths[at - 1] >= widths[at] and is_units(cells):
+            continue
         width, covered = widths[at], 0
         for below, (_, row) in enumerate(rows[at + 1 :], at + 1):
             if not has_names[below]:

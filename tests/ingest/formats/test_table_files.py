@@ -51,6 +51,7 @@ def test_the_header_is_found_by_the_shape_of_the_table(tmp_path, above, delimite
             2,
         ),
         ('when,kW\n"Jan 5, 2024 1:00 PM",on\n"Jan 5, 2024 1:05 PM",off\n', ["when", "kW"], 2),
+        ("when,point,value\n,,-\n2031-03-13 00:00,valve,0.25\n", ["when", "point", "value"], 1),
         ("reward\n-0,5\n-1,5\n", ["reward"], 2),
         ("when,kW\n", ["when", "kW"], 0),
     ],
