@@ -80,9 +80,13 @@ class Episode:
         return len(next(iter(self.columns.values())))
 
     def __repr__(self) -> str:
+        vectors = [
+            f"{name} {(len(keys),)}" for name, keys in (("obs", self.obs_keys), ("actions", self.action_keys)) if keys
+        ]
+        tensors = [f"{field.name} {field.dtype}{list(field.shape)}" for field in self.layout.tensors]
         return (
-            f"Episode(id={self.id!r}, {len(self):,} steps, obs {self.obs.shape[1:]}, "
-            f"actions {self.actions.shape[1:]}, rewards {list(self.rewards)}, labels {self.labels})"
+            f"Episode(id={self.id!r}, {len(self):,} steps, {', '.join(vectors + tensors)}, "
+            f"rewards {list(self.rewards)}, labels {self.labels})"
         )
 
     @property

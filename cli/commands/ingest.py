@@ -128,10 +128,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         "nesting": args.max_nesting,
         "rows": args.max_rows,
     }
-    # The plain duration last, since the first glob that matches a point counts.
-    holds = {
-        glob or "*": text for glob, _, text in sorted((h.rpartition("=") for h in args.hold), key=lambda h: not h[0])
-    }
+    holds = {glob or "*": text for glob, _, text in (hold.rpartition("=") for hold in args.hold)}
     return {field.name: getattr(args, field.name, None) for field in fields(Options)} | {
         "recipe": args.recipe,
         "partition_by": names(args.partition_by),

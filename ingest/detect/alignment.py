@@ -133,7 +133,7 @@ def _with_fillers_read(arrays: Arrays, roles: Roles, bounds: Boundaries) -> Boun
     discount = arrays.fields.get("discount")
     if (
         discount is not None
-        and np.prod(discount.shape) == len(rows)
+        and discount.shape in ((len(rows),), (len(rows), 1))
         and not {"terminated", "done"} & roles.single.keys()
     ):
         return replace(bounds, terminated=take_rows(discount, rows[bounds.ends - 1]).reshape(-1) == 0)

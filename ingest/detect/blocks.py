@@ -88,10 +88,18 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
 
 def _exported_clock(arrays: Arrays, roles: Roles) -> tuple[Indices | None, str | None, Roles]:
     """The microseconds by row and the clock that trajlake's own export wrote, and the roles without them."""
-    if not {TIME, CLOCK_NAME} <= arrays.fields.keys() or arrays.fields[CLOCK_NAME].ndim:
+    times, clock = arrays.fields.get(TIME), arrays.fields.get(CLOCK_NAME)
+    rows = arrays.fields[next(iter(roles.obs.values()))].shape[:1]
+    if (
+        times is None
+        or clock is None
+        or clock.ndim
+        or clock.dtype.kind != "U"
+        or (times.dtype, times.shape) != ("int64", rows)
+    ):
         return None, None, roles
     others = [name for name in roles.others if name not in (TIME, CLOCK_NAME)]
-    return whole(arrays.fields[TIME]), str(arrays.fields[CLOCK_NAME]), replace(roles, others=others)
+    return whole(times), str(clock), replace(roles, others=others)
 
 
 def _by_column(rows: NDArray[Any]) -> NDArray[Any]:

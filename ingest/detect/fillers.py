@@ -33,13 +33,15 @@ def find_shift(arrays: Arrays, roles: Roles, bounds: Boundaries, options: Option
     if arrays.extent == "whole":
         return "none"
     firsts, lasts = bounds.source_rows(bounds.starts), bounds.source_rows(bounds.ends - 1)
-    if "first" in roles.single and len(flag := arrays.fields[roles.single["first"]]) == bounds.ends[-1]:
+    if "first" in roles.single and (flag := arrays.fields[roles.single["first"]]).shape[:1] == (bounds.ends[-1],):
         # A chunk of a replay buffer may begin in the middle of an episode.
         firsts = firsts[take_rows(flag, firsts).reshape(-1) == 1]
     if (bounds.lengths == 1).all() or not len(firsts):
         return "none"
     if options.action_row is None and _all_missing(arrays, roles, firsts):
         return "both"
+    if options.action_row is None and roles.reward and _are_nan(arrays, roles.reward, firsts):
+        return "reward" if _are_nan(arrays, roles.action, lasts) else "none"
     if (roles.reward or len(lasts) > 1) and _all_missing(arrays, roles, lasts):
         return "last row"
     if options.action_row or arrays.rows_are_steps:
@@ -63,9 +65,10 @@ def _by_zeros(
         return "none"
     idle, unrewarded = (_are_zero(arrays, group, others).mean() for group in (roles.action, roles.reward))
     if not _are_zero(arrays, roles.action, firsts).all():
-        if not {"first", "last"} <= roles.single.keys() or len(arrays.fields[roles.single["last"]]) != bounds.ends[-1]:
+        flag = arrays.fields.get(roles.single.get("last", ""))
+        if "first" not in roles.single or flag is None or flag.shape[:1] != (bounds.ends[-1],):
             return "none"
-        ended = lasts[take_rows(arrays.fields[roles.single["last"]], lasts).reshape(-1) == 1]
+        ended = lasts[take_rows(flag, lasts).reshape(-1) == 1]
         is_rewarded = len(ended) and not _are_zero(arrays, roles.reward, ended).all()
         is_masked = len(ended) and _are_zero(arrays, roles.action, ended).all()
         return "reward" if "stepid" in arrays.fields or (is_rewarded and is_masked) else "none"
@@ -94,6 +97,10 @@ def _all_missing(arrays: Arrays, roles: Roles, rows: Indices) -> bool:
         return False
     # The first alone, since that mostly settles it.
     return all(rows_without_action(arrays, roles, part).all() for part in (rows[:1], rows))
+
+
+def _are_nan(arrays: Arrays, group: dict[str, str], rows: Indices) -> bool:
+    return all(np.isnan(_matrix(arrays, group, part)).all() for part in (rows[:1], rows))
 
 
 def _are_zero(arrays: Arrays, group: dict[str, str], rows: Indices) -> Mask:

@@ -34,12 +34,13 @@ SEEDS = {
 }
 
 
-def outcome(folder, name, content, **options):
+def outcome(folder, name, content, *, is_intact=False, **options):
     (folder / name).write_bytes(content)
     try:
         report = ingest(folder / name, folder / "lake", limits=Limits(decoded_bytes=1 << 26), **options)
     except DataError as error:
         assert name in str(error) and not (folder / "lake").exists()
+        assert not (is_intact and "damaged" in str(error))
         return None
     lake = Lake(folder / "lake")
     episodes = in_order(lake)
@@ -65,6 +66,7 @@ def test_damaged_bytes(tmp_path_factory, suffix, edits):
 
 NAMES = ["obs", "obs_x", "next_obs", "rewards", "rewards_a", "dones", "timeouts", "episode_starts", "indices"]
 NAMES += ["episode_id", "step", "episode_lengths", "state_keys", "infos", "note", "obs_\udc80"]
+NAMES += ["is_first", "is_last", "discount", "pos", "full", "T", "time", "time_clock"]
 ARRAYS = (
     npst.arrays(
         st.sampled_from(["f4", "i8", "u1", "?"]),
@@ -85,6 +87,6 @@ TREES = st.recursive(
 @given(st.dictionaries(st.sampled_from(NAMES), ARRAYS | TREES, max_size=3))
 def test_odd_structures(tmp_path_factory, fields):
     content = {"obs": np.ones((4, 2)), "actions": np.arange(4)} | fields
-    episodes = outcome(tmp_path_factory.mktemp("fuzz"), "a.pkl", pickle.dumps(content))
-    if episodes:
+    episodes = outcome(tmp_path_factory.mktemp("fuzz"), "a.pkl", pickle.dumps(content), is_intact=True)
+    if episodes and not fields.keys() & {"pos", "is_first", "discount"}:
         assert sorted(np.concatenate([item.actions[:, 0] for item in episodes])) == [0, 1, 2, 3]

@@ -67,8 +67,9 @@ def test_a_chunk_may_begin_in_the_middle_of_an_episode(tmp_path):
     ]
 
 
-def test_dreamer_v3_has_only_the_reward_in_the_next_row(tmp_path):
-    content = previous([3, 2], 0.0)
+@pytest.mark.parametrize("filler", [0.0, np.nan])
+def test_only_the_reward_may_lie_in_the_next_row(tmp_path, filler):
+    content = previous([3, 2], filler)
     content |= {"action": np.roll(content["action"], -1), "is_last": np.roll(content["is_first"], -1)}
     assert_aligned(read(tmp_path, content), 3, 2)
 
