@@ -42,8 +42,13 @@ def run(space: Workspace) -> Iterator[Result]:
         at_most=2.8,
         basis=f"{taken['ingest']:.2f} ÷ {taken['load']:.2f} s",
     )
+    ingest(space.unrepeated, lake := space.folder(), workers=1)
+    sizes = folder_bytes(lake), folder_bytes(space.unrepeated, "*.npz")
     yield Result(
-        "Lake size ÷ compressed npz", folder_bytes(space.real.path) / folder_bytes(space.data, "*.npz"), at_most=0.73
+        "Lake size ÷ compressed npz",
+        sizes[0] / sizes[1],
+        at_most=0.73,
+        basis=f"{sizes[0] / 1e6:.2f} ÷ {sizes[1] / 1e6:.2f} MB",
     )
     yield _short_episodes(space)
     yield from _more_files(space, paths)

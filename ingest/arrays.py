@@ -83,12 +83,12 @@ def whole(array: Array) -> NDArray[Any]:
 
 def take_rows(array: Array, rows: NDArray[np.int64]) -> NDArray[Any]:
     """`array[rows]`: a view where the rows are a plain range, and reading little more than is asked for."""
-    breaks = np.flatnonzero(np.diff(rows) != 1) + 1
-    low, high = int(rows.min()), int(rows.max()) + 1
+    low, high = int(rows[0]), int(rows[-1]) + 1
+    if high - low == len(rows) and (len(rows) < 3 or (rows[1:] > rows[:-1]).all()):
+        return array.rows(low, high) if isinstance(array, LazyArray) else array[low:high]
     if not isinstance(array, LazyArray):
-        return array[rows] if len(breaks) else array[low:high]
-    if not len(breaks):
-        return array.rows(low, high)
+        return array[rows]
+    low, high, breaks = int(rows.min()), int(rows.max()) + 1, np.flatnonzero(np.diff(rows) != 1) + 1
     if high - low <= 2 * len(rows) or (high - low) * array.dtype.itemsize * np.prod(array.shape[1:]) < 64 << 20:
         return array.rows(low, high)[rows - low]
     return np.concatenate([array.rows(int(run[0]), int(run[-1]) + 1) for run in np.split(rows, breaks)])

@@ -74,7 +74,9 @@ class _Task:
                 with source.fetched() as root:
                     self._ingest_files(source, root, outcome)
         except DataError as error:
-            passes = isinstance(error, NotTrajectoriesError) and not (source.is_named and source.key in source.files)
+            # A folder that a format claims only in part may have been named for its other files.
+            is_partial = source.key not in source.files and source.format and source.format.companions
+            passes = isinstance(error, NotTrajectoriesError) and bool(is_partial or not source.is_named)
             outcome.fail(error, passes=passes)
             if passes and isinstance(error, UnopenedError):
                 outcome.reading.warnings.add(f"passed over: {outcome.cause}")

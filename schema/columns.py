@@ -37,7 +37,10 @@ def storable(name: str, value: Any, *, text: bool = False) -> NDArray[Any]:
         return array if array.dtype.name in _TIME_UNITS else array.astype(_TIME_UNITS[0])
     if text and array.dtype.kind == "S":
         return np.char.decode(array, "utf-8", "backslashreplace")
-    if text and (array.dtype.kind == "U" or all(item is None or isinstance(item, str) for item in array.flat)):
+    if text and (
+        array.dtype.kind == "U"
+        or all(issubclass(kind, str | None) for kind in set(map(type, array.reshape(-1).tolist())))
+    ):
         try:
             "".join(filter(None, array.reshape(-1).tolist())).encode()
         except UnicodeEncodeError:

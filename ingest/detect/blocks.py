@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...schema.arrays import Columns, Indices
 from ...schema.arrow import as_times
-from ...schema.block import Block
+from ...schema.block import Block, rows_of
 from ...schema.columns import check_finite, extra_columns, feature_columns, reward_columns
 from ...schema.errors import DataError, listing
 from ...schema.layout import TIME, Layout
@@ -26,6 +26,7 @@ from .roles import checked_row_count
 from .side_fields import side_fields
 
 _TILE_ROWS = 512
+_SHORT_BYTES = 4 << 20
 
 
 def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -> Block:
@@ -54,9 +55,7 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
         acted = feature_columns("action", taken(roles.action, rows), action_keys)
         acted |= reward_columns(taken(roles.reward, alignment.reward_rows(steps)), reward_keys)
         check_finite(acted, rows)
-        others = extra_columns(
-            {key: take_rows(array, rows_of(steps)).copy() for key, (array, rows_of) in extras.items()}
-        )
+        others = extra_columns({key: take_rows(array, at(steps)).copy() for key, (array, at) in extras.items()})
         obs_rows = alignment.obs_rows(steps)
         if times is not None and clock:
             others[TIME] = as_times(times[obs_rows], clock)
@@ -67,7 +66,10 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
         dtypes = {key.replace("/", "_"): arrays.fields[name].dtype for key, name in roles.obs.items()}
         return feature_columns("obs", {key: final[key].astype(dtype) for key, dtype in dtypes.items()}, obs_keys)
 
-    layout = Layout.of(read(np.zeros(1, np.int64)))
+    # The layout takes one step to see, but a short run costs little more to read whole, and then needs no second read.
+    is_short = sum(math.prod(a.shape) * a.dtype.itemsize for a in arrays.fields.values()) < _SHORT_BYTES
+    first = read(np.arange(bounds.ends[-1] if is_short else 1))
+    layout = Layout.of(first)
     if not {"obs", "action"} <= {field.role for field in layout.fields}:
         raise DataError("the observations or the actions have no features. Each step needs at least one of both.")
     if not roles.reward:
@@ -83,7 +85,14 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
         "extras": listing(extras, 6),
     }
     about = {"length": bounds.lengths, "terminated": bounds.terminated, "truncated": bounds.truncated}
-    return Block(layout, about | {"has_final": alignment.has_final}, labels, read, read_final, clock)
+    return Block(
+        layout,
+        about | {"has_final": alignment.has_final},
+        labels,
+        rows_of(first) if is_short else read,
+        read_final,
+        clock,
+    )
 
 
 def _exported_clock(arrays: Arrays, roles: Roles) -> tuple[Indices | None, str | None, Roles]:

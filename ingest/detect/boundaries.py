@@ -35,14 +35,14 @@ class Boundaries:
 
     @property
     def lengths(self) -> Indices:
-        return np.diff(self.ends, prepend=0)
+        return self.ends - self.starts
 
     def source_rows(self, steps: Indices) -> Indices:
         return steps if self.order is None else self.order[steps]
 
     @property
     def starts(self) -> Indices:
-        return self.ends - self.lengths
+        return np.concatenate([[0], self.ends[:-1]])
 
     def keeping(self, kept: Mask) -> "Boundaries":
         """With only these steps. An episode that has none left is gone."""

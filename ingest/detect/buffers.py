@@ -79,8 +79,10 @@ def _is_blank(arrays: Arrays, roles: Roles, rows: Indices) -> Any:
     blank = np.ones(len(rows), bool)
     for name in (*roles.reward.values(), *roles.action.values(), *flags, *roles.obs.values(), *roles.next_obs.values()):
         array = arrays.fields[name]
-        if blank.any() and array.ndim and len(array) > rows[-1]:
+        if array.ndim and len(array) > rows[-1]:
             blank &= ~take_rows(array, rows).reshape(len(rows), -1).astype(bool).any(axis=1)
+            if not blank.any():
+                break
     return blank
 
 

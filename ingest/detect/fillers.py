@@ -4,7 +4,6 @@ A writer of the second kind has no action for an episode's first row, and fills 
 None, Dreamer and ExORL with zeros. DreamerV3 does so for the reward alone, and zeroes the last row's action.
 """
 
-import re
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -32,11 +31,16 @@ def find_shift(arrays: Arrays, roles: Roles, bounds: Boundaries, options: Option
         return "both"
     if arrays.extent == "whole":
         return "none"
+    named = [name for name in roles.action.values() if plain(name).startswith(("prev_", "previous_", "last_"))]
     firsts, lasts = bounds.source_rows(bounds.starts), bounds.source_rows(bounds.ends - 1)
     if "first" in roles.single and (flag := arrays.fields[roles.single["first"]]).shape[:1] == (bounds.ends[-1],):
         # A chunk of a replay buffer may begin in the middle of an episode.
         firsts = firsts[take_rows(flag, firsts).reshape(-1) == 1]
-    if (bounds.lengths == 1).all() or not len(firsts):
+    if len(bounds.ends) == bounds.ends[-1] or not len(firsts):
+        return "none"
+    # Two numbers settle it for most files.
+    reward, action = _a_value(arrays, roles.reward, firsts[:1]), _a_value(arrays, roles.action, lasts[:1])
+    if abs(reward) > 0 and not np.isnan(action) and not named:
         return "none"
     if options.action_row is None and _all_missing(arrays, roles, firsts):
         return "both"
@@ -46,7 +50,7 @@ def find_shift(arrays: Arrays, roles: Roles, bounds: Boundaries, options: Option
         return "last row"
     if options.action_row or arrays.rows_are_steps:
         return "none"
-    if named := [name for name in roles.action.values() if re.match(r"(prev(ious)?|last)_", plain(name))]:
+    if named:
         reading.warnings.add(
             f"{named[0]!r} sounds like the action that led to its row. If so: {_NEXT}; if not: {_SAME}"
         )
@@ -97,6 +101,11 @@ def _all_missing(arrays: Arrays, roles: Roles, rows: Indices) -> bool:
         return False
     # The first alone, since that mostly settles it.
     return all(rows_without_action(arrays, roles, part).all() for part in (rows[:1], rows))
+
+
+def _a_value(arrays: Arrays, group: dict[str, str], row: Indices) -> float:
+    values = (take_rows(arrays.fields[name], row).flat for name in group.values())
+    return float(next(iter(next(values, ())), np.nan))
 
 
 def _are_nan(arrays: Arrays, group: dict[str, str], rows: Indices) -> bool:

@@ -159,6 +159,9 @@ class SegmentPool:
 
 def _pieces(block: Block) -> Iterator[Block]:
     """Runs of whole episodes, each a small part of a segment."""
+    if len(block) == 1:
+        yield block
+        return
     sizes = block.lengths * step_cost(block.layout) + episode_cost(block.layout)
     bucket = (np.cumsum(sizes) - sizes) // max(SEGMENT_BYTES // 8, 1)
     for members in np.split(np.arange(len(block)), np.flatnonzero(np.diff(bucket)) + 1):
