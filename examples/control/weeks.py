@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import product
 
+STEPS_AN_HOUR = 4
+WEEK = 7 * 24 * STEPS_AN_HOUR
+
 
 @dataclass(frozen=True)
 class Period:
@@ -18,8 +21,28 @@ class Period:
     def season(self) -> str:
         return "summer" if 6 <= self.start.month <= 9 else "winter"
 
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"building": self.building, "climate": self.climate, "season": self.season, "start": str(self.start)}
 
-# These were fixed before anything was tuned. Neither their climate nor the shop is used anywhere else.
+
+TRAINING = [
+    Period(building, climate, start, 2)
+    for building in ["5zone", "shop"]
+    for climate, start in [
+        ("hot", date(1991, 1, 5)),
+        ("hot", date(1991, 7, 6)),
+        ("mixed", date(1991, 3, 2)),
+        ("mixed", date(1991, 6, 1)),
+    ]
+]
+
+TUNING = [
+    Period(building, "nordic", start, 1)
+    for building, start in product(["5zone", "shop"], [date(1991, 4, 13), date(1991, 7, 13)])
+]
+
+# These were fixed before anything was tuned. Neither their climate nor the warehouse is trained or tuned on.
 HELD_OUT = [
     Period(building, "cool", start, 2)
     for building, start in product(["5zone", "warehouse", "shop"], [date(1991, 2, 2), date(1991, 8, 3)])

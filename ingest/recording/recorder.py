@@ -27,6 +27,7 @@ class _Running:
     actions: list[Any] = field(default_factory=list)
     versions: list[int] = field(default_factory=list)
     rewards: list[Any] = field(default_factory=list)
+    extras: list[Any] = field(default_factory=list)
 
 
 class Recorder:
@@ -60,7 +61,8 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def push(self, record: StepRecord) -> None:
+    def push(self, record: StepRecord, extras: Mapping[str, Any] | None = None) -> None:
+        """`extras` are further values of this step, with the same keys in every step."""
         if self._closed:
             raise ValueError("This Recorder is closed. Open a new one.")
         worker, running = record.worker_uuid, self._running.get(record.worker_uuid)
@@ -85,6 +87,7 @@ class Recorder:
             running.obs.append(copied(record.obs))
             running.actions.append(copied(record.action))
             running.versions.append(int(record.model_version))
+            running.extras.append(copied(dict(extras)) if extras else {})
         self._commit_if_due()
 
     def end_episode(
@@ -144,7 +147,8 @@ class Recorder:
                 terminated=terminated,
                 truncated=truncated,
                 labels=self._labels | running.labels,
-                extras={"model_version": np.array(running.versions[:steps], np.int64)},
+                extras=stacked("extras", running.extras[:steps])
+                | {"model_version": np.array(running.versions[:steps], np.int64)},
             )
             self._writer.add(episode)
         except DataError as error:

@@ -1,7 +1,7 @@
 """The Gymnasium wrappers behind `record_env`."""
 
 import uuid
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
@@ -12,6 +12,7 @@ from gymnasium.vector.utils import iterate
 from ...schema.columns import to_numpy
 from ...schema.errors import DataError
 from ...schema.fragments import StepRecord
+from .outcomes import Info, Outcomes, info_of, simulated_time
 from .recorder import Recorder
 from .values import copied
 
@@ -42,11 +43,12 @@ def _conformed(space: Any, value: Any) -> Any:
 class _Feed:
     """One environment's way into the recorder."""
 
-    def __init__(self, recorder: Recorder, session_id: str, obs_space: Any, action_space: Any) -> None:
+    def __init__(self, recorder: Recorder, session_id: str, outcomes: Outcomes, obs_space: Any, action_space: Any) -> None:
         self._recorder, self._session, self._worker = recorder, session_id, uuid.uuid4().hex
-        self._obs_space, self.action_space = obs_space, action_space
+        self._outcomes, self._obs_space, self.action_space = outcomes, obs_space, action_space
         self._obs: Any = None
         self._reward: Any = None
+        self._time: float | None = None
         self._episode = ""
 
     @property
@@ -55,13 +57,23 @@ class _Feed:
 
     def begin(self, obs: Any) -> None:
         self.end()
-        self._obs, self._episode = _conformed(self._obs_space, obs), uuid.uuid4().hex
+        self._obs, self._episode, self._time = _conformed(self._obs_space, obs), uuid.uuid4().hex, None
 
-    def step(self, action: Any, obs: Any, reward: Any, terminated: bool, truncated: bool, version: int) -> None:
+    def step(self, action: Any, obs: Any, reward: Any, terminated: bool, truncated: bool, info: Info, version: int) -> None:
+        before, self._time = self._time, simulated_time(info)
+        if truncated and before is not None and self._time == before:
+            self.end(terminated, truncated)
+            return
+        try:
+            reward, extras = self._outcomes.rewards(reward, info), self._outcomes.extras(info)
+        except Exception:
+            # The environment has moved on, so what follows could not be joined to the steps so far.
+            self.end()
+            raise
         record = StepRecord(
             self._worker, self._obs, None, action, self._reward, False, False, version, self._episode, self._session
         )
-        self._recorder.push(record)
+        self._recorder.push(record, extras)
         self._obs, self._reward = _conformed(self._obs_space, obs), copied(reward)
         if terminated or truncated:
             self.end(terminated, truncated)
@@ -79,10 +91,10 @@ def _close(feeds: list[_Feed], recorder: Recorder) -> None:
 
 
 class RecordedEnv(gymnasium.Wrapper):
-    def __init__(self, env: Any, recorder: Recorder, session_id: str | None) -> None:
+    def __init__(self, env: Any, recorder: Recorder, session_id: str | None, outcomes: Outcomes) -> None:
         super().__init__(env)
         self.recorder, self.model_version = recorder, 0
-        self._feed = _Feed(recorder, session_id or uuid.uuid4().hex, env.observation_space, env.action_space)
+        self._feed = _Feed(recorder, session_id or uuid.uuid4().hex, outcomes, env.observation_space, env.action_space)
         self._autoresets = _autoresets(env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -93,9 +105,9 @@ class RecordedEnv(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         # Copied first: some environments change the action in place.
         chosen = _conformed(self._feed.action_space, action)
-        obs, reward, terminated, truncated, _ = result = self.env.step(action)
+        obs, reward, terminated, truncated, info = result = self.env.step(action)
         if self._feed.is_running:
-            self._feed.step(chosen, obs, reward, terminated, truncated, self.model_version)
+            self._feed.step(chosen, obs, reward, terminated, truncated, info, self.model_version)
         elif self._autoresets:
             self._feed.begin(obs)
         return result
@@ -114,16 +126,22 @@ def _autoresets(env: Any) -> bool:
 
 
 class RecordedVectorEnv(VectorWrapper):
-    def __init__(self, env: Any, recorder: Recorder, session_id: str | None) -> None:
+    def __init__(self, env: Any, recorder: Recorder, session_id: str | None, outcomes: Outcomes) -> None:
         super().__init__(env)
         self.recorder, self.model_version = recorder, 0
         session = session_id or uuid.uuid4().hex
         self._feeds = [
-            _Feed(recorder, session, env.single_observation_space, env.single_action_space) for _ in range(env.num_envs)
+            _Feed(recorder, session, outcomes, env.single_observation_space, env.single_action_space) for _ in range(env.num_envs)
         ]
         # The attribute first: Gymnasium's vector environments of one class share a single metadata dict.
         default = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", default))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
@@ -142,10 +160,9 @@ class RecordedVectorEnv(VectorWrapper):
                 feed.begin(obs)
                 continue
             has_reset = self._mode == AutoresetMode.SAME_STEP and (terminations[index] or truncations[index])
-            following = infos["final_obs"][index] if has_reset else obs
-            feed.step(
-                chosen[index], following, rewards[index], terminations[index], truncations[index], self.model_version
-            )
+            info, ended = info_of(infos, index), (terminations[index], truncations[index])
+            following, info = (info["final_obs"], info.get("final_info", {})) if has_reset else (obs, info)
+            feed.step(chosen[index], following, rewards[index], *ended, info, self.model_version)
             if has_reset:
                 feed.begin(obs)
         return result
