@@ -43,7 +43,9 @@ def _conformed(space: Any, value: Any) -> Any:
 class _Feed:
     """One environment's way into the recorder."""
 
-    def __init__(self, recorder: Recorder, session_id: str, outcomes: Outcomes, obs_space: Any, action_space: Any) -> None:
+    def __init__(
+        self, recorder: Recorder, session_id: str, outcomes: Outcomes, obs_space: Any, action_space: Any
+    ) -> None:
         self._recorder, self._session, self._worker = recorder, session_id, uuid.uuid4().hex
         self._outcomes, self._obs_space, self.action_space = outcomes, obs_space, action_space
         self._obs: Any = None
@@ -59,7 +61,9 @@ class _Feed:
         self.end()
         self._obs, self._episode, self._time = _conformed(self._obs_space, obs), uuid.uuid4().hex, None
 
-    def step(self, action: Any, obs: Any, reward: Any, terminated: bool, truncated: bool, info: Info, version: int) -> None:
+    def step(
+        self, action: Any, obs: Any, reward: Any, terminated: bool, truncated: bool, info: Info, version: int
+    ) -> None:
         before, self._time = self._time, simulated_time(info)
         if truncated and before is not None and self._time == before:
             self.end(terminated, truncated)
@@ -131,7 +135,8 @@ class RecordedVectorEnv(VectorWrapper):
         self.recorder, self.model_version = recorder, 0
         session = session_id or uuid.uuid4().hex
         self._feeds = [
-            _Feed(recorder, session, outcomes, env.single_observation_space, env.single_action_space) for _ in range(env.num_envs)
+            _Feed(recorder, session, outcomes, env.single_observation_space, env.single_action_space)
+            for _ in range(env.num_envs)
         ]
         # The attribute first: Gymnasium's vector environments of one class share a single metadata dict.
         default = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)

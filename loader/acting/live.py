@@ -6,16 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...query.views.live import Call, Steps
 from ...schema.arrays import Floats, Floats32
 from ...schema.columns import to_numpy
 from ...schema.errors import listing, whole_number
 from ...schema.layout import check_distinct
-from ...schema.trees import leaves
 from ..gather import ALL
 from ..limits import MOST_STEPS, check_batch
 from ..tokens.encoder import Encoder, RawRows, window_bytes
 from ..tokens.plan import plan_for_keys
 from ..tokens.tokenizer import Tokenizer, fit_of
+from .doubts import Doubts
+from .observer import Observer
+from .values import vector
 
 if TYPE_CHECKING:
     from ..pytorch.tensors import Device, Tensors
@@ -29,6 +32,7 @@ class LiveWindow:
     """Call `observe` and `confirm` in turn. A refused call changes nothing.
 
     Until `length` steps have passed, the window is padded on the right; `position` is the row of the present step.
+    For a tokenizer that was fitted on a view, `columns` is what `with_columns` was given, or a list for several calls.
     """
 
     def __init__(
@@ -42,6 +46,7 @@ class LiveWindow:
         preference: float = 0.5,
         device: "Device" = None,
         layout: str | None = None,
+        columns: Call | Sequence[Call] | None = None,
     ) -> None:
         self.obs_keys, self.action_keys = [str(key) for key in obs_keys], [str(key) for key in action_keys]
         check_distinct(self.obs_keys)
@@ -50,9 +55,11 @@ class LiveWindow:
         fit = fit_of(tokenizer)
         check_batch(1, window_bytes(fit.settings, self.length, compact=False))
         self._settings, self._objectives, self._device = fit.settings, tokenizer.objectives, device
-        layout_id = fit.layout_id(self.obs_keys, self.action_keys, layout)
-        plan = plan_for_keys(fit, layout_id, self.obs_keys, self.action_keys)
+        self._observer = Observer(fit, self.obs_keys, self.action_keys, columns)
+        layout_id = fit.layout_id(self._observer.keys, self.action_keys, layout)
+        plan = plan_for_keys(fit, layout_id, self._observer.keys, self.action_keys)
         plan.warn()
+        self._doubts = Doubts(fit, layout_id, self._observer.keys)
         self.action_slots = slice(plan.obs_tokens, plan.obs_tokens + plan.action_tokens)
         """Where the action tokens lie within a step."""
         self._context, self._encoder = plan.context, Encoder(fit, [plan], self.length, compact=False)
@@ -68,10 +75,12 @@ class LiveWindow:
         if target_return is not None:
             self._first_target = self._by_objective("target_return", target_return)
         self._target = self._first_target.copy()
-        self._obs = np.zeros((self.length + self._settings.horizon, len(self.obs_keys)), np.float32)
+        self._obs = np.zeros((self.length + self._settings.horizon, len(self._centres)), np.float32)
         self._actions = np.zeros((1 + self.length, len(self.action_keys)), np.float32)
         self._rtg = np.zeros((self.length, len(self._objectives)), np.float32)
         self._seen = 0
+        self._steps: Steps | None = None
+        self._owed: list[str] = []
         self._awaits_confirm = False
 
     @property
@@ -93,12 +102,16 @@ class LiveWindow:
             raise ValueError(
                 "observe was called twice in a row. Call confirm with the executed action first, or reset."
             )
-        row = _vector("obs", obs, self.obs_keys, optional=self._settings.drop_obs, centres=self._centres)
-        target = self._target if target_return is None else self._by_objective("target_return", target_return)
+        values, history, derived = self._observer.read(obs, self._steps)
+        earned = {name: derived[f"reward_{name}"] for name in self._owed}
+        target = self._run_down(np.array([earned.get(name) or 0.0 for name in self._objectives]))
+        target = target if target_return is None else self._by_objective("target_return", target_return)
         coming = self._forecast(forecast)
+        self._doubts.check(values, target, [name for name, reward in earned.items() if reward is None])
+        row, self._steps, self._owed = (values - self._centres).astype(np.float32), history, []
         if self._seen >= self.length:
-            for history in (self._obs[: self.length], self._actions, self._rtg):
-                history[:-1] = history[1:]
+            for rows in (self._obs[: self.length], self._actions, self._rtg):
+                rows[:-1] = rows[1:]
         self._seen += 1
         self._target, self._awaits_confirm = target, True
         self._obs[self.position], self._rtg[self.position] = row, target
@@ -115,18 +128,30 @@ class LiveWindow:
         return as_tensors({name: batch[name] for name in names} | {"pref_lambda": preference}, self._device)
 
     def confirm(self, action: Any, rewards: ByObjective | None = None) -> None:
-        """Record the action that was really executed, in physical units, and the rewards that followed."""
+        """Record the action that was really executed, in physical units, and the rewards that followed.
+
+        Rewards that `columns` derives may be left out. They are then computed at the next `observe`.
+        """
         if not self._awaits_confirm:
             raise ValueError("confirm was called with no observation waiting. Call observe first.")
-        row = _vector("action", action, self.action_keys)
+        values = vector("action", action, self.action_keys)
+        row = values.astype(np.float32)
         if not np.isfinite(row).all():
             raise ValueError(f"The action must be finite, not {row.tolist()}.")
-        earned = self._by_objective("rewards", {} if rewards is None else rewards)
+        rewards = {} if rewards is None else rewards
+        owed = self._observer.owed(self._steps, rewards) if isinstance(rewards, Mapping) else []
+        earned = self._by_objective(
+            "rewards", {**rewards, **dict.fromkeys(owed, 0.0)} if isinstance(rewards, Mapping) else rewards
+        )
+        known = {name: reward for name, reward in zip(self._objectives, earned, strict=True) if name not in owed}
+        self._steps, self._owed = self._observer.confirmed(self._steps, values, known), owed
         self._actions[1 + self.position] = row
+        self._target, self._awaits_confirm = self._run_down(earned), False
+
+    def _run_down(self, earned: Floats) -> Floats:
         # A discounted or truncated sum cannot be run down from past rewards, so such a target is held.
-        if self._settings.gamma == 1 and self._settings.rtg_horizon is None:
-            self._target = self._target - earned
-        self._awaits_confirm = False
+        is_held = self._settings.gamma != 1 or self._settings.rtg_horizon is not None
+        return self._target if is_held else self._target - earned
 
     def _by_objective(self, what: str, values: Any) -> Floats:
         if isinstance(values, Mapping):
@@ -157,31 +182,3 @@ class LiveWindow:
         given = to_numpy(forecast).reshape(-1)[: coming.size]
         coming[0, : len(given)] = given
         return coming
-
-
-def _vector(
-    what: str, value: Any, keys: list[str], optional: Sequence[str] = (), centres: Floats | float = 0.0
-) -> Floats32:
-    """Dicts flatten to keys as they do at ingest. Names that are not among `keys` are passed over."""
-    if isinstance(value, Mapping):
-        named = value if all(key in value for key in keys) else _flattened(value)
-        if missing := [key for key in keys if key not in named and key not in optional]:
-            raise ValueError(f"The {what} lacks {listing(missing)}. Give every key; a sensor that is out is NaN.")
-        value = [
-            float(named[key]) if np.isscalar(named.get(key)) else to_numpy(named.get(key, 0)).item() for key in keys
-        ]
-    row = to_numpy(value).astype(np.float64)
-    if row.size != len(keys) or row.size not in (1, *row.shape[-1:]):
-        raise ValueError(f"The {what} has shape {row.shape}, but there are {len(keys)} {what} keys.")
-    return (row.reshape(-1) - centres).astype(np.float32)
-
-
-def _flattened(nested: Mapping[str, Any]) -> dict[str, Any]:
-    named = {}
-    for path, leaf in leaves(nested):
-        stem, values = "_".join(path), to_numpy(leaf)
-        if values.size == 1:
-            named[stem] = values
-        elif values.ndim == 1:
-            named |= {f"{stem}_{index}": item for index, item in enumerate(values)}
-    return named

@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from ...query.views.lineage import Lineage
 from ...schema.errors import DataError, check_version, listing, unknown_name
 from ...schema.layout import is_default_key
 from .settings import KnownLayout, Returns, Settings
@@ -20,6 +21,9 @@ class Fit:
     vocabulary: Vocabulary
     returns: Returns
     layouts: list[KnownLayout]
+    lineage: Lineage = field(default_factory=Lineage)
+    extremes: dict[str, list[float]] = field(default_factory=dict)
+    """The least and greatest value of each observation and reward, by column. Older fits have none."""
 
     @property
     def fingerprint(self) -> str:
@@ -76,6 +80,8 @@ class Fit:
             "quantities": [asdict(feature) for _, feature in sorted(vocabulary.quantities.items())],
             "returns": asdict(self.returns),
             "layouts": [asdict(layout) for layout in self.layouts],
+            "lineage": asdict(self.lineage),
+            "extremes": self.extremes,
         }
 
     @staticmethod
@@ -91,5 +97,6 @@ class Fit:
         )
         settings = Settings(**saved["settings"] | {"drop_obs": tuple(saved["settings"]["drop_obs"])})
         layouts = [KnownLayout(**row) for row in saved["layouts"]]
+        lineage, extremes = Lineage(**saved.get("lineage", {})), saved.get("extremes", {})
         # The file may have been edited by hand.
-        return Fit(settings, vocabulary, Returns(**saved["returns"]), layouts).edited(features)
+        return Fit(settings, vocabulary, Returns(**saved["returns"]), layouts, lineage, extremes).edited(features)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...query.lake import Lake, selection_of
 from ...schema.arrays import Floats
+from ...schema.errors import DataError, listing
 from ...schema.layout import Field
 from ...schema.moments import Moments
 from ...schema.union import unite
@@ -24,6 +25,12 @@ def feature_moments(lake: Lake) -> dict[Name, Moments]:
             moments = Moments.known([count], [mean], [count * std**2], [low], [high])
             found |= {(f.role, own_keys([f.key], layout)[0]): moments for layout, f in united.members.items()}
     return found
+
+
+def fit_extremes(lake: Lake) -> dict[str, list[float]]:
+    """[least, greatest] by column, for observations and rewards. Default keys carry their layout."""
+    found = ((role, key, moments) for (role, key), moments in feature_moments(lake).items())
+    return {f"{role}_{key}": [m.low.item(), m.high.item()] for role, key, m in found if role in ("obs", "reward")}
 
 
 def objective_members(lake: Lake, settings: Settings) -> Members:
@@ -55,6 +62,28 @@ def fit_returns(lake: Lake, settings: Settings) -> tuple[Returns, list[KnownLayo
             by_layout[name][objective] = _percentiles(values)
     known = [KnownLayout(n, list(lo.obs_keys), list(lo.action_keys), by_layout[n]) for n, lo in layouts.items()]
     return Returns(scales, percentiles), known
+
+
+def reached_together(like: Lake, quantile: float, settings: Settings, objectives: list[str]) -> dict[str, float]:
+    """The return-to-go at the first step of the episode at this quantile of `return_total`."""
+    ranked = like.episodes().drop_nulls("return_total").sort("return_total", "episode_id")
+    if ranked.is_empty():
+        raise DataError("like= holds no episode with rewards. Choose episodes that resemble the one to come.")
+    row = ranked.row(round(quantile * (len(ranked) - 1)), named=True)
+    members, episode = objective_members(like, settings), like.episode(row["episode_id"])
+    fields = {name: members.get(name, {}).get(row["layout"]) for name in objectives}
+    if (
+        lacking := [name for name, field in fields.items() if not field]
+    ) and settings.conventions.masks_missing_rewards:
+        raise DataError(
+            f"The episode {row['episode_id']} of like= has no {listing(lacking)} reward. Select from the view that "
+            "the tokenizer was fitted on."
+        )
+    discounts = settings.gamma ** np.arange(min(len(episode), settings.rtg_horizon or len(episode)), dtype=np.float64)
+    return {
+        name: float(episode.columns[field.name][: len(discounts)] @ discounts) if field else 0.0
+        for name, field in fields.items()
+    }
 
 
 def _percentiles(values: Floats) -> list[float]:

@@ -11,6 +11,8 @@ import numpy as np
 import polars as pl
 
 from ...query import Lake
+from ...query.lake import selection_of
+from ...query.views.lineage import lineage_of
 from ...schema.columns import to_numpy
 from ...schema.errors import DataError, listing
 from ...schema.storage import Location, is_url, local_path, open_store
@@ -20,8 +22,9 @@ from .audit import audit_tokens
 from .fit import Fit
 from .fitting import ActionRange, fit_settings, fit_vocabulary, with_old_statistics
 from .plan import Bins, checked_plans
-from .statistics import fit_returns
-from .vocabulary import Feature, own_keys
+from .settings import Settings
+from .statistics import fit_extremes, fit_returns, reached_together
+from .vocabulary import Feature, Vocabulary, own_keys
 
 if TYPE_CHECKING:
     from ..pytorch.tensors import Tensors
@@ -62,7 +65,7 @@ class Tokenizer:
             lake, is_compat=False, abbreviations=True, drop_obs=drop_obs, forecast=forecast, **sizes, **returns
         )
         vocabulary = fit_vocabulary(lake, settings, action_range, vocab_size, num_zones)
-        fit = Fit(settings, vocabulary, *fit_returns(lake, settings))
+        fit = _fitted(lake, settings, vocabulary)
         plans = checked_plans(fit, lake)
         if forecast and all(plan.context.forecast_of is None for plan in plans):
             raise DataError("forecast=True needs an outdoor temperature, and these episodes have none. Leave it out.")
@@ -88,9 +91,7 @@ class Tokenizer:
         sizes = {"max_tokens": max_tokens, "max_obs": max_obs, "bins": bins, "horizon": horizon}
         returns = {"gamma": gamma, "rtg_horizon": None, "normalize": normalize}
         settings = fit_settings(lake, is_compat=True, drop_obs=drop_obs, forecast=True, **sizes, **returns)
-        fit = Fit(
-            settings, fit_vocabulary(lake, settings, OldLoader.action_range, None, None), *fit_returns(lake, settings)
-        )
+        fit = _fitted(lake, settings, fit_vocabulary(lake, settings, OldLoader.action_range, None, None))
         fit = fit if norm_stats is None else with_old_statistics(fit, lake, norm_stats)
         checked_plans(fit, lake)
         return cls(fit)
@@ -141,10 +142,22 @@ class Tokenizer:
         sizes = f"{len(self._fit.vocabulary.features)} features, {self.max_tokens} tokens a step, {self.bins} bins"
         return f"Tokenizer({self._fit.settings.conventions.name}, {sizes}, {self.objectives})"
 
-    def target_return(self, quantile: float = 0.9, *, obs_keys: Sequence[str] | None = None) -> dict[str, float]:
-        """A target for `LiveWindow`: this quantile of each objective's returns in the fit, or in one building of it."""
+    def target_return(
+        self, quantile: float = 0.9, *, obs_keys: Sequence[str] | None = None, like: Lake | None = None
+    ) -> dict[str, float]:
+        """A target for `LiveWindow`: the returns of the episode of `like` at this quantile of `return_total`.
+
+        Without `like`, it is each objective's own quantile in the fit, or in the building with these `obs_keys`. No one
+        episode need have reached all of those.
+        """
         if not 0 <= quantile <= 1:
             raise ValueError(f"quantile must lie between 0 and 1, not {quantile!r}.")
+        if like is not None:
+            if not isinstance(like, Lake):
+                raise TypeError("like takes a selection, such as lake.filter(\"season = 'winter'\").")
+            if obs_keys is not None:
+                raise ValueError("Give like or obs_keys, not both. Select the building in like.")
+            return reached_together(like, quantile, self._fit.settings, self.objectives)
         percentiles = self._fit.returns.percentiles
         if obs_keys is not None:
             known = next((layout for layout in self._fit.layouts if set(layout.obs_keys) == set(obs_keys)), None)
@@ -203,6 +216,10 @@ class Tokenizer:
             raise DataError(f"{path}: {error}") from None
         except (ValueError, KeyError, TypeError) as error:
             raise DataError(f"{path}: not a saved tokenizer ({error!r}). Make one with Tokenizer.save.") from None
+
+
+def _fitted(lake: Lake, settings: Settings, vocabulary: Vocabulary) -> Fit:
+    return Fit(settings, vocabulary, *fit_returns(lake, settings), lineage_of(selection_of(lake)), fit_extremes(lake))
 
 
 def fit_of(tokenizer: Tokenizer) -> Fit:
