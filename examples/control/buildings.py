@@ -43,7 +43,13 @@ BUILDINGS = {
 def facts(period: Period) -> dict[str, float]:
     """What every controller is told beforehand: the opening hours and the comfort band."""
     building, (low, high) = BUILDINGS[period.building], BANDS[period.season]
-    return {"opens": building.opens, "closes": building.closes, "open_days": building.open_days, "low": low, "high": high}
+    return {
+        "opens": building.opens,
+        "closes": building.closes,
+        "open_days": building.open_days,
+        "low": low,
+        "high": high,
+    }
 
 
 def simulator(period: Period) -> gym.Env:

@@ -70,6 +70,7 @@ SCHEDULES: dict[str, Controller] = {
     "lead 1": Schedule(1),
     "lead 2": Schedule(2),
     "lead 4": Schedule(4),
+    "lead 7": Schedule(7),
     "lead 1, margin": Schedule(1, margin=0.5, boost=0.5),
     "lead 1, boost": Schedule(1, boost=1.25),
     "lead 3, boost": Schedule(3, boost=1.25),

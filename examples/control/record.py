@@ -13,7 +13,7 @@ from trajlake.ingest import record_env
 from trajlake.query import Lake
 
 
-def is_recorded(lake: Path, period: Period, labels: dict[str, str]) -> bool:
+def is_recorded(lake: Path, period: Period, labels: dict[str, str | int]) -> bool:
     """An episode that was interrupted does not count."""
     if not lake.exists():
         return False
@@ -21,7 +21,7 @@ def is_recorded(lake: Path, period: Period, labels: dict[str, str]) -> bool:
     return any(wanted.items() <= row.items() for row in Lake(lake).episodes().iter_rows(named=True))
 
 
-def record(lake: Path, period: Period, controller: Controller, labels: dict[str, str]) -> None:
+def record(lake: Path, period: Period, controller: Controller, labels: dict[str, str | int]) -> None:
     with contextlib.redirect_stdout(io.StringIO()):  # Sinergym's progress bar.
         env = simulator(period)
         keys = env.get_wrapper_attr("observation_variables")
