@@ -18,7 +18,7 @@ from ..schema.ids import content_key, episode_id, split_id
 from ..schema.storage import Store
 from .arrays import NotTrajectoriesError, UnopenedError, as_text
 from .detect import detect
-from .formats import Format
+from .formats import BUILT_IN, Format
 from .formats.blame import blaming_the_file
 from .formats.signatures import confirmed_format
 from .options import Options
@@ -29,6 +29,7 @@ from .vocabulary import Vocabulary
 
 # A source up to this size is checked whole and shares segments with others. A larger one streams into its own.
 _SMALL_FILE_BYTES = 32 << 20
+_BUILT_IN = {format.name for format in BUILT_IN}
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ class _Task:
             outcome.format = format.name
             with blaming_the_file(format.name):
                 found = detect(format.contents(root / source.key, job.options), job.options, outcome.reading)
+                # Rows wait for their segment while the reader goes on, and one from outside may reuse its arrays.
+                found = found if format.name in _BUILT_IN else map(_copying, found)
                 yield from _identified(found, key, source, outcome, job.options)
                 if _versions(paths) != before:
                     raise DataError("it changed while it was being read. Ingest it again once it is complete.")
@@ -165,6 +168,10 @@ def _identified(
             read=blaming_the_file(outcome.format)(block.read),
             read_final=blaming_the_file(outcome.format)(block.read_final),
         )
+
+
+def _copying(block: Block) -> Block:
+    return replace(block, read=lambda steps: {name: rows.copy() for name, rows in block.read(steps).items()})
 
 
 def _content_key(paths: list[Path]) -> str:

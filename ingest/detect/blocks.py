@@ -2,10 +2,8 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...schema.arrays import Columns, Indices
 from ...schema.arrow import as_times
@@ -25,7 +23,6 @@ from .names import Roles
 from .roles import checked_row_count
 from .side_fields import side_fields
 
-_TILE_ROWS = 512
 _SHORT_BYTES = 4 << 20
 
 
@@ -48,14 +45,14 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
     obs_keys, action_keys, reward_keys = (_feature_names(arrays, roles, role) for role in ("obs", "action", "reward"))
 
     def taken(group: dict[str, str], rows: Indices) -> Columns:
-        return {key.replace("/", "_"): _by_column(take_rows(arrays.fields[name], rows)) for key, name in group.items()}
+        return {key.replace("/", "_"): take_rows(arrays.fields[name], rows) for key, name in group.items()}
 
     def read(steps: Indices) -> Columns:
         rows = bounds.source_rows(steps)
         acted = feature_columns("action", taken(roles.action, rows), action_keys)
         acted |= reward_columns(taken(roles.reward, alignment.reward_rows(steps)), reward_keys)
         check_finite(acted, rows)
-        others = extra_columns({key: take_rows(array, at(steps)).copy() for key, (array, at) in extras.items()})
+        others = extra_columns({key: take_rows(array, at(steps)) for key, (array, at) in extras.items()})
         obs_rows = alignment.obs_rows(steps)
         if times is not None and clock:
             others[TIME] = as_times(times[obs_rows], clock)
@@ -109,17 +106,6 @@ def _exported_clock(arrays: Arrays, roles: Roles) -> tuple[Indices | None, str |
         return None, None, roles
     others = [name for name in roles.others if name not in (TIME, CLOCK_NAME)]
     return whole(times), str(clock), replace(roles, others=others)
-
-
-def _by_column(rows: NDArray[Any]) -> NDArray[Any]:
-    """A copy, since a reader may reuse its arrays, in which each feature's values lie together."""
-    if rows.ndim != 2:
-        return rows.copy()
-    columns = np.empty(rows.shape, rows.dtype, order="F")
-    # A tile at a time, which stays in the processor's cache.
-    for start in range(0, len(rows), _TILE_ROWS):
-        columns[start : start + _TILE_ROWS] = rows[start : start + _TILE_ROWS]
-    return columns
 
 
 def _feature_names(arrays: Arrays, roles: Roles, role: str) -> list[str] | None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.arrays import Indices, Mask
+from ...schema.errors import DataError, listing
 from ..arrays import Arrays, take_rows, whole
 from ..options import Options
 from ..report import Reading
@@ -42,6 +43,11 @@ def find_shift(arrays: Arrays, roles: Roles, bounds: Boundaries, options: Option
     reward, action = _a_value(arrays, roles.reward, firsts[:1]), _a_value(arrays, roles.action, lasts[:1])
     if abs(reward) > 0 and not np.isnan(action) and not named:
         return "none"
+    if np.isnan(action) and _are_nan(arrays, roles.action, np.arange(bounds.ends[-1])):
+        raise DataError(
+            f"{listing(map(repr, roles.action.values()))} is empty in every row. Fill it in, or name another action "
+            "with --key action=NAME."
+        )
     if options.action_row is None and _all_missing(arrays, roles, firsts):
         return "both"
     if options.action_row is None and roles.reward and _are_nan(arrays, roles.reward, firsts):

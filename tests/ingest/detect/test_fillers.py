@@ -110,3 +110,8 @@ def test_an_action_named_as_the_previous_one_is_warned_of(tmp_path):
     content["prev_action"] = content.pop("action")
     _, warning = warned(tmp_path, content, match="led to its row", keys={"action": "prev_action"})
     assert_aligned(pasted(tmp_path, warning.replace("If so:", "--key action=prev_action")), 3)
+
+
+def test_an_action_that_is_missing_throughout_is_called_empty(tmp_path):
+    with pytest.raises(DataError, match="'action' is empty in every row"):
+        read(tmp_path, {"obs": [1, 2, 3], "action": [np.nan] * 3})
