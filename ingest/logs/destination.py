@@ -15,6 +15,7 @@ from ..report import Reading
 from ..vocabulary import Vocabulary
 from ..writer import IngestWriter
 from .records import Held, Part, Record, Records, dropped, stage_record
+from .rows import id_start
 
 
 class OvertakenError(Exception):
@@ -45,6 +46,13 @@ class Destination:
         """The content keys of those files, or of their earlier content, that were ingested as tables of steps."""
         ours = {key for part in parts for key in (part.content, part.place)}
         return {key for key, source in self._index.sources(self._manifest).items() if {key, source.place} & ours}
+
+    def unrecorded_twins(self, ids: list[str]) -> list[str]:
+        """Other episodes that begin as these do, and that no record here knows, as in a copy of part of a lake."""
+        starts = set(map(id_start, ids))
+        known = {*ids, *(name for record in self._records.of(self._manifest) for name in record.ids)}
+        stored = self._index.ids(self._manifest.segments.values()).to_pylist()
+        return [name for name in stored if id_start(name) in starts and name not in known]
 
     def swap(
         self, old: list[Record], tables: set[str], record: Record, held: list[Held], block: Block

@@ -157,6 +157,11 @@ def episodes_of(rows: Rows, labels: Mapping[str, str], source: str) -> Block:
     )
 
 
+def id_start(name: str) -> str:
+    """What the id of an episode has in common with that of the same episode once it has grown."""
+    return name[:15]
+
+
 def _ids(rows: Rows, layout: Layout, labels: Mapping[str, str]) -> list[str]:
     """An id stands for all that its episode holds. It begins with the log and the time, so that ids sort by those."""
     log = hashlib.sha256(json.dumps([layout.id, rows.clock, labels], sort_keys=True).encode())

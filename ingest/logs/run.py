@@ -192,6 +192,12 @@ class _Log:
             ids,
             [part for part, _ in held],
         )
+        if not growth.records and (twins := self._lake.unrecorded_twins(ids)):
+            growth.warnings.append(
+                f"the lake has {listing(twins, 3)}, with the same points, labels and start, but not the readings "
+                "behind that, so it was not extended. If it is an earlier state of this log, take it out: trajlake "
+                "remove"
+            )
         self._counts = self._lake.swap(growth.records, as_tables, record, held, block)
         if any(self._counts) and all(member.outcome.status != "read" for member in self._members):
             for member, _, _ in files_of(self._members):

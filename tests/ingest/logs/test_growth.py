@@ -105,6 +105,13 @@ def test_a_file_of_other_points_alone_is_refused(logs):
     assert ingest(*logs, **OPTIONS).added == 0
 
 
+def test_a_copy_of_a_lake_warns_of_the_episode_that_it_cannot_extend(logs, tmp_path):
+    ingest(logs[1], tmp_path / "copy")
+    export(logs[0] / "2.csv", 20, 30)
+    report = ingest(logs[0], tmp_path / "copy", **OPTIONS)
+    assert report.added == 1 and ids(logs[1])[1] in report.warnings[0]
+
+
 def test_a_moved_folder_is_the_same_log(logs, tmp_path):
     moved = logs[0].rename(tmp_path / "moved")
     assert ingest(moved, logs[1], **OPTIONS).moved == [str(moved / "1.csv")]

@@ -1,6 +1,7 @@
 """Logs as building management systems export them."""
 
 import datetime as dt
+import gzip
 import shlex
 import tomllib
 from zoneinfo import ZoneInfo
@@ -126,6 +127,20 @@ def test_typed_columns_need_no_parsing(tmp_path):
     (episode,) = Lake(tmp_path / "lake")
     assert (steps(episode), episode.clock) == (STEPS, "Asia/Tokyo")
     assert episode.columns["time"][0] == np.datetime64("2031-03-12T15:00")
+
+
+def test_workbooks_and_compressed_files_are_exports_too(tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in [
+        ("Trend of room",),
+        ("Date", "Value"),
+        *((START + dt.timedelta(minutes=t), v) for t, v in ROOM.items()),
+    ]:
+        book.active.append(row)
+    book.save(tmp_path / "room.xlsx")
+    (tmp_path / "valve.csv.gz").write_bytes(gzip.compress(point(VALVE).encode()))
+    ingest(tmp_path, tmp_path / "lake", every="15m", keys=KEYS)
+    assert [steps(episode) for episode in Lake(tmp_path / "lake")] == [STEPS]
 
 
 def test_keys_name_the_columns_of_a_long_table(tmp_path):
