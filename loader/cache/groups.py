@@ -1,7 +1,7 @@
 """What a cache file holds: one group of a segment's columns, side by side, in one dtype."""
 
 import math
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -55,7 +55,7 @@ class CacheFile:
     def name(self) -> str:
         """Keyed by content, so nothing stale can be served."""
         values = self.view and self.view.key([field.name for field in self.group.fields])
-        return self.stem + key_of(astuple(self.group), values)[:16]
+        return self.stem + key_of(repr(self.group), values)[:16]
 
     @cached_property
     def rows(self) -> int:

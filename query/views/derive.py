@@ -28,8 +28,11 @@ def _computed(role: str, formula: Formula, part: Part) -> Columns:
     series, none = _storable(role, series, formula.what), np.zeros(0, np.int64)
     missing, nulls, finals = none, none, none
     if role in ("action", "reward"):
-        values = _filled(series)
-        missing = np.flatnonzero(gaps | _unknown(_numbers(series)))
+        # Steps with a gap will be left out, so a discrete action may keep its dtype.
+        is_discrete = series.dtype.is_integer() or series.dtype == pl.Boolean
+        values = (series.fill_null(strategy="zero") if is_discrete else series).to_numpy()
+        values = _numbers(series) if values.dtype == object else values
+        missing = np.flatnonzero(gaps | (series.is_null().to_numpy() if is_discrete else _unknown(values)))
     elif series.dtype == pl.String:
         values, nulls = series.fill_null("").to_numpy().astype(str), series.is_null().arg_true().to_numpy()
     else:
@@ -79,14 +82,8 @@ def _numbers(series: pl.Series) -> NDArray[Any]:
     return values
 
 
-def _filled(series: pl.Series) -> NDArray[Any]:
-    """Steps with a gap will be left out, so a discrete action may keep its dtype."""
-    is_discrete = series.dtype.is_integer() or series.dtype == pl.Boolean
-    return series.fill_null(strategy="zero").to_numpy() if is_discrete else _numbers(series)
-
-
 def _unknown(values: NDArray[Any]) -> Mask:
-    return np.asarray(np.isnan(values).reshape(len(values), -1).any(axis=1))
+    return np.asarray(~np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
 
 
 def _finals(formula: Formula, part: Part, values: NDArray[Any]) -> NDArray[Any]:

@@ -59,16 +59,23 @@ def _returns(part: Part, parent: Part, selection: Selection) -> pl.DataFrame:
     origins = {field.name: part.origin(field.name) for field in rewards}
     terms = {origin for origin in origins.values() if not isinstance(origin, Summed)}
     added = [origin for origin in origins.values() if isinstance(origin, Summed) and terms.issuperset(origin.terms)]
-    if names := [name for name, origin in origins.items() if origin not in sums and origin not in added]:
-
-        def compute() -> Columns:
-            columns = (column.astype(np.float64, copy=False) for column in part.read(names).values())
-            return {"returns": np.array([np.add.reduceat(column, part.starts) for column in columns])}
-
-        (computed,) = Result.of(part.segment, key_of("returns", part.key(names)), compute).read("returns")
-        sums |= {origins[name]: values for name, values in zip(names, computed, strict=True)}
+    wanted = [name for name, origin in origins.items() if origin not in sums and origin not in added]
+    # The stored ones apart, so that they serve the next reward that is tried too.
+    for is_stored in (True, False):
+        if names := [name for name in wanted if isinstance(origins[name], str) == is_stored]:
+            sums |= dict(zip(map(part.origin, names), _sums(part, names), strict=True))
     sums |= {origin: np.sum([sums[term] for term in origin.terms], axis=0) for origin in added}
     return pl.DataFrame({f"return_{field.key}": sums[origins[field.name]] for field in rewards})
+
+
+def _sums(part: Part, names: list[str]) -> Floats:
+    """[columns, episodes]."""
+
+    def compute() -> Columns:
+        columns = (column.astype(np.float64, copy=False) for column in part.read(names).values())
+        return {"sums": np.array([np.add.reduceat(column, part.starts) for column in columns])}
+
+    return Result.of(part.segment, key_of("sums", part.key(names)), compute).read("sums")[0]
 
 
 def _times(part: Part) -> pl.DataFrame:
