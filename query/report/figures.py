@@ -36,6 +36,7 @@ _MOST_FRONT_POINTS = 100
 _MOST_FEATURES = 25
 _MOST_STEPS = 3_000
 _MOST_OBJECTIVES = 6
+_NO_REWARDS = "These episodes have no rewards. A view can define one: --with-columns 'reward_NAME=SQL'."
 
 
 def _text(value: object) -> str:
@@ -57,7 +58,7 @@ def _spread_out(rows: Indices, most: int) -> Indices:
 def trade_off(population: Population) -> Figure:
     objectives, table = population.objectives[:2], population.table
     if not objectives:
-        return "These episodes have no rewards.", None
+        return _NO_REWARDS, None
     has_fronts = len(objectives) == 2
     x = population.returns(objectives[0]) if has_fronts else table["length"].to_numpy().astype(float)
     y = population.returns(objectives[-1])
@@ -145,7 +146,7 @@ def _points(population: Population, rows: Indices, x: Any, y: Any, name: str, co
 def distributions(population: Population) -> Figure:
     objectives = population.objectives[:_MOST_OBJECTIVES]
     if not objectives:
-        return "These episodes have no rewards.", None
+        return _NO_REWARDS, None
     drawn = {name: rows[population.selected[rows]] for name, rows in population.panels.items()}
     panels = {name: rows for name, rows in drawn.items() if len(rows)}
     titles = [_text(f"{name}: " * bool(name) + population.axis(o)) for name in panels for o in objectives]
@@ -227,9 +228,17 @@ def over_time(episode: Episode) -> Figure:
     roles = {role: episode.layout.scalars(role) for role in ("obs", "action", "reward")}
     most = {"obs": 60, "action": 30, "reward": _MOST_OBJECTIVES}
     obs_height = 40 + 13 * min(len(roles["obs"]), most["obs"])
-    titles = ["observations, each scaled to its own range", "actions", "rewards"]
+    heights = {"obs": obs_height, "action": 170, "reward": 130}
+    # An empty panel at the bottom would take the time axis with it.
+    rows = {role: row for row, role in enumerate([role for role in roles if roles[role]] or ["obs"], 1)}
+    titles = {"obs": "observations, each scaled to its own range", "action": "actions", "reward": "rewards"}
     figure = make_subplots(
-        3, 1, shared_xaxes=True, subplot_titles=titles, row_heights=[obs_height, 170, 130], vertical_spacing=0.06
+        len(rows),
+        1,
+        shared_xaxes=True,
+        subplot_titles=[titles[role] for role in rows],
+        row_heights=[heights[role] for role in rows],
+        vertical_spacing=0.06,
     )
     series = {
         r: {_text(f.key): episode.columns[f.name][steps].astype(np.float32) for f in roles[r][: most[r]]} for r in roles
@@ -248,12 +257,12 @@ def over_time(episode: Episode) -> Figure:
             hovertemplate="%{y}<br>%{x}: %{customdata:.6g}<extra></extra>",
         )
         figure.update_yaxes(type="category", autorange="reversed", dtick=1, tickfont_size=10, row=1, col=1)
-    for row, role in ((2, "action"), (3, "reward")):
+    for role in ("action", "reward"):
         for name, values in series[role].items():
             figure.add_scatter(
-                x=x, y=values, name=name, mode="lines", line_width=1, legendgroup=role + name, row=row, col=1
+                x=x, y=values, name=name, mode="lines", line_width=1, legendgroup=role + name, row=rows[role], col=1
             )
-    figure.update_xaxes(title_text=_text(axis), row=3, col=1).update_layout(
+    figure.update_xaxes(title_text=_text(axis), row=len(rows), col=1).update_layout(
         legend={"y": 0, "yanchor": "bottom"}, hoverlabel_namelength=-1
     )
     notes = [
@@ -263,7 +272,7 @@ def over_time(episode: Episode) -> Figure:
         f"Tensors are not drawn: {listing(field.name for field in episode.layout.tensors)}."
         * bool(episode.layout.tensors),
     ]
-    return " ".join(filter(None, notes)), _styled(figure, obs_height + 480)
+    return " ".join(filter(None, notes)), _styled(figure, sum(heights[role] for role in rows) + 180)
 
 
 def ranges(stats: pl.DataFrame) -> Figure:

@@ -104,3 +104,15 @@ def test_buildings_get_panels_and_policies_are_compared_like_with_like(show, sam
     assert "minus that of rule_based, in the groups of building, climate" in section.inner_text()
     assert section.locator("td:nth-child(6)").all_inner_texts() == [f"{x:.6g}" for x in expected["difference"]]
     assert "minus that of noisy" in show(sample, baseline="noisy").inner_text("body")
+
+
+def test_a_log_without_rewards_has_a_time_axis(show, tmp_path):
+    log = Episode({"x": np.arange(72.0)}, np.arange(72.0))
+    log.columns["time"], log.clock = np.datetime64("2031-03-01T00") + np.arange(72).astype("m8[h]"), "Europe/Berlin"
+    axes = (
+        show(lake_of(tmp_path, log))
+        .locator("section", has_text="One episode")
+        .locator("svg.main-svg")
+        .all_text_contents()
+    )
+    assert "Mar 2" in "".join(axes) and "time (Europe/Berlin)" in "".join(axes) and "rewards" not in "".join(axes)
