@@ -8,6 +8,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+_AHEAD = 12
+
 
 def _pointer_to(item: Any) -> Any:
     def typed(_: Any, address: Any) -> Any:
@@ -49,3 +51,16 @@ compiled_step: Any = numba.njit(nogil=True, error_model="numpy", cache=True, _nr
 @compiled_step
 def at(array: Any, index: int) -> Any:
     return np.int64(array.ctypes.data) + index * array.strides[0]
+
+
+@compiled
+def copy_runs(out: Any, low: int, offsets: Any, item_bytes: int) -> None:
+    """Row i of `out` gets the bytes at `low` + `offsets[i]` items. Waiting for many at once is what makes it fast."""
+    size = out.strides[0]
+    for row in range(-_AHEAD, len(offsets)):
+        if row + _AHEAD < len(offsets):
+            source = low + offsets[row + _AHEAD] * item_bytes
+            for line in range(source & -64, source + min(size, 512), 64):
+                prefetch(line)
+        if row >= 0:
+            copy(at(out, row), low + offsets[row] * item_bytes, size)

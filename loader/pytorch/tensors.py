@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...schema.arrays import Indices
+from ...schema.arrays import Columns, Indices
 
 Tensors = dict[str, torch.Tensor]
 Device = torch.device | str | None
@@ -16,6 +16,13 @@ def as_tensors(arrays: Mapping[str, Any], device: Device = None) -> Tensors:
     """Sharing the arrays' memory, unless they go to a device. Text stays as it is."""
     tensors = {name: torch.from_numpy(a) if type(a) is np.ndarray else a for name, a in arrays.items()}
     return tensors if device is None else moved(tensors, device)
+
+
+def rows_as_tensors(arrays: Columns, rows: slice | None = None) -> Tensors:
+    """The quickest way, for replay, where a whole sample takes microseconds."""
+    if rows is None:
+        return dict(zip(arrays, map(torch.from_numpy, arrays.values()), strict=True))
+    return {name: torch.from_numpy(array[rows]) for name, array in arrays.items()}
 
 
 def moved(batch: Mapping[str, Any], device: Device, *, non_blocking: bool = False) -> Tensors:

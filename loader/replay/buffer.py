@@ -138,7 +138,7 @@ class ReplayBuffer(ReplaySource):
                 )
             index = self._draw_by_priority(n, replace)
             batch, odds = self._unpacked(self._opaque.take(index)), self._tree.leaves[index]
-        weights = ((odds.min() / odds) ** self.beta).astype(np.float32)
+        weights = ((odds[odds.argmin()] / odds) ** self.beta).astype(np.float32)
         return self._tensors(batch | {"index": index, "weight": weights})
 
     def _unpacked(self, opaque: NDArray[Any]) -> Columns:
@@ -147,8 +147,8 @@ class ReplayBuffer(ReplaySource):
     def _draw_by_priority(self, n: int, replace: bool) -> NDArray[np.int64]:
         check_sample(self, n, len(self), replace)
         self._enter_new_rows()
-        if replace and self._tree.total > 0:
-            return self._tree.find(self._rng.random((self._tree.depth, n)))
+        if replace and self._tree.has_mass:
+            return self._tree.find(self._rng.random((self._tree.depth, n)), self._opaque)
         odds = self._tree.leaves[: len(self)]
         if np.count_nonzero(odds) < n:
             raise ValueError(
@@ -173,15 +173,17 @@ class ReplayBuffer(ReplaySource):
             raise ValueError(f"There are {len(slots):,} indices but {len(values):,} priorities.")
         if not len(slots):
             return
-        if not (values.min() >= 0 and values.max() < np.inf):
+        # argmax is several times faster than max, and also finds a NaN.
+        highest = values.argmax()
+        if not (values[values.argmin()] >= 0 and values[highest] < np.inf):
             raise ValueError("Priorities must be finite and not negative, such as absolute TD errors.")
         with self._lock:
-            if slots.dtype.kind not in "iu" or slots.min() < 0 or slots.max() >= len(self):
+            if slots.dtype.kind not in "iu" or slots[slots.argmin()] < 0 or slots[slots.argmax()] >= len(self):
                 raise ValueError(f"Indices must be whole numbers from 0 to {len(self) - 1}.")
             self._enter_new_rows()
             values = values**self.alpha if self.alpha else np.sign(values)
             self._tree.set(slots.astype(np.int64, copy=False), values)
-            self._highest = max(self._highest, float(values.max()))
+            self._highest = max(self._highest, float(values[highest]))
 
     def _chunks(self) -> Iterator[Columns]:
         """Every row once."""

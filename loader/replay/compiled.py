@@ -4,33 +4,40 @@ from typing import Any
 
 import numpy as np
 
-from ..pointers import at, compiled, prefetch
+from ..pointers import at, compiled, compiled_step, prefetch
 
 WIDTH = 16
+_AHEAD = 8
 
 
 @compiled
-def find(levels: Any, draws: Any) -> Any:
-    cumulative, index = levels[-1].cumsum(), np.empty(draws.shape[1], np.int64)
-    for item in range(len(index)):
-        # A binary search with no branch that could be mispredicted.
-        wanted, low, size = draws[0, item] * cumulative[-1], 0, len(cumulative)
-        while size > 1:
-            half = size >> 1
-            low, size = low + half * (cumulative[low + half - 1] <= wanted), size - half
-        index[item] = low
+def find(levels: Any, draws: Any, rows: Any, row_bytes: int) -> Any:
+    # All draws take each step together, so that no step waits for the one before, and no branch is mispredicted.
+    cumulative, index = levels[-1].cumsum(), np.zeros(draws.shape[1], np.int64)
+    wanted, size = draws[0] * cumulative[-1], len(cumulative)
+    while size > 1:
+        half = size >> 1
+        for item in range(len(index)):
+            index[item] += half * (cumulative[np.uint64(index[item] + half - 1)] <= wanted[item])
+        size -= half
     sums = np.empty(WIDTH)
     for depth in range(1, len(levels)):
         level = levels[len(levels) - 1 - depth]
-        _prefetch_children(level, index)
-        for item in range(len(index)):
+        for item in range(-_AHEAD, len(index)):
+            if item + _AHEAD < len(index):
+                _prefetch_bytes(at(level, index[item + _AHEAD] * WIDTH), 8 * WIDTH)
+            if item < 0:
+                continue
             first, total, passed = index[item] * WIDTH, 0.0, 0
             for child in range(WIDTH):
                 total += level[np.uint64(first + child)]
                 sums[child] = total
+            reached = draws[depth, item] * total
             for child in range(WIDTH - 1):
-                passed += sums[child] <= draws[depth, item] * total
+                passed += sums[child] <= reached
             index[item] = first + passed
+            if depth == len(levels) - 1:
+                _prefetch_bytes(at(rows, index[item] * row_bytes), min(row_bytes, 256))
     return index
 
 
@@ -42,16 +49,15 @@ def update(levels: Any, index: Any, values: Any) -> None:
     for depth in range(1, len(levels)):
         children, parents = levels[depth - 1], levels[depth]
         nodes //= WIDTH
-        _prefetch_children(children, nodes)
         for node in nodes:
-            total = 0.0
-            for child in range(WIDTH):
-                total += children[np.uint64(node * WIDTH + child)]
-            parents[node] = total
+            first, second = 0.0, 0.0
+            for child in range(0, WIDTH, 2):
+                first += children[np.uint64(node * WIDTH + child)]
+                second += children[np.uint64(node * WIDTH + child + 1)]
+            parents[node] = first + second
 
 
-@compiled
-def _prefetch_children(level: Any, nodes: Any) -> None:
-    for node in nodes:
-        for child in (0, WIDTH // 2, WIDTH - 1):
-            prefetch(at(level, node * WIDTH + child))
+@compiled_step
+def _prefetch_bytes(address: int, size: int) -> None:
+    for line in range(address & -64, address + size, 64):
+        prefetch(line)

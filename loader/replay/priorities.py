@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...schema.arrays import Floats, Indices
 from ..compiling import KernelChoice
@@ -34,12 +35,14 @@ class SumTree:
         return self._levels[0]
 
     @property
-    def total(self) -> float:
-        return float(self._levels[-1].sum())
+    def has_mass(self) -> bool:
+        return bool(self._levels[-1][0] or self._levels[-1].any())
 
     def set(self, index: Indices, values: Floats | float) -> None:
         if _kernel.use_compiled(len(index)):
-            return _compiled().update(tuple(self._levels), index, np.full(len(index), values))
+            return _compiled().update(
+                tuple(self._levels), index, values if isinstance(values, np.ndarray) else np.full(len(index), values)
+            )
         self.leaves[index] = values
         for children, parents in zip(self._levels, self._levels[1:], strict=False):
             index = index // _WIDTH
@@ -47,10 +50,13 @@ class SumTree:
                 index = np.unique(index)
             parents[index] = np.einsum("ij->i", children.reshape(-1, _WIDTH).take(index, axis=0))
 
-    def find(self, draws: Floats) -> Indices:
-        """A leaf for each column of `draws` [depth, n], in [0, 1), with odds by its value."""
+    def find(self, draws: Floats, rows: NDArray[Any]) -> Indices:
+        """A leaf for each column of `draws` [depth, n], in [0, 1), with odds by its value.
+
+        The caller will read these leaves' `rows` next, which the compiled walk asks the processor to fetch.
+        """
         if _kernel.use_compiled(draws.shape[1]):
-            return _compiled().find(tuple(self._levels), draws)
+            return _compiled().find(tuple(self._levels), draws, rows.view(np.uint8), rows.itemsize)
         cumulative = self._levels[-1].cumsum()
         index = cumulative.searchsorted(draws[0] * cumulative[-1], side="right")
         for level, fresh in zip(self._levels[-2::-1], draws[1:], strict=True):

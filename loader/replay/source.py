@@ -18,12 +18,12 @@ CHUNK_BYTES = 32 << 20
 _RANK_DISTANCE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # The golden section of the cycle: no two ranks come close.
 
 
-def _first_tensors(arrays: Columns) -> "Tensors":
-    """Imports `as_tensors`, which then takes this one's place: a sample is too quick for an import each time."""
-    from ..pytorch.tensors import as_tensors
+def _first_tensors(arrays: Columns, rows: slice | None = None) -> "Tensors":
+    """Imports `rows_as_tensors`, which then takes this one's place: an import each time would be too slow."""
+    from ..pytorch.tensors import rows_as_tensors
 
-    ReplaySource._tensors = staticmethod(as_tensors)
-    return as_tensors(arrays)
+    ReplaySource._tensors = staticmethod(rows_as_tensors)
+    return rows_as_tensors(arrays, rows)
 
 
 class ReplaySource(ABC):

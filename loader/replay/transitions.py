@@ -11,6 +11,7 @@ from ...schema.arrays import Columns, Floats, Indices
 from ...schema.errors import DataError, discount_factor, unknown_name, whole_number
 from ...schema.layout import Layout
 from ..columns import Column, layout_masks, raw_columns, reward_members
+from ..compiling import KernelChoice
 from ..gather import Positions, Rows, episodes_of, has_final_obs
 from ..limits import MOST_STEPS, warn_if_coarse
 from ..reprs import described
@@ -65,6 +66,7 @@ class Transitions(ReplaySource):
         self._stock: Columns = {}
         self._stock_size, self._stock_left = min(_STOCK_ROWS, _STOCK_BYTES // self._row_bytes), 0
         self._stock_drawn_at: Any = None
+        self._kernel = KernelChoice(after=200_000)
         objectives = [[name, float(weight)] for name, weight in weights.items()]
         self._settings = {
             "selection": selection.fingerprint,
@@ -109,8 +111,7 @@ class Transitions(ReplaySource):
         if self._stock_left < n:
             self._restock()
         self._stock_left -= n
-        rows = slice(self._stock_left, self._stock_left + n)
-        return self._tensors({name: array[rows] for name, array in self._stock.items()})
+        return self._tensors(self._stock, slice(self._stock_left, self._stock_left + n))
 
     def _restock(self) -> None:
         self._stock_drawn_at = self._rng.bit_generator.state
@@ -141,7 +142,8 @@ class Transitions(ReplaySource):
             yield chunk
 
     def _gather(self, episodes: Indices, steps: Indices, absent: float = 0.0) -> Columns:
-        positions, left = Positions(self._rows, episodes, steps), self._starts.counts[episodes] - steps
+        positions = Positions(self._rows, episodes, steps, compiled=self._kernel.use_compiled(len(steps)))
+        left = self._starts.counts[episodes] - steps
         spans = np.minimum(left, self.n_step)
         terminated = (spans == left) & self._terminated[episodes]
         later, batch = range(1, 2) if self.n_step == 1 else spans[:, None], {}
@@ -149,14 +151,17 @@ class Transitions(ReplaySource):
             batch[name] = positions.gather(column, range(1))[:, 0]
             if name.startswith("obs"):
                 batch[f"next_{name}"] = positions.gather(column, later, final=True)[:, 0]
-        if terminated.any():
-            batch["next_obs"][terminated & ~self._has_final[episodes]] = absent
+        ended, discounts = np.flatnonzero(terminated), self._discounts[spans]
+        batch["next_obs"][ended[~self._has_final[episodes[ended]]]], discounts[ended] = absent, 0
         if self._reward is not None:
             rewards = positions.gather(self._reward, range(self.n_step))
             if self.n_step > 1:
                 rewards[np.arange(self.n_step) >= spans[:, None]] = 0
-            batch["reward"] = np.einsum("bkr,kr->b", rewards, self._reward_weights)
-        batch["terminated"], batch["discount"] = terminated, self._discounts[spans] * ~terminated
+            weights = self._reward_weights
+            batch["reward"] = (
+                rewards.ravel() * weights.item() if weights.size == 1 else np.einsum("bkr,kr->b", rewards, weights)
+            )
+        batch["terminated"], batch["discount"] = terminated, discounts
         # In the order in which people unpack them.
         usual = {
             name: batch[name]

@@ -342,3 +342,10 @@ def test_the_compiled_sum_tree_equals_numpy_s(monkeypatch, size):
 
     for theirs, ours in zip(run("numba"), run("numpy"), strict=True):
         assert_same(theirs, ours)
+
+
+@pytest.mark.parametrize("n_step", [1, 3])
+def test_compiled_transitions_equal_numpy_s(sample, n_step):
+    plain, fast = (Transitions(sample, n_step=n_step) for _ in range(2))
+    plain._kernel, fast._kernel = KernelChoice("numpy"), KernelChoice("numba")
+    assert_same(fast.sample(5000), plain.sample(5000))
