@@ -118,7 +118,8 @@ def test_urls_work_wherever_paths_do(sample, cache):
     Tokenizer.fit(sample).save("s3://bucket/tokens.json")
     tokenizer = Tokenizer.load("s3://bucket/tokens.json")
     batches = [next(iter(WindowDataset(small, tokenizer, batch_size=8))) for small in (Lake(url, "small"),)]
-    assert len(list(cache.glob("*.arrow"))) == 1 and not list(cache.glob("*.download"))
+    # Four column groups of the one file that holds these episodes.
+    assert len(list(cache.glob("*.arrow"))) == 4 and not list(cache.glob("*.download"))
     assert_same(batches[0], next(iter(WindowDataset(sample.filter("building = 'warehouse'"), tokenizer, batch_size=8))))
     assert export(Lake(url, "small"), "s3://bucket/exported").episodes == len(Lake("s3://bucket/exported")) == 4
     remove(url, lake.filter("policy = 'random'").episodes()["episode_id"])
