@@ -87,7 +87,8 @@ class StepReader:
         self._store, self._file = store, file
         self._group: tuple[int, Columns] = (-1, {})
         with self._opened() as parquet:
-            times = [TIME] if TIME in parquet.schema_arrow.names else []
+            self._positions = {name: index for index, name in enumerate(parquet.schema_arrow.names)}
+            times = [TIME] if TIME in self._positions else []
             groups = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
         self._shapes = {field.name: field.shape for field in layout.fields} | dict.fromkeys(times, ())
         self._bounds = np.cumsum([0, *groups])
@@ -110,8 +111,10 @@ class StepReader:
     def groups(self, rows: NDArray[np.int64], names: list[str]) -> Iterator[tuple[pa.Table, NDArray[np.int64]]]:
         """Each row group that holds some of `rows`, which ascend, and where in it they lie."""
         with self._opened() as parquet:
+            # Looked up once, and few columns without threads: either would cost as much as decoding them.
+            positions = [self._positions[name] for name in names]
             for group, inside in self._by_group(rows):
-                yield read_columns(parquet, group, names, threads=True), inside
+                yield parquet.reader.read_row_group(group, column_indices=positions, use_threads=len(names) > 4), inside
 
     def __call__(self, rows: NDArray[np.int64]) -> Columns:
         """Fresh arrays holding `rows`, which ascend."""
@@ -127,7 +130,7 @@ class StepReader:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def read_columns(parquet: pq.ParquetFile, group: int, names: Sequence[str], *, threads: bool = False) -> pa.Table:
+def read_columns(parquet: pq.ParquetFile, group: int, names: Sequence[str]) -> pa.Table:
     """By position, since pyarrow takes a dot in a name for nesting. Every column of a lake is one leaf."""
     positions = {name: index for index, name in enumerate(parquet.schema_arrow.names)}
-    return parquet.reader.read_row_group(group, column_indices=[positions[name] for name in names], use_threads=threads)
+    return parquet.reader.read_row_group(group, column_indices=[positions[name] for name in names], use_threads=False)
