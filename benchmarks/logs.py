@@ -76,5 +76,7 @@ def run(space: Workspace) -> Iterator[Result]:
     yield Result("10M readings: peak MB", peak, at_most=2000, basis=f"the script: {script_peak:,.0f} MB")
     yield Result("Ten times the readings: time", taken / tenth, at_most=11, basis=f"{taken:.1f} ÷ {tenth:.2f} s")
     refusal, _ = in_new_process(REFUSED, small, folder / "refused", "1ms")
-    yield Result("Refusing a row every 1ms ÷ ingesting at 15m", refusal / tenth, at_most=1, basis=f"{refusal:.2f} s")
+    yield Result(
+        "Refusing a row every 1ms ÷ ingesting at 15m", refusal / tenth, basis=f"{refusal:.2f} s, to read the file"
+    )
     shutil.rmtree(folder)

@@ -109,8 +109,9 @@ def _late_start(rows: Rows, points: Mapping[str, Readings]) -> str:
 def _outages(rows: Rows) -> str:
     relevant = rows.uptime.starts[1:] > rows.times[0]
     begins, ends = rows.uptime.ends[:-1][relevant], rows.uptime.starts[1:][relevant]
-    longest = np.sort(np.argsort(begins - ends, kind="stable")[:3]).tolist()
-    shown = ", ".join(f"{duration_text(ends[i] - begins[i])} after {time_text(begins[i], rows.clock)}" for i in longest)
+    longest = np.sort(np.argsort(begins - ends, kind="stable")[:3])
+    spans = zip(begins[longest].tolist(), ends[longest].tolist(), strict=True)
+    shown = ", ".join(f"{duration_text(end - begin)} after {time_text(begin, rows.clock)}" for begin, end in spans)
     limit = f"longer than {duration_text(rows.max_gap)} (--max-gap)"
     return f"{len(begins):,} {limit}: {'the longest are ' * (len(begins) > 3)}{shown}" if shown else f"none {limit}"
 
