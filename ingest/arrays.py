@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..schema.errors import DataError
@@ -50,6 +51,17 @@ class LazyArray:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+
+@dataclass(frozen=True)
+class TextArray(LazyArray):
+    """A long column of text that stays in Arrow, where it takes a third of the memory of Python's strings."""
+
+    strings: pa.ChunkedArray
+
+    @staticmethod
+    def of(strings: pa.ChunkedArray) -> "TextArray":
+        return TextArray((len(strings),), np.dtype(object), lambda where: strings[where[0]].to_numpy(), strings)
 
 
 Array = NDArray[Any] | LazyArray

@@ -7,7 +7,7 @@ import numpy as np
 from ...schema.arrays import Indices, Mask
 from ...schema.errors import DataError, counted
 from ...schema.layout import DURATION, NAIVE
-from ..arrays import EXTRA_PREFIX, Arrays, key_flag, whole
+from ..arrays import EXTRA_PREFIX, Arrays, TextArray, key_flag, take_rows, whole
 from ..options import Options
 from ..report import Reading
 from .boundaries import Boundaries, find_boundaries
@@ -58,7 +58,7 @@ def _stamps(arrays: Arrays, roles: Roles, count: int, options: Options) -> tuple
     fields = {n: arrays.fields[n] for n in roles.clock or roles.others if n in arrays.fields}
     sources = {name.removeprefix(EXTRA_PREFIX): name for name in fields}
     columns = {
-        key: whole(array).reshape(-1)
+        key: array.strings if isinstance(array, TextArray) else whole(array).reshape(-1)
         for key, name in sources.items()
         if (array := fields[name]).ndim and array.shape[1:] in ((), (1,)) and len(array) == max(rows)
         if roles.clock or arrays.is_table or array.dtype.kind == "M"
@@ -71,7 +71,9 @@ def _stamps(arrays: Arrays, roles: Roles, count: int, options: Options) -> tuple
     stamps = read_stamps(columns, clock.names, options.day_first, arrays.zones.get(sources[clock.names[0]]))
     if not stamps.valid.all():
         row = int(np.argmin(stamps.valid))
-        text = " ".join(str(columns[name][row] or "") for name in clock.names)[:40]
+        text = " ".join(str(take_rows(fields[sources[name]], np.array([row])).flat[0] or "") for name in clock.names)[
+            :40
+        ]
         raise DataError(
             f"{clock} holds no time in {counted(int((~stamps.valid).sum()), 'row')}, first {text!r} in row {row}. "
             "Correct that, or name another clock: --key time=NAME (keys=...)"

@@ -62,7 +62,7 @@ def side_fields(arrays: Arrays, roles: Roles, alignment: Alignment, reading: Rea
             notes.add(f"left out: the row of {key!r} that belongs to no step")
             # An info array of T + 1 rows begins with the reset, so row t + 1 is what step t returned.
             rows = partial(alignment.obs_rows, ahead=key.lower().startswith("info"))
-        elif is_text and array.ndim == 1 and (values := _per_episode(whole(array), bounds)) is not None:
+        elif is_text and array.ndim == 1 and (values := _per_episode(array, bounds)) is not None:
             if not is_reserved(key) and key not in labels:
                 labels[key] = values
                 continue
@@ -87,9 +87,12 @@ def _rows_of(key: str, array: Array, alignment: Alignment) -> Callable[[Indices]
     return alignment.reward_rows if has_filler or _OF_THE_REWARD.match(plain(key)) else alignment.obs_rows
 
 
-def _per_episode(values: NDArray[Any], bounds: Boundaries) -> NDArray[Any] | None:
+def _per_episode(values: Array, bounds: Boundaries) -> NDArray[Any] | None:
     """Each episode's text, if none changes within an episode."""
-    ordered = values[bounds.source_rows(np.arange(bounds.ends[-1]))]
+    start = take_rows(values, bounds.source_rows(np.arange(min(2, bounds.ends[0]))))
+    if start[0] != start[-1]:  # As in a clock, which need not be read whole.
+        return None
+    ordered = whole(values)[bounds.source_rows(np.arange(bounds.ends[-1]))]
     changes = ordered[1:] != ordered[:-1]
     # A clock's cuts do not turn an extra into a label, or the layout would depend on a file's gaps.
     changes[bounds.ends[:-1] - 1] &= bounds.is_cut_by_clock

@@ -29,7 +29,7 @@ LINE_BYTES = 16 << 20
 
 # Semicolons first: under a header of one column, a comma is then a decimal mark.
 _DELIMITERS = (";", "\t", "|", ",", SPACES)
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 16 << 20
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...schema.arrays import Columns
 from ...schema.errors import DataError
-from ..arrays import EXTRA_PREFIX, Arrays
+from ..arrays import EXTRA_PREFIX, Arrays, whole
 from ..options import Options
 from .base import Companions, Format
 from .csv import load_csv
@@ -69,7 +69,8 @@ def _columns(path: Path, options: Options, are_numbers: bool) -> Columns:
         if len(table.columns) > 1:
             raise
         table.columns = {"action": table.columns["column_1"]}
-    return parse_columns(table, options, numeric=set(table.columns) if are_numbers else ())
+    parsed = parse_columns(table, options, numeric=set(table.columns) if are_numbers else ())
+    return {name: whole(column) for name, column in parsed.items()}
 
 
 def _recognise(path: Path) -> bool:

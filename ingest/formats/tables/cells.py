@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ....schema.arrays import Columns
 from ....schema.errors import DataError, listing
-from ...arrays import key_flag
+from ...arrays import Array, TextArray, key_flag
 from ...options import Options
 from ..values import BLANK, NO_READING, STATES, mapped_words, without_sentinels
 from .numerals import ANY_NUMBER, Cell, Spelling, bare, decimal_mark, plain_numbers, spelling_of
@@ -48,7 +47,7 @@ class _Numbers:
 
 def parse_columns(
     table: Table, options: Options, *, numeric: Collection[str], integral: Collection[str] = ()
-) -> Columns:
+) -> dict[str, Array]:
     """Arrays of a table's text columns, which are taken out of it one by one to free their memory.
 
     Numbers are float64, so that files agree on a layout however they spell them. Columns in `numeric` must hold
@@ -77,15 +76,22 @@ def parse_columns(
         else:
             parsed[name] = column
         del table.columns[name], column, numbers
-        if len(table.lines) > _MANY_ROWS:
-            pa.default_memory_pool().release_unused()
+        _release_memory(table)
     mark = decimal_mark(spellings, options.decimal, table.delimiter)
     for name, held in parsed.items():
         if isinstance(held, _Numbers):
             parsed[name] = _typed(held, mark, name in integral, name in numeric)
         elif isinstance(held, pa.ChunkedArray):
             parsed[name] = _text(held)  # Last, when the other columns' text has been freed.
+            del held
+            _release_memory(table)
     return parsed
+
+
+def _release_memory(table: Table) -> None:
+    """Arrow keeps what was freed for itself, while the numbers need memory from NumPy."""
+    if len(table.lines) > _MANY_ROWS:
+        pa.default_memory_pool().release_unused()
 
 
 def to_numbers(table: Table, names: Iterable[str], options: Options) -> dict[str, Floats]:
@@ -211,17 +217,20 @@ def _typed(numbers: _Numbers, mark: str, is_integral: bool, is_measured: bool) -
     return values
 
 
-def _text(column: pa.ChunkedArray) -> NDArray[Any]:
-    """Where cells repeat, as labels do, equal ones share one Python string."""
+def _text(column: pa.ChunkedArray) -> Any:
+    """Where cells repeat, as labels do, equal ones share one Python string. Where they do not, they stay in Arrow."""
 
-    def strings(cells: Any) -> NDArray[Any]:
+    def tidy(cells: Any) -> Any:
         cells = trimmed(cells)
-        return pc.if_else(pc.equal(cells, text_scalar("")), text_scalar(None), cells).to_numpy(zero_copy_only=False)
+        return pc.if_else(pc.equal(cells, text_scalar("")), text_scalar(None), cells)
 
-    if len(column) < _MANY_ROWS or len(pc.unique(column[:_MANY_ROWS])) > _MANY_ROWS // 2:
-        return strings(column)
+    if len(column) < _MANY_ROWS:
+        return tidy(column).to_numpy()
+    if len(pc.unique(column[:_MANY_ROWS])) > _MANY_ROWS // 2:
+        return TextArray.of(pa.chunked_array([tidy(chunk) for chunk in column.chunks]))
     encoded = pc.dictionary_encode(column, null_encoding="encode").chunks
-    return strings(encoded[-1].dictionary)[np.concatenate([chunk.indices.to_numpy() for chunk in encoded])]
+    distinct = tidy(encoded[-1].dictionary).to_numpy(zero_copy_only=False)
+    return distinct[np.concatenate([chunk.indices.to_numpy() for chunk in encoded])]
 
 
 def _lists(table: Table, name: str, column: Any, words: Mapping[str, float], is_integral: bool) -> NDArray[Any]:
