@@ -19,21 +19,24 @@ CSV_BYTES = 230_000_000
 
 
 def run(space: Workspace) -> Iterator[Result]:
-    yield from _csv(space, "CSV", _write_csv(space, decimals=None))
-    yield from _csv(space, "CSV of short numbers", _write_csv(space, decimals=2))
+    yield from _csv(space, "CSV", _write_csv(space, is_export=False))
+    yield from _csv(space, "CSV of timestamps and short numbers", _write_csv(space, is_export=True))
     yield _inflating(sorted(space.data.rglob("*.npz")))
 
 
-def _write_csv(space: Workspace, decimals: int | None) -> Path:
-    """A real year of an office, repeated with a little noise as further episodes."""
+def _write_csv(space: Workspace, is_export: bool) -> Path:
+    """A year of an office, repeated with a little noise as further episodes. An export has two decimals."""
     year, rng, path = next(iter(space.office(YEAR))), np.random.default_rng(0), space.folder() / "steps.csv"
     with path.open("wb") as file:
         episode = 0
         while file.tell() < CSV_BYTES:
             columns = {"episode": np.full(YEAR, episode), "step": np.arange(YEAR)}
+            if is_export:
+                columns["when"] = np.datetime64("2031-01-01T00:00:00") + 900 * np.arange(YEAR)
+                columns["when"] += np.timedelta64(episode * YEAR * 900, "s")
             for name, values in year.columns.items():
                 noisy = values if np.array_equal(values, values.round()) else values + rng.normal(0, 0.1, YEAR)
-                columns[name] = noisy.astype(np.float32) if decimals is None else noisy.astype(float).round(decimals)
+                columns[name] = noisy.astype(float).round(2) if is_export else noisy.astype(np.float32)
             pyarrow.csv.write_csv(pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=not episode))
             episode += 1
     return path

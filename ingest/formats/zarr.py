@@ -3,7 +3,6 @@
 import json
 import math
 import posixpath
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -96,8 +95,7 @@ def _array(zarr: Any, store: Any, name: str, metadata: dict[str, Any], limits: L
     for codec in _codecs([metadata.get(key) for key in ("compressor", "filters", "codecs")]):
         if codec.removeprefix("numcodecs.") not in _CODECS:
             return Unreadable(f"is encoded with {codec!r}, which is never run. Save it again with Blosc or Zstandard.")
-    with warnings.catch_warnings(action="ignore"):
-        array = zarr.open_array(store, path=name, mode="r", zarr_format=metadata["zarr_format"])
+    array = zarr.open_array(store, path=name, mode="r", zarr_format=metadata["zarr_format"])
     limits.check_bytes(max(math.prod(array.shards or array.chunks), math.prod(array.shape)) * array.dtype.itemsize)
 
     def read_part(where: Any) -> Any:
