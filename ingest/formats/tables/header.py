@@ -92,6 +92,7 @@ def _candidates(delimiter: str, rows: list[tuple[int, list[str]]]) -> Iterator[t
     widths = [named_width(cells) for _, cells in rows]
     has_values = [any(is_value(cell) or _is_list(cell) for cell in cells) for _, cells in rows]
     leads = [is_value(cells[0]) for _, cells in rows]
+    is_number = [bool(_NUMBER.fullmatch(cells[0])) or _is_list(cells[0]) for _, cells in rows]
     # Points may be named by numbers, as in "Timestamp,1001,1002".
     has_names = [
         not has_values[at] or (bool(cells[0]) and not leads[at] and any(leads[at + 1 : at + 2]))
@@ -103,8 +104,7 @@ def _candidates(delimiter: str, rows: list[tuple[int, list[str]]]) -> Iterator[t
         width, covered = widths[at], 0
         for below, (_, row) in enumerate(rows[at + 1 :], at + 1):
             if not has_names[below]:
-                is_number = width > 1 or _NUMBER.fullmatch(row[0]) or _is_list(row[0])
-                covered += bool(is_number) and widths[below] <= width <= len(row)
+                covered += (width > 1 or is_number[below]) and widths[below] <= width <= len(row)
             elif widths[below] >= width and row != cells and not (below == at + 1 and is_units(row)):
                 break
         if delimiter != SPACES or (covered and width > 1):
