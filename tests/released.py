@@ -1,4 +1,4 @@
-"""Calls whose results a release has fixed. Each case gives a stream of dicts of arrays, from the bundled sample."""
+"""Calls whose results a release has fixed. Each of CASES gives a stream of dicts of arrays."""
 
 import itertools
 import json
@@ -145,4 +145,26 @@ def results(case, lake):
         f"{case}/{number}/{name}": np.asarray(values)
         for number, batch in enumerate(CASES[case](lake))
         for name, values in batch.items()
+    }
+
+
+def logged_export(folder, hours):
+    """A file for each point, read every quarter of an hour. The values count the quarters since midnight."""
+    folder.mkdir(parents=True)
+    for point, factor in (("ZN-T", 1), ("OAT", -1), ("CLG-SP", 2)):
+        rows = (f"2031-03-13 {q // 4:02}:{q % 4 * 15:02},{q * factor}\n" for q in range(4 * hours[0], 4 * hours[1]))
+        (folder / f"{point}.csv").write_text("time,value\n" + "".join(rows))
+
+
+LOG_OPTIONS = {"every": "15m", "timezone": "America/Chicago", "keys": {"obs": ["ZN-T", "OAT"], "action": "CLG-SP"}}
+
+
+def resumable(lake, tokenizer):
+    """The kinds of stream whose state was first saved beside format 2."""
+    view = lake.with_columns(reward_total=-pl.col("obs_ZN-T"))
+    return {
+        "shuffle": WindowDataset(lake, tokenizer, length=3, batch_size=2, seed=5, sampling="shuffle"),
+        "view": WindowDataset(view, length=3, batch_size=2, seed=5, windows=8),
+        "transitions": Transitions(view, seed=5),
+        "mix": Mix([(Transitions(view, seed=1), 0.3), (Transitions(view, seed=2), 0.7)]),
     }

@@ -1,5 +1,6 @@
 """What earlier releases wrote, and the names that they gave out, must go on working."""
 
+import datetime as dt
 import importlib
 import json
 import pickle
@@ -14,24 +15,24 @@ from trajlake.ingest import compact, ingest, verify
 from trajlake.loader import ReplayBuffer, Tokenizer, WindowDataset
 from trajlake.query import Lake
 
-from released import CASES, results, sample_lake
+from released import CASES, LOG_OPTIONS, logged_export, results, resumable, sample_lake
 from support import LABELS, ROOT, assert_same
 
-FROZEN = ROOT / "tests/frozen/1"
+FROZEN, CLOCKED = ROOT / "tests/frozen/1", ROOT / "tests/frozen/2"
 PUBLIC = {
     "schema": "DataError Episode Field FragmentIndex FragmentMetadata Layout SampleFragment StepRecord",
-    "ingest": "ExportReport Fragmenter IngestReport Limits RayExecutor Recorder Writer compact export ingest "
-    "record_env remove vacuum verify",
+    "ingest": "ExportReport Format Fragmenter IngestReport Limits RayExecutor Recorder Writer compact export ingest "
+    "record_env register_format remove vacuum verify",
     "query": "Lake Stats",
-    "loader": "CommandHistory FragmentBuffer FragmentDataDict LiveWindow Mix ReplayBuffer Scaler Take Tokenizer "
-    "Transitions WindowDataset",
+    "loader": "CommandHistory FragmentBuffer FragmentDataDict LiveWindow Mix ReplayBuffer Samples Scaler Take "
+    "Tokenizer Transitions WindowDataset",
     "cli": "SAMPLE main",
 }
 
 
 def test_the_public_names():
     for package, names in PUBLIC.items():
-        assert set(importlib.import_module(f"trajlake.{package}").__all__) >= set(names.split())
+        assert set(importlib.import_module(f"trajlake.{package}").__all__) == set(names.split())
 
 
 def test_a_format_1_lake_opens_whole_and_takes_more(tmp_path):
@@ -67,6 +68,28 @@ def test_a_format_1_replay_buffer():
     buffer = ReplayBuffer.load(FROZEN / "buffer.arrow")
     assert [row["x"].tolist() for row in buffer] == [[6, 7], [2, 3], [4, 5]]
     assert buffer.sample(9)["index"].tolist() == [2] * 9
+
+
+def test_a_format_2_lake_keeps_its_clock_and_its_log_goes_on(tmp_path):
+    lake = Lake(CLOCKED / "lake", selection="all")
+    (episode,) = lake
+    assert verify(lake.path) == [] and episode.clock == "America/Chicago"
+    assert episode.obs.tolist() == [[quarter, -quarter] for quarter in range(12)]
+    midnight = dt.datetime(2031, 3, 13, 5)  # In UTC.
+    assert episode.columns["time"].tolist() == [midnight + dt.timedelta(minutes=15 * n) for n in range(12)]
+    logged_export(tmp_path / "exports/second", hours=(3, 5))
+    ingest(tmp_path / "exports", copy := shutil.copytree(lake.path, tmp_path / "lake"), force=True, **LOG_OPTIONS)
+    (longer,) = Lake(copy)
+    assert longer.actions[:, 0].tolist() == list(range(0, 40, 2))
+
+
+@pytest.mark.parametrize("kind", ["shuffle", "view", "transitions", "mix"])
+def test_states_saved_beside_format_2_give_the_same_next_batch(kind):
+    source = resumable(Lake(CLOCKED / "lake"), Tokenizer.load(CLOCKED / "tokenizer.json"))[kind]
+    source.load_state_dict(json.loads((CLOCKED / "states.json").read_text())[kind])
+    with np.load(CLOCKED / "next_batches.npz") as frozen:
+        expected = {n.partition("/")[2]: torch.from_numpy(frozen[n]) for n in frozen if n.startswith(f"{kind}/")}
+    assert_same(next(iter(source)) if isinstance(source, WindowDataset) else source.sample(5), expected, atol=1e-6)
 
 
 @pytest.fixture(scope="module")
