@@ -235,6 +235,13 @@ def _text(column: pa.ChunkedArray) -> Any:
 
 def _lists(table: Table, name: str, column: Any, words: Mapping[str, float], is_integral: bool) -> NDArray[Any]:
     """[rows, values] from cells such as "[0.1, 0.2]", as Python and NumPy print a vector."""
+    # No tuple is printed like this: one value has a comma after it, and several have spaces between them.
+    amount = r"[\d.,]*\d" if table.delimiter == ";" else r"[\d.]+|\d{1,3}(,\d{3})+\.\d+"
+    if (row := first_row(column, rf"^\s*\(({amount})\)\s*$")) is not None:
+        raise DataError(
+            f"{table.place(row)}: {column[row].as_py()[:40]!r} in column {name!r} may be a negative number, as "
+            "accountants write it, or a list. Write negative numbers with a minus, and lists in square brackets."
+        )
     wrapped = r"^\s*(array\(|tensor\()?[\[(]"
     if column.null_count or first_row(column, wrapped, matching=False) is not None:
         raise _not_a_number(table, name, column, _unknown(column, words))

@@ -223,6 +223,8 @@ def test_vectors_printed_into_cells(tmp_path, cell):
     [
         ("obs,action\n[1 2 ... 9],1\n", "line 2.*shortened when it was printed"),
         ("obs,action\n[1 2],1\n[1 2 3],1\n", "line 3.*not as long"),
+        ("obs,action,reward\n1,1,(1.5)\n2,1,(2)\n", "line 2.*may be a negative number"),
+        ("obs;action;reward\n1;1;3\n2;1;(1,5)\n", "line 3.*may be a negative number"),
         ('obs,action,note\n1,1,"5 inch\n2,2,b\n3,3,c\n', "line 2 has a quote .* never closed"),
         ("obs,action,\n\n1,2,\n3,4,5\n", "line 4 has 3 values"),
         ("Title\n\nobs,action\n\n1,2\n,\nobs,action\nx,3\n", "line 8: 'x'"),
