@@ -111,7 +111,8 @@ def indexed(space: Workspace) -> Contenders:
         "Hugging Face datasets": _loading(Windows(), 4, collate_fn=lambda batch: batch),
     }
     if importlib.util.find_spec("lerobot"):
-        contenders["LeRobot"] = _loading(_lerobot_dataset(parts, space.folder() / "set"), 1)
+        # It takes minutes to write them all, and fewer episodes can only make its reads faster.
+        contenders["LeRobot"] = _loading(_lerobot_dataset(parts[:4], space.folder() / "set"), 1)
     return contenders
 
 
