@@ -153,11 +153,11 @@ def test_a_header_is_read_in_its_encoding_however_many_digits_follow(tmp_path, n
 
 
 def test_a_doubtful_encoding_is_a_warning_that_the_option_settles(tmp_path):
-    (tmp_path / "a.csv").write_bytes("obs_Т,action\n1,2\n".encode("cp1251"))
-    with pytest.warns(UserWarning, match="read as cp1252, giving 'obs_Ò', but may be .*--encoding"):
+    (tmp_path / "a.csv").write_bytes("obs_насос,action\n1,2\n".encode("cp1251"))
+    with pytest.warns(UserWarning, match="read as cp1251.*--encoding"):
         ingest(tmp_path / "a.csv", tmp_path / "guessed")
     assert ingest(tmp_path / "a.csv", tmp_path / "lake", encoding="cp1251").warnings == []
-    assert next(iter(Lake(tmp_path / "lake"))).obs_keys == ["Т"]
+    assert next(iter(Lake(tmp_path / "lake"))).obs_keys == ["насос"]
     with pytest.raises(DataError, match=r"is not utf-8 text throughout.*--encoding"):
         ingest(tmp_path / "a.csv", tmp_path / "wrong", encoding="utf-8")
 
