@@ -10,7 +10,8 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
-from torch import Tensor, nn
+from control.model import DecisionTransformer, loss_of
+from torch import nn
 
 from trajlake.ingest import ingest
 from trajlake.loader import LiveWindow, Tokenizer, WindowDataset
@@ -37,39 +38,23 @@ def collect(env: gym.Env, folder: Path, episodes: int) -> None:
         )
 
 
-class Policy(nn.Module):
-    """Bin logits for each step, from the steps so far and the return that is wanted."""
-
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        super().__init__()
-        self.memory = nn.GRU(tokenizer.max_tokens + 1, 64, batch_first=True)
-        self.head = nn.Linear(64, tokenizer.bins)
-
-    def forward(self, batch: dict[str, Tensor]) -> Tensor:
-        return self.head(self.memory(torch.cat([batch["feature_values"], batch["rtg"]], dim=2))[0])
-
-
-def train(lake: Lake, tokenizer: Tokenizer, steps: int) -> Policy:
-    policy = Policy(tokenizer)
+def train(lake: Lake, tokenizer: Tokenizer, steps: int) -> nn.Module:
+    policy = DecisionTransformer(tokenizer, LENGTH)
     optimizer = torch.optim.Adam(policy.parameters(), 3e-3)
-    for batch in WindowDataset(lake, tokenizer, length=LENGTH, batch_size=128, windows=128 * steps):
-        # The action's token follows the observations'. Padded steps have the target -100, which the loss ignores.
-        loss = nn.functional.cross_entropy(
-            policy(batch).flatten(0, 1), batch["target_action_tokens"][:, :, len(OBS_KEYS)].flatten()
-        )
+    for batch in WindowDataset(lake, tokenizer, length=LENGTH, batch_size=64, windows=64 * steps):
         optimizer.zero_grad()
-        loss.backward()
+        loss_of(policy(batch), batch).backward()
         optimizer.step()
-    return policy
+    return policy.eval()
 
 
 @torch.no_grad()
-def act(env: gym.Env, policy: Policy, tokenizer: Tokenizer, seed: int) -> float:
+def act(env: gym.Env, policy: nn.Module, tokenizer: Tokenizer, seed: int) -> float:
     live = LiveWindow(tokenizer, OBS_KEYS, ACTION_KEYS, LENGTH, tokenizer.target_return(0.95))
     obs, earned, done = env.reset(seed=seed)[0], 0.0, False
     while not done:
-        logits = policy(live.observe(obs))[0, live.position]
-        action = tokenizer.decode(logits.argmax(0, keepdim=True), ACTION_KEYS)
+        logits = policy(live.observe(obs))[0, live.position, live.action_slots]
+        action = tokenizer.decode(logits.argmax(-1), ACTION_KEYS)
         obs, reward, terminated, truncated, _ = env.step(action.item())
         live.confirm(action, reward)
         earned, done = earned + reward, terminated or truncated

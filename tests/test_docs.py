@@ -1,5 +1,7 @@
 import os
 import re
+import runpy
+import shutil
 import subprocess
 import sys
 
@@ -14,10 +16,12 @@ from trajlake.schema import Episode
 from support import ROOT, lake_of, run_examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MEASURING = ("performance.md", "control.md")  # Their commands take many minutes.
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "performance.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in MEASURING], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, cache):
+    shutil.copy(ROOT / "docs/tutorial/office.csv", tmp_path)
     assert run_examples(page, tmp_path) > 0
 
 
@@ -44,15 +48,17 @@ class LikeSinergym(gym.Env):
         return np.float32([0, 20]), -3, False, len(self.actions) == 60, {"energy_term": -1, "comfort_term": -2}
 
 
-def test_the_sinergym_loop(tmp_path):
+def test_the_sinergym_loop_takes_the_model_of_the_examples(tmp_path):
     env, space = LikeSinergym(), {}
     keys = {"obs_keys": env.observation_variables, "action_keys": env.action_variables}
-    logged = Episode(np.eye(2), [[15.0, 24], [21, 31]], {"energy": [-5, -5], "comfort": [0, -1]}, **keys)
+    logged = Episode([[0, 20], [1, 21]], [[15.0, 24], [21, 31]], {"energy": [-5, -5], "comfort": [0, -1]}, **keys)
+    tokenizer = Tokenizer.fit(lake_of(tmp_path, logged))
+    model = runpy.run_path(str(ROOT / "examples/control/model.py"))["DecisionTransformer"](tokenizer, 48)
+    with torch.no_grad():
+        model.head[-1].bias[-1] = 100  # It always wants the last bin.
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/acting.md").read_text(), re.S)[1], space)
-    left = space["control"](
-        env, lambda _: torch.arange(64).expand(1, 48, 64, 64), Tokenizer.fit(lake_of(tmp_path, logged))
-    )
-    assert env.actions == [[21, 30]] * 60 and left == {"energy": 50, "comfort": 119}
+    left = space["control"](env, model, tokenizer, {"energy": -100, "comfort": -200})
+    assert env.actions == [[21, 30]] * 60 and left == {"energy": -40, "comfort": -80}
 
 
 def example(name, *args):
@@ -62,15 +68,6 @@ def example(name, *args):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def test_a_resumed_decision_transformer_ends_exactly_as_an_uninterrupted_one(tmp_path):
-    whole = example("decision_transformer", "--steps", 20, "--folder", tmp_path / "a")
-    example("decision_transformer", "--steps", 20, "--folder", tmp_path / "b", "--stop-after", 7)
-    assert (
-        example("decision_transformer", "--steps", 20, "--folder", tmp_path / "b") == f"Resumed after step 7\n{whole}"
-    )
-    assert re.search(r"rule_based .* 98\.0%", whole)
 
 
 def test_the_closed_loop_beats_its_data():

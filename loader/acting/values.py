@@ -30,8 +30,10 @@ def flattened(nested: Mapping[str, Any]) -> dict[str, Any]:
     """Single values, under the keys that they get at ingest."""
     named = {}
     for path, leaf in leaves(nested):
-        stem, values = "_".join(path), to_numpy(leaf)
-        if values.size == 1:
+        stem = "_".join(path)
+        if isinstance(leaf, int | float | np.number):
+            named[stem] = leaf
+        elif (values := to_numpy(leaf)).size == 1:
             named[stem] = (values.astype("M8[us]") if values.dtype.kind == "M" else values).item()
         elif values.ndim == 1:
             named |= {f"{stem}_{index}": item for index, item in enumerate(values.tolist())}

@@ -3,13 +3,14 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from ...schema.arrays import Floats
 from ...schema.errors import DataError, listing
 from ..expressions import as_expression, explained
 from ..steps import computable
@@ -18,33 +19,43 @@ from .lineage import Lineage
 
 Call = Mapping[str, pl.Expr | str]
 Row = dict[str, Any]
+Types = Mapping[str, Any]
 
 _NEXT = "next_"
 _ROLES = ("obs_", "action_", "reward_", "extra_")
+_NUMPY_TYPES = {pl.Float32(): np.float32, pl.Float64(): np.float64, pl.Int64(): np.int64, pl.Boolean(): np.bool_}
 
 
-class _Computation(NamedTuple):
-    name: str
-    expr: pl.Expr
-    inputs: list[str]
+class _Query(NamedTuple):
+    """Expressions that are evaluated together, since each query costs more than an episode's rows do."""
+
+    exprs: dict[str, pl.Expr]
+    inputs: dict[str, Any]
+    patterns: list[tuple[pl.Expr, list[str]]]
+    """Each pattern, with the columns that it must match."""
 
 
 @dataclass(frozen=True)
 class Steps:
     """An episode so far. Adding to it gives another, so a refused step changes nothing."""
 
-    plan: list[list[_Computation]]
+    plan: list[list[_Query]]
     lacking: dict[str, str]
     """Why each other column cannot be computed."""
-    finished: pl.DataFrame
-    last: Row = field(default_factory=dict)
+    types: Types
+    """Of the rows of `values`, which are [columns, steps], with NaN for what is not known."""
+    values: Floats
+    others: dict[str, pl.Series] = field(default_factory=dict)
+    """Times and text."""
 
     def computes(self, name: str) -> bool:
-        return any(name == computation.name for call in self.plan for computation in call)
+        return any(name in query.exprs for call in self.plan for query in call)
 
-    def confirmed(self, values: Row) -> "Steps":
+    def confirmed(self, outcome: Row) -> "Steps":
         """With the last step's actions, and those rewards that are known."""
-        return replace(self, last=self.last | values)
+        values = self.values.copy()
+        values[:, -1] = [outcome.get(name, old) for name, old in zip(self.types, values[:, -1], strict=True)]
+        return replace(self, values=values)
 
 
 class LiveColumns:
@@ -56,57 +67,68 @@ class LiveColumns:
         if not isinstance(calls, Sequence) or not all(isinstance(call, Mapping) for call in calls):
             raise TypeError("columns is the dict that was given to with_columns, or a list of those for several calls.")
         self._calls = [{name: _expression(name, value) for name, value in call.items()} for call in calls]
-        self._lineage, self._outcomes = lineage, list(outcomes)
+        self._lineage, self._outcomes = lineage, dict.fromkeys(outcomes, math.nan)
         self.names = list(dict.fromkeys(name for call in self._calls for name in call))
 
     def observed(self, steps: Steps | None, now: Row) -> tuple[Steps, Row, Row]:
         """The episode with one more observation; and the derived columns in this step, and in the one before."""
+        now = now | self._outcomes | {"step": steps.values.shape[1] if steps else 0}
         steps = steps or self._planned(now)
-        now = now | {"step": len(steps.finished) + bool(steps.last)}
-        if absent := [name for name in steps.finished.columns if name not in now and name not in self._outcomes]:
+        if absent := [name for name in (*steps.types, *steps.others) if name not in now]:
             raise ValueError(f"The obs lacks {listing(absent)}, which columns= names. A sensor that is out is NaN.")
-        now = {name: now[name] for name in steps.finished.columns if name in now and name not in self._outcomes}
-        schema, rows = steps.finished.schema, [row for row in (steps.last, now) if row]
-        added = [_series(name, [row.get(name) for row in rows], dtype) for name, dtype in schema.items()]
-        frame = pl.concat([steps.finished, pl.DataFrame(added)], how="vertical_relaxed", rechunk=True)
-        columns, made = {column.name: column for column in frame}, []
+        row = np.array([now[name] for name in steps.types], np.float64)
+        values = np.column_stack([steps.values, np.where(np.isfinite(row), row, np.nan)])
+        others = {n: pl.concat([s, pl.Series(n, [now[n]], s.dtype)], rechunk=True) for n, s in steps.others.items()}
+        steps, made = replace(steps, values=values, others=others), {}
         for call in steps.plan:
-            columns |= _evaluated(call, columns)
-            made += [computation.name for computation in call]
-        present, before = ({name: columns[name][-back] for name in made if len(frame) >= back} for back in (1, 2))
-        return replace(steps, finished=frame.head(-1), last=now), present, before
+            earlier = dict(made)
+            for query in call:
+                # As in one call of with_columns, a column that the call overwrites is still the old one.
+                known = {name: made[name] for name in made.keys() - steps.types.keys()} | earlier
+                made |= _evaluated(query, steps, known)
+        tails = {name: [None, *column[-2:].to_list()] for name, column in made.items()}
+        present, before = ({name: _finite(tail[-back]) for name, tail in tails.items()} for back in (1, 2))
+        return steps, present, before
 
     def _planned(self, now: Row) -> Steps:
         """What can be computed from the names in a first observation."""
-        given = {name: self._dtype(name, now.get(name, 0.0)) for name in (*now, *self._outcomes)}
-        given["step"] = pl.Int64()
-        known, plan, lacking, changed = dict(given), [], {}, set()
+        given = {name: self._dtype(name, value) for name, value in now.items()}
+        known, plan, lacking, converted = dict(given), [], {}, set()
         for call in self._calls:
             before = dict(known)
             plan.append([])
             for name, expr in call.items():
-                inputs = _inputs(expr, before)
-                absent = [one for one in inputs if one.removeprefix(_NEXT) not in known]
+                patterns = [(pattern, _meant(pattern, before)) for pattern in selectors_in(expr)]
+                inputs = [*expr.meta.root_names(), *(n for p, found in patterns for n in found or [str(p)])]
+                stored = [one for one in inputs if one.startswith("action_") and one in {*self.names} - converted]
+                stored += [name] * (name in inputs and name.startswith("reward_"))
                 if name.startswith("action_"):
-                    changed.add(name)
-                elif name in self._lineage.ahead:
+                    continue
+                if name in self._lineage.ahead:
                     lacking[name] = "it depends on more than the steps so far"
-                elif absent:
+                elif absent := [one for one in inputs if one not in known and one.removeprefix(_NEXT) not in known]:
                     lacking[name] = f"it needs {listing(absent)}, which observe must be given by name"
-                elif stored := [
-                    one
-                    for one in inputs
-                    if one.startswith("action_") and one in self.names and one not in changed - call.keys()
-                ] + [one for one in inputs if one == name and one.startswith("reward_")]:
+                elif stored:
                     lacking[name] = f"it needs the stored {listing(stored)}, and confirm takes the view's"
                 else:
-                    plan[-1].append(_Computation(name, with_local_dates(expr, pl.Schema(known)), inputs))
+                    types = {one: known.get(one) or known[one.removeprefix(_NEXT)] for one in inputs}
+                    _add(plan[-1], self._query(name, expr, types, patterns), before)
                     known.setdefault(name, pl.Float64())
-        used = {name.removeprefix(_NEXT) for call in plan for one in call for name in one.inputs}
-        schema = {name: dtype for name, dtype in given.items() if name in (*used, *self._outcomes, "step")}
-        return Steps(plan, lacking, pl.DataFrame(schema=schema))
+            converted |= call.keys()
+        used = {one.removeprefix(_NEXT) for call in plan for query in call for one in query.inputs}
+        types = {name: dtype for name, dtype in given.items() if name in used and dtype in _NUMPY_TYPES}
+        others = {name: pl.Series(name, [], given[name]) for name in given.keys() & used - types.keys()}
+        return Steps(plan, lacking, types, np.zeros((len(types), 0)), others)
 
-    def _dtype(self, name: str, value: Any) -> pl.DataType:
+    def _query(self, name: str, expr: pl.Expr, inputs: Types, patterns: list[tuple[pl.Expr, list[str]]]) -> _Query:
+        expr = with_local_dates(expr, pl.Schema(inputs))
+        if name.startswith("reward_") and inputs:
+            expr = pl.when(pl.all_horizontal(pl.col(*inputs).is_not_null())).then(expr)
+        if name in self._outcomes:  # A reward that was confirmed stands.
+            expr, inputs = pl.coalesce(name, expr), {**inputs, name: pl.Float64()}
+        return _Query({name: expr.alias(name)}, {**inputs, "step": pl.Int64()}, patterns)
+
+    def _dtype(self, name: str, value: Any) -> Any:
         """That of the stored column, so that comparisons and divisions come out as they did there."""
         stored = self._lineage.dtypes.get(name, "")
         if stored == "bool" or (not stored and isinstance(value, bool | np.bool_)):
@@ -126,49 +148,58 @@ def _expression(name: str, value: Any) -> pl.Expr:
     return as_expression(value) if isinstance(value, pl.Expr | str) else pl.lit(value)
 
 
-def _inputs(expr: pl.Expr, known: Mapping[str, pl.DataType]) -> list[str]:
+def _meant(pattern: pl.Expr, known: Types) -> list[str]:
     """As in a view, a pattern means the step columns if it matches any."""
-    names = expr.meta.root_names()
     steps = {name: dtype for name, dtype in known.items() if name.startswith(_ROLES)}
     following = {_NEXT + name: dtype for name, dtype in known.items() if name.startswith("obs_")}
-    for selector in selectors_in(expr):
-        found = (_matches(selector, scope) for scope in (steps, {**known, **following}))
-        names += next(filter(None, found), [str(selector)])
-    return list(dict.fromkeys(names))
+    return _matches(pattern, steps) or _matches(pattern, {**known, **following})
 
 
-def _matches(selector: pl.Expr, scope: Mapping[str, pl.DataType]) -> list[str]:
+def _matches(pattern: pl.Expr, scope: Types) -> list[str]:
     with contextlib.suppress(pl.exceptions.ColumnNotFoundError):
-        return pl.LazyFrame(schema=scope).select(selector).collect_schema().names()
+        return pl.LazyFrame(schema=scope).select(pattern).collect_schema().names()
     return []
 
 
-def _series(name: str, values: list[Any], dtype: pl.DataType) -> pl.Series:
-    if not dtype.is_numeric() and dtype != pl.Boolean:
-        return pl.Series(name, values, dtype)
-    values = [float(value) if value is not None and math.isfinite(value) else None for value in values]
-    if dtype.is_float() or any(value and value % 1 for value in values):
-        return pl.Series(name, values, dtype if dtype.is_float() else pl.Float64)
-    return pl.Series(name, values, pl.Float64).cast(dtype)
+def _add(queries: list[_Query], new: _Query, before: Types) -> None:
+    """Join the last query, unless this needs its results, or a pattern would then match other columns."""
+    if queries and not any(name.removeprefix(_NEXT) in queries[-1].exprs.keys() - before.keys() for name in new.inputs):
+        last = queries[-1]
+        joined = _Query(last.exprs | new.exprs, last.inputs | new.inputs, last.patterns + new.patterns)
+        if all(_matches(pattern, joined.inputs) == found for pattern, found in joined.patterns):
+            queries[-1] = joined
+            return
+    queries.append(new)
 
 
-def _evaluated(call: list[_Computation], columns: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
-    """Each sees the columns as they were before the call, and those that are new in it."""
-    made: dict[str, pl.Series] = {}
-    for name, expr, names in call:
-        known = made | dict(columns)
-        inputs = [known[one] if one in known else known[one.removeprefix(_NEXT)].shift(-1).alias(one) for one in names]
-        frame = pl.DataFrame(inputs or [columns["step"]])
-        with explained(frame.columns, f"{name}: "):
-            made[name] = computable(frame.with_columns(expr.alias("__value"))["__value"].alias(name))
-        if name.startswith("reward_"):
-            made[name] = _reward(made[name], inputs, columns.get(name))
-    return made
+def _evaluated(query: _Query, steps: Steps, made: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
+    rows = dict(zip(steps.types, steps.values, strict=True))
+
+    def column(name: str) -> pl.Series:
+        own = name if name in made or name in rows or name in steps.others else name.removeprefix(_NEXT)
+        if own in made or own in steps.others:
+            found = computable(made[own]) if own in made else steps.others[own]
+            return found if own == name else found.shift(-1).alias(name)
+        return _series(name, rows[own] if own == name else np.append(rows[own][1:], np.nan), steps.types[own])
+
+    frame = pl.DataFrame([column(name) for name in query.inputs])
+    with explained(query.inputs, f"{listing(query.exprs)}: "):
+        result = (
+            frame.lazy()
+            .with_columns(*query.exprs.values())
+            .collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+        )
+    return {name: result.get_column(name) for name in query.exprs}
 
 
-def _reward(values: pl.Series, inputs: Collection[pl.Series], confirmed: pl.Series | None) -> pl.Series:
-    """Missing wherever a column that it names has a gap, unless it was confirmed."""
-    values = values.cast(pl.Float64)
-    gaps = [column.is_null().to_numpy() for column in inputs if column.has_nulls()]
-    values = values.set(pl.Series(np.any(gaps, axis=0)), None) if gaps else values  # pyright: ignore[reportArgumentType]
-    return values if confirmed is None else confirmed.cast(pl.Float64).zip_with(confirmed.is_not_null(), values)
+def _series(name: str, values: Floats, dtype: Any) -> pl.Series:
+    if dtype.is_float():
+        return pl.Series(name, values.astype(_NUMPY_TYPES[dtype]), nan_to_null=True)
+    if (np.rint(values) == values).all():
+        return pl.Series(name, values.astype(_NUMPY_TYPES[dtype]))
+    with_gaps = pl.Series(name, values, nan_to_null=True)
+    return with_gaps if (values % 1 > 0).any() else with_gaps.cast(dtype)
+
+
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,99 @@
+"""Against EnergyPlus itself. examples/control/setup.sh makes an environment in which these run."""
+
+import contextlib
+import importlib
+import importlib.util
+import re
+import runpy
+from datetime import date
+
+import gymnasium as gym
+import numpy as np
+import polars as pl
+import pytest
+
+from trajlake.ingest import ingest, record_env
+from trajlake.loader import Tokenizer
+from trajlake.query import Lake
+
+from support import ROOT
+
+pytestmark = pytest.mark.skipif(
+    importlib.util.find_spec("sinergym") is None, reason="Sinergym is not installed: see examples/control/setup.sh"
+)
+
+TERMS = {"energy": "energy_term", "comfort": "comfort_term"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Sinergym writes below the folder in which it was imported."""
+    with contextlib.chdir(path := tmp_path_factory.mktemp("sinergym")):
+        importlib.import_module("sinergym")
+        yield path
+
+
+def a_day(name):
+    config = {"runperiod": (7, 1, 1991, 7, 1, 1991), "timesteps_per_hour": 4}
+    return gym.make("Eplus-5zone-mixed-continuous-v1", env_name=name, building_config=config)
+
+
+def keys_of(env):
+    return {
+        "obs_keys": env.get_wrapper_attr("observation_variables"),
+        "action_keys": env.get_wrapper_attr("action_variables"),
+    }
+
+
+@pytest.fixture(scope="module")
+def recorded(folder):
+    from sinergym.utils.wrappers import CSVLogger, LoggerWrapper
+
+    env = CSVLogger(LoggerWrapper(a_day("logged")))
+    with record_env(env, folder / "recorded", rewards=TERMS, extras=["total_power_demand"], **keys_of(env)) as env:
+        env.action_space.seed(0)
+        env.reset()
+        while not env.step(env.action_space.sample())[3]:
+            pass
+    return Lake(folder / "recorded")
+
+
+def test_a_recorded_episode_is_the_one_that_sinergym_logs(folder, recorded):
+    ingest(next(folder.glob("logged*")), folder / "ingested")
+    (ours,), (theirs,) = recorded, Lake(folder / "ingested")
+    assert len(ours) == len(theirs) == 95 and ours.truncated and ours.obs_keys == theirs.obs_keys
+    for name in ours.columns.keys() - {"extra_model_version"}:
+        np.testing.assert_allclose(ours.columns[name], theirs.columns[name], rtol=1e-5, atol=1e-6, err_msg=name)
+    np.testing.assert_allclose(ours.final_obs, theirs.final_obs, rtol=1e-5)
+
+
+def test_names_that_would_be_lost_are_warned_of(folder):
+    with pytest.warns(UserWarning, match=r"obs_keys=env.get_wrapper_attr\('observation_variables'\)"):
+        record_env(a_day("unnamed"), folder / "unnamed").close()
+
+
+@pytest.mark.filterwarnings("ignore:.*(standard deviations|remains of the target)")
+def test_the_loop_of_the_manual_runs_the_model_of_the_examples(folder, recorded):
+    space, tokenizer, env = {}, Tokenizer.fit(recorded), a_day("acting")
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/acting.md").read_text(), re.S)[1], space)
+    model = runpy.run_path(str(ROOT / "examples/control/model.py"))["DecisionTransformer"](tokenizer, 8)
+    target = tokenizer.target_return(0.9, like=recorded)
+    with record_env(env, folder / "acted", rewards=TERMS, **keys_of(env)) as env:
+        left = space["control"](env, model, tokenizer, target, 8)
+    (acted,) = Lake(folder / "acted")
+    # The loop also confirms the step that only repeats the last.
+    earned = {name: acted.rewards[name].sum() + acted.rewards[name][-1] for name in TERMS}
+    assert len(acted) == 95 and left == pytest.approx({name: target[name] - earned[name] for name in TERMS})
+
+
+@pytest.mark.filterwarnings("ignore:.*reward_total is now")
+@pytest.mark.parametrize("building", ["5zone", "shop", "warehouse"])
+def test_the_control_example_knows_when_people_are_in_each_zone(folder, building, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/control")
+    controllers, record, views, weeks = map(importlib.import_module, ["controllers", "record", "views", "weeks"])
+    period = weeks.Period(building, "mixed", date(1991, 6, 8), 1)  # With daylight saving, and no holiday.
+    record.record(folder / building, period, controllers.rule_based, {"policy": "rule_based"})
+    steps = Lake(folder / building).with_columns(**views.OBSERVATIONS).steps().collect()
+    assert len(steps) == 672 and set(steps["action_heating_setpoint"]) == {23}
+    for people in steps.select(pl.col("^obs_zone_.*_people$")):
+        assert (people[1:] > 0).to_list() == (steps["obs_open"][:-1] > 0).to_list()
