@@ -16,10 +16,10 @@ from trajlake.schema import Episode
 from support import ROOT, lake_of, run_examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MEASURING = ("performance.md", "control.md")  # Their commands take many minutes.
+NOT_RUN = ("performance.md", "control.md", "glossary.md")  # The first two take many minutes; the last has no code.
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in MEASURING], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in NOT_RUN], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, cache):
     shutil.copy(ROOT / "docs/tutorial/office.csv", tmp_path)
     assert run_examples(page, tmp_path) > 0

@@ -75,6 +75,8 @@ SCHEDULES: dict[str, Controller] = {
     "lead 1, boost": Schedule(1, boost=1.25),
     "lead 3, boost": Schedule(3, boost=1.25),
     "lead 3, boost, margin": Schedule(3, margin=0.5, boost=1.25),
+    "lead 6, boost, margin": Schedule(6, margin=0.5, boost=1.25),
+    "lead 10, boost, margin": Schedule(10, margin=0.5, boost=1.25),
     "lead 2, shallow": Schedule(2, setback=2),
     "lead 5, shallow": Schedule(5, setback=2),
     "late and loose": Schedule(-2, margin=-1.5),

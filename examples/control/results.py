@@ -2,10 +2,13 @@
 
 import polars as pl
 from controllers import SCHEDULES
-from views import SAME_WEEK, TOLERANCE, with_baseline
+from views import SAME_WEEK, with_baseline
 from weeks import Period
 
 from trajlake.query import Lake
+
+TOLERANCE = 1.0
+"""Kelvin-hours of discomfort a week that may be added to the rule-based controller's."""
 
 
 def similar(weeks: Lake, period: Period) -> Lake:

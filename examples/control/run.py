@@ -89,7 +89,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("control-run"))
     parser.add_argument("--tune", action="store_true", help="evaluate on the tuning weeks, not on the held-out ones")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=1500, help="of training, for each policy")
+    parser.add_argument("--steps", type=int, default=3000, help="of training, for each policy")
     parser.add_argument("--workers", type=int, default=2)
     args = parser.parse_args()
     folder = args.folder.resolve()

@@ -9,8 +9,6 @@ from weeks import STEPS_AN_HOUR, WEEK
 from trajlake.query import Lake
 
 LOW, HIGH = pl.col("low"), pl.col("high")  # The comfort band and the opening hours are labels of each episode.
-TOLERANCE = 1.0
-"""Kelvin-hours of discomfort a week that may be added to the rule-based controller's."""
 
 
 def _rewards() -> dict[str, pl.Expr]:
@@ -31,7 +29,7 @@ def _observations() -> dict[str, pl.Expr]:
     day, hour, opens, closes, days = now // 24, now % 24, pl.col("opens"), pl.col("closes"), pl.col("open_days")
     zones = pl.col("^obs_zone_.*_temperature$")
     return {
-        "obs_hours_to_open": pl.when((day < days) & (hour < closes)).then((opens - hour).clip(0, 8)).otherwise(8),
+        "obs_hours_to_open": pl.when((day < days) & (hour < closes)).then((opens - hour).clip(0, 12)).otherwise(12),
         "obs_open": ((day < days) & hour.is_between(opens, closes, "left")).cast(pl.Float32),
         "obs_coldest": pl.min_horizontal(zones) - LOW,
         "obs_warmest": pl.max_horizontal(zones) - HIGH,
@@ -72,7 +70,7 @@ def with_baseline(weeks: Lake) -> Lake:
 
 
 def curated(weeks: Lake) -> Lake:
-    """Of the weeks that are comfortable enough, the Pareto front of energy and comfort in each building and weather."""
-    comfortable = with_baseline(weeks).filter(pl.col("added_discomfort") <= TOLERANCE)
-    # Once a week is well within the tolerance, more comfort is not worth any energy.
-    return comfortable.pareto(["return_energy", -pl.col("added_discomfort").clip(TOLERANCE / 2)], within=SAME_WEEK)
+    """The Pareto front of energy and comfort in each building and weather, among the comfortable weeks."""
+    # The tolerance is not spent here: the policy needs it for weather that it has not seen.
+    comfortable = with_baseline(weeks).filter(pl.col("added_discomfort") <= 0)
+    return comfortable.pareto(["return_energy", "return_comfort"], within=SAME_WEEK)

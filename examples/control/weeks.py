@@ -34,6 +34,7 @@ TRAINING = [
         ("hot", date(1991, 7, 6)),
         ("mixed", date(1991, 3, 2)),
         ("mixed", date(1991, 6, 1)),
+        ("mixed", date(1991, 11, 2)),
     ]
 ]
 
