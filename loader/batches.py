@@ -84,14 +84,15 @@ class BatchBuilder:
         check_batch(batch_size, self._sample_bytes)
         read = [column for reader in (self._windows, *self._takes.values()) if reader for column in reader.columns]
         self.rows = Rows(selection_of(lake), [*read, *more], lazy_parts)
-        if takes:  # A name that clashes with a batch key shows now, not in a worker.
+        # A name that clashes with a batch key shows now, not in a worker; but no file is fetched for that alone.
+        if takes and not lazy_parts:
             self.build(np.zeros(1, np.int64), np.zeros(1, np.int64))
 
     def build(self, episodes: Indices, starts: Indices) -> Batch:
-        """Episode -1 is a filler, and may only come last. It is built as some real window, and then wiped."""
+        """A negative episode is a filler. It is built from episode `~episode`, and then wiped."""
         check_batch(len(episodes), self._sample_bytes)
-        has_fillers = episodes[-1] < 0
-        real = np.where(episodes < 0, max(episodes[0], 0), episodes) if has_fillers else episodes
+        has_fillers = episodes[episodes.argmin()] < 0
+        real = np.where(episodes < 0, ~episodes, episodes) if has_fillers else episodes
         positions = Positions(self.rows, real, starts)
         batch: Batch = self._windows.read(positions) if self._windows else {}
         batch["episode"], batch["start"] = episodes.copy(), starts.copy()
@@ -101,12 +102,12 @@ class BatchBuilder:
                 raise ValueError(f"takes[{name!r}] would overwrite a key of the batch. Choose another name.")
             batch |= taken
         if has_fillers:
-            first = int((episodes >= 0).sum())
+            fillers = episodes < 0
             for name, values in batch.items():
                 if isinstance(values, list):
-                    values[first:] = [""] * (len(values) - first)
+                    batch[name] = ["" if is_filler else text for text, is_filler in zip(values, fillers, strict=True)]
                 else:
-                    values[first:] = {"episode": -1, "target_action_tokens": NO_TARGET}.get(name, 0)
+                    values[fillers] = {"episode": -1, "target_action_tokens": NO_TARGET}.get(name, 0)
         return batch
 
 

@@ -15,7 +15,6 @@ from ..query.lake import Lake, selection_of
 from ..query.selection import Selection
 from ..schema.arrays import Indices, Mask
 from ..schema.errors import DataError
-from .cache.folder import ensure_all
 from .cache.groups import CacheFile, cache_file
 from .cache.maps import Maps
 from .columns import Column
@@ -79,8 +78,7 @@ class Rows:
                 slots.append(file)
         self.maps = Maps(cache_folder(), files, lazy_parts)
         if lazy_parts is None:
-            ensure_all(self.maps.folder, [filter(None, slots) for slots in files])
-            self.maps.map_all()
+            self.maps.open_all()
 
 
 class Positions:

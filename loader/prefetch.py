@@ -11,8 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..schema.arrays import Indices
-from .cache.folder import ensure
+from .cache.folder import Builder
 from .cache.maps import Maps
 from .sampling.blocks import Blocks
 
@@ -47,35 +46,46 @@ class Threads:
 
 
 class ReadAhead:
-    """Builds and reads the next block's files on a thread, while the present block is in use."""
+    """Lets go of the blocks that are past, and builds and reads the next ones' files on a thread."""
 
     def __init__(self, maps: Maps, blocks: Blocks, epoch: int) -> None:
         self._maps, self._blocks, self._epoch = maps, blocks, epoch
         self._thread = Threads(1)
-        self._stopping = threading.Event()
-        self._present = self._asked = -1
+        self._present: list[int] = []
+        self._wanted: list[int] = []
+        self._read_parts: set[int] = set()
 
-    def reach(self, index: Indices) -> None:
-        """`index` holds the window that drawing has come to."""
-        self._present = block = int(self._blocks.block_of(self._epoch, index)[0])
-        for number in range(max(block, self._asked + 1), block + 2):
-            self._asked = number
-            self._thread.submit(self._read, number)
+    def reach(self, present: list[int]) -> None:
+        """`present` has the block at which the next batch begins, in each of this rank's runs."""
+        if present == self._present:
+            return
+        both = self._blocks.with_next(self._epoch, present)
+        # Each process starts elsewhere, so that the ranks on one machine share the building.
+        files = (np.roll(self._blocks.files(self._epoch, block), os.getpid()).tolist() for block in both)
+        self._present, self._wanted = present, list(dict.fromkeys(itertools.chain.from_iterable(files)))
+        self._maps.keep_only(set(self._wanted))
+        self._thread.submit(self._read, self._wanted)
 
     def close(self) -> None:
-        self._stopping.set()
+        self._wanted = []
         self._thread.close()
+        self._maps.keep_only(())
 
-    def _read(self, block: int) -> None:
+    def _read(self, parts: list[int]) -> None:
         """One pass from start to end brings a file into the page cache far faster than scattered faults do."""
-        scratch = bytearray(4 << 20)
-        # Each process starts elsewhere, so that the ranks on one machine share the building.
-        for part in np.roll(self._blocks.files(self._epoch, block), os.getpid()):
-            if self._stopping.is_set() or block < self._present:
-                return
-            # A failure here will come again, to the consumer, when the file is needed.
-            with contextlib.suppress(OSError, ValueError):
-                for path in ensure(self._maps.folder, filter(None, self._maps.files[part])).values():
+        if parts is not self._wanted:
+            return
+        self._read_parts &= set(parts)
+        scratch, maps = bytearray(1 << 20), self._maps
+        # A failure here will come again, to the consumer, when the file is needed. The present blocks are held too,
+        # or they might be what makes room for the next.
+        with (
+            contextlib.suppress(OSError, ValueError),
+            Builder(maps.folder, maps.files_of(parts), wait=False) as builder,
+        ):
+            for part in (part for part in parts if part not in self._read_parts and parts is self._wanted):
+                for path in builder.ensure(maps.files_of([part])).values():
                     with path.open("rb", buffering=0) as file:
-                        while file.readinto(scratch) and not self._stopping.is_set():
+                        while file.readinto(scratch) and parts is self._wanted:
                             pass
+                self._read_parts.add(part)

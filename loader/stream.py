@@ -12,6 +12,7 @@ import numpy as np
 from ..schema.arrays import Columns, Floats32, Indices
 from .batches import BatchBuilder
 from .prefetch import ReadAhead, Threads
+from .sampling.blocks import Blocks
 from .sampling.randomness import beta, keys_for, normal
 from .sampling.rules import Rule
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 PREFERENCE = (5.0, 2.0)
 """The default Beta parameters of `pref_lambda`."""
 _DRAWN_AT_ONCE = 4096  # Windows. Drawing costs little more for many than for few.
-_DRAWN_IN_BLOCKS = 64
+_DRAWN_IN_BLOCKS = 64  # Where drawing itself reads the files.
 
 
 class Windows(NamedTuple):
@@ -78,10 +79,10 @@ class WindowStream:
         self._threads, self._prefetch = threads, prefetch
 
     def batches(
-        self, epoch: int, firsts: range, size: int, together: int, finish: Callable[[Columns], T]
+        self, epoch: int, firsts: range, offsets: Indices, together: int, finish: Callable[[Columns], T]
     ) -> Generator[T]:
-        """The `size` windows from each of `firsts`. They are built `together` at a time, and passed through `finish`
-        on the same thread."""
+        """The windows at these `offsets` from each of `firsts`. They are built `together` at a time, and passed
+        through `finish` on the same thread."""
 
         def build(windows: Windows) -> T:
             return finish(self.conditioning.build(self.builder, epoch, windows))
@@ -91,9 +92,18 @@ class WindowStream:
             if blocks:
                 reader = stack.enter_context(contextlib.closing(ReadAhead(self.builder.rows.maps, blocks, epoch)))
             threads = stack.enter_context(contextlib.closing(Threads(self._threads)))
-            indices = _indices(firsts, size, reader)
+            indices = _indices(firsts, offsets, _DRAWN_IN_BLOCKS if blocks and self.rule.columns else _DRAWN_AT_ONCE)
             drawn = threads.ahead(functools.partial(self._draw, epoch, together), indices, min(self._prefetch, 1))
-            yield from threads.ahead(build, itertools.chain.from_iterable(drawn), self._prefetch)
+            built = threads.ahead(build, itertools.chain.from_iterable(drawn), self._prefetch)
+            if not (blocks and reader):
+                yield from built
+                return
+            places = _blocks_at(blocks, epoch, firsts[:: together // len(offsets)], offsets)
+            reader.reach(next(places, []))
+            for item in built:
+                # Before it is yielded: a worker may then wait for long, and should hold no block that it has left.
+                reader.reach(next(places, []))
+                yield item
 
     def _draw(self, epoch: int, together: int, indices: Indices) -> list[Windows]:
         drawn = self.conditioning.windows(epoch, *self.rule.draw(epoch, indices), indices)
@@ -101,10 +111,14 @@ class WindowStream:
         return [Windows._make(values[piece] for values in drawn) for piece in pieces]
 
 
-def _indices(firsts: range, size: int, reader: ReadAhead | None) -> Iterator[Indices]:
-    batches = max(1, (_DRAWN_IN_BLOCKS if reader else _DRAWN_AT_ONCE) // size)
+def _indices(firsts: range, offsets: Indices, at_once: int) -> Iterator[Indices]:
+    batches = max(1, at_once // len(offsets))
     for begin in range(0, len(firsts), batches):
-        indices = np.add.outer(firsts[begin : begin + batches], np.arange(size)).reshape(-1)
-        if reader:
-            reader.reach(indices[:1])
-        yield indices
+        yield np.add.outer(firsts[begin : begin + batches], offsets).reshape(-1)
+
+
+def _blocks_at(blocks: Blocks, epoch: int, firsts: range, offsets: Indices) -> Iterator[list[int]]:
+    """The block at which each batch begins, in each run that it draws from."""
+    leading = offsets[np.unique(offsets % blocks.runs, return_index=True)[1]]
+    for indices in _indices(firsts, leading, _DRAWN_AT_ONCE):
+        yield from blocks.block_of(epoch, indices).reshape(-1, len(leading)).tolist()

@@ -1,16 +1,13 @@
 """What views have computed, kept in the cache folder for any process to use. No polars, so a worker may read it."""
 
 import contextlib
-import errno
 import hashlib
 import io
 import json
 import os
-import re
-import secrets
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +17,14 @@ from numpy.typing import NDArray
 from ..schema.arrays import Columns
 from ..schema.errors import DataError
 from ..schema.format.manifest import Segment
+from .cache_limit import Hold, is_unwritable, locked, mark_used, spelled
 
 FOLDER_VARIABLE = "TRAJLAKE_CACHE"
 WAY_OUT = f"Set {FOLDER_VARIABLE} to a folder with room, or free some: trajlake cache --clear"
 
 _VERSION = 1
-_OURS = re.compile(r"[0-9a-f]{56}\.(npz|[0-9a-f]{8})")
+_UNREADABLE = (OSError, ValueError, KeyError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile)
+_MEMBER_BYTES = 400  # What an npz file adds to each array, at most.
 
 
 def cache_folder() -> Path:
@@ -34,17 +33,21 @@ def cache_folder() -> Path:
 
 
 @contextlib.contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    """Explain the errors that mean that the cache has no room, or may not be written."""
+def writing_to(folder: Path, needed: int) -> Iterator[None]:
+    """Explain the errors that mean that the cache has no room for `needed` more bytes, or may not be written."""
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR):
+        if not is_unwritable(error) or FOLDER_VARIABLE in str(error):
             raise
-        if FOLDER_VARIABLE in str(error):
-            raise
-        cause = os.strerror(error.errno)
+        cause = f"{os.strerror(error.errno or 0)}. It needs {spelled(needed)} more"
         raise OSError(error.errno, f"Cannot write the cache in {folder}: {cause}. {WAY_OUT}") from None
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Read-only, and never written in place: a running loader may have the old file mapped."""
+    draft.chmod(draft.stat().st_mode & 0o444)
+    draft.replace(path)
 
 
 def key_of(*items: Any) -> str:
@@ -61,17 +64,14 @@ def stem_of(segment: Segment) -> str:
     return hashlib.sha256(json.dumps([1, segment.steps.sha256, segment.details.sha256]).encode()).hexdigest()[:24]
 
 
-def result_paths(folder: Path) -> list[Path]:
-    return [path for path in (folder / "views").glob("*") if _OURS.fullmatch(path.name)]
-
-
 @dataclass(frozen=True)
 class Result:
-    """Named arrays, computed when they are first read, and again if their file is cleared or damaged."""
+    """Named arrays, computed when they are first read, and again if their file is evicted or damaged."""
 
     path: Path
     compute: Callable[[], Columns] | None
     process: int
+    _holds: list[Hold] = field(default_factory=list, compare=False)
 
     @staticmethod
     def of(segment: Segment, key: str | None, compute: Callable[[], Columns]) -> "Result":
@@ -80,16 +80,16 @@ class Result:
         if key is not None:
             return Result(folder / f"{stem}{key}.npz", compute, os.getpid())
         arrays = compute()
-        content = key_of(*arrays.values(), [array.dtype.str for array in arrays.values()])
+        path = folder / f"{stem}{key_of(*arrays.values(), [array.dtype.str for array in arrays.values()])}.npz"
 
         def again() -> Columns:
-            if Result.of(segment, None, compute).path.name != result.path.name:
+            if (anew := Result.of(segment, None, compute)).path.name != path.name:
                 raise DataError(
                     "The cache was cleared, and a function of this view now gives other values. Make it again."
                 )
-            return result._read(())
+            return anew._read(())
 
-        result = Result(folder / f"{stem}{content}.npz", again, os.getpid())
+        result = Result(path, again, os.getpid())
         result._write(arrays)
         return result
 
@@ -99,7 +99,8 @@ class Result:
     def read(self, *names: str) -> list[NDArray[Any]]:
         try:
             arrays = self._read(names)
-        except (OSError, ValueError, KeyError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
+            mark_used(str(self.path))
+        except _UNREADABLE:
             # Polars hangs in a forked process.
             if self.compute is None or self.process != os.getpid():
                 raise DataError(
@@ -109,19 +110,35 @@ class Result:
             self._write(arrays := self.compute())
         return [arrays[name] for name in names]
 
+    def keep(self) -> None:
+        """Save the file from eviction while this object lives: a worker could not compute it again."""
+        if not self._holds:
+            with contextlib.suppress(FileNotFoundError):
+                self._hold(self.path.stat().st_size + _MEMBER_BYTES)
+            if not self.path.exists():
+                self.read()
+
+    def _hold(self, size: int) -> None:
+        self._holds[:] = [Hold(self.path.parents[1], {f"views/{self.path.name}": size})]
+
     def _read(self, names: tuple[str, ...]) -> Columns:
         """A member is read whole before it is parsed, so that its checksum is known to hold."""
         with zipfile.ZipFile(self.path) as file:
             return {n: np.load(io.BytesIO(file.read(f"{n}.npy"))) for n in names or [m[:-4] for m in file.namelist()]}
 
     def _write(self, arrays: Columns) -> None:
-        draft = self.path.with_suffix(f".{secrets.token_hex(4)}")
-        with writing_to(self.path.parents[1]):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+        folder, draft = self.path.parents[1], self.path.with_suffix(".partial")
+        self._hold(size := sum(array.nbytes + _MEMBER_BYTES for array in arrays.values()))
+        with writing_to(folder, size), locked(folder, f"view-{self.path.stem[-2:]}"):
+            with contextlib.suppress(*_UNREADABLE):  # Another process may have written it.
+                self._read(())
+                return
+            self.path.parent.mkdir(exist_ok=True)
             try:
+                for path in (self.path, draft):
+                    path.unlink(missing_ok=True)
                 with draft.open("wb") as file:
                     np.savez(file, **arrays)  # pyright: ignore[reportArgumentType]
-                with contextlib.suppress(FileNotFoundError):  # The cache was cleared meanwhile.
-                    draft.replace(self.path)
+                publish(draft, self.path)
             finally:
                 draft.unlink(missing_ok=True)

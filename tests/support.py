@@ -99,6 +99,16 @@ def lake_of(folder, *episodes):
     return Lake(path)
 
 
+def numbered_files(path, lengths, width=1):
+    """A file for each episode. Every observation of episode n is 10,000 n plus its step."""
+    with Writer(path) as writer:
+        for number, length in enumerate(lengths):
+            obs = np.repeat(10_000 * number + np.arange(length, dtype=np.float32)[:, None], width, axis=1)
+            writer.add(Episode(obs, np.zeros(length), np.ones(length), labels={"n": number}))
+            writer.commit()
+    return Lake(path)
+
+
 def in_order(lake):
     return [lake.episode(name) for name in lake.episodes()["episode_id"]]
 

@@ -1,6 +1,7 @@
 """Show, warm or clear the cache of loaders and views. Running loaders are not harmed.
 
-TRAJLAKE_CACHE names its folder. With a lake, only that lake's files are meant.
+TRAJLAKE_CACHE names its folder, and TRAJLAKE_CACHE_LIMIT (such as 200GB) bounds it.
+With a lake, only that lake's files are meant.
 """
 
 import argparse
@@ -24,13 +25,15 @@ def run(args: argparse.Namespace) -> None:
     if args.lake is None and (args.warm or args.selection or args.calls):
         raise ValueError("Name the lake, as in: trajlake cache lake/ --warm")
     from ...loader.cache import folder as cache
+    from ...loader.cache.maps import Maps
     from ...loader.columns import raw_columns
     from ...loader.gather import column_files
     from ...query.cache import cache_folder
+    from ...query.cache_limit import cache_limit
     from ...query.lake import selection_of
     from ...schema.errors import counted
 
-    folder, parts = cache_folder(), []
+    folder, limit, parts = cache_folder(), cache_limit(), []
     if args.lake is not None and (selection := selection_of(selected(args))).parts:
         columns = raw_columns(list(selection.layouts.values())).values()
         parts = [
@@ -39,10 +42,12 @@ def run(args: argparse.Namespace) -> None:
     files = [file for part in parts for file in part]
     if args.clear:
         print(f"Freed {size_text(cache.clear(folder, None if args.lake is None else files))}")
-    if args.warm:
-        cache.ensure_all(folder, parts)
+    if args.warm and parts:
+        Maps(folder, [list(part) for part in parts]).build_all("warm fewer episodes")
     count, size = cache.usage(folder)
-    print(f"{folder}: {counted(count, 'file')}, {size_text(size)}")
+    print(
+        f"{folder}: {counted(count, 'file')}, {size_text(size)}" + (f", of at most {size_text(limit)}" if limit else "")
+    )
     if args.lake is not None:
         ready = [part for part in parts if all(cache.is_sound(folder, file) for file in part)]
         sizes = (size_text(sum(file.size for part in group for file in part)) for group in (ready, parts))

@@ -4,20 +4,18 @@ import contextlib
 import errno
 import json
 import os
-import re
+import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from isal.isal_zlib import crc32
 from tqdm import tqdm
 
-from ...query.cache import WAY_OUT, result_paths, writing_to
+from ...query.cache import WAY_OUT, publish, writing_to
+from ...query.cache_limit import Hold, cached_names, locked, remove, spelled
 from .build import build
 from .groups import CacheFile
-
-_OURS = re.compile(r"[0-9a-f]{32,40}\.(arrow|json|partial|download|stamp)")
 
 
 def path_of(folder: Path, file: CacheFile) -> Path:
@@ -41,56 +39,70 @@ def is_sound(folder: Path, file: CacheFile) -> bool:
     return True
 
 
-def ensure(folder: Path, files: Iterable[CacheFile]) -> dict[CacheFile, Path]:
-    """The paths of one part's files, once they are built. Other processes that want them wait, not build them too."""
-    paths = {file: path_of(folder, file) for file in files}
-    if all(is_sound(folder, file) for file in paths):
+def room_of(files: Iterable[CacheFile]) -> dict[str, int]:
+    return {f"{file.name}.arrow": file.room for file in files}
+
+
+class Builder(Hold):
+    """A brief hold on these files, and on the room to build them, a part at a time."""
+
+    def __init__(self, folder: Path, files: Collection[CacheFile], *, wait: bool = True) -> None:
+        self._folder, self._scratch = folder, folder / f"{secrets.token_hex(16)}.download"
+        scratch_room = max((file.scratch_room for file in files), default=0)
+        scratch = {self._scratch.name: scratch_room} if scratch_room else {}
+        super().__init__(folder, room_of(files) | scratch, brief=True, wait=wait)
+
+    def ensure(self, files: Iterable[CacheFile], still_needed: int = 0) -> dict[CacheFile, Path]:
+        """The paths of one part's files, once they are built. Other processes that want them wait, not build them."""
+        folder = self._folder
+        paths = {file: path_of(folder, file) for file in files}
+        if not (missing := [file for file in paths if not is_sound(folder, file)]):
+            return paths
+        # Lock files cannot safely be deleted, so a fixed number of them is shared.
+        with writing_to(folder, still_needed or _space(missing)), locked(folder, missing[0].stem[:3]):
+            drafts = {file: paths[file].with_suffix(".partial") for file in missing if not is_sound(folder, file)}
+            try:
+                for file, draft in drafts.items():
+                    paths[file].unlink(missing_ok=True)
+                    draft.unlink(missing_ok=True)
+                if drafts:
+                    _check_space(folder, _space(drafts))
+                    build(drafts, self._scratch)
+                for file, draft in drafts.items():
+                    with draft.open("rb") as written:
+                        os.fsync(written.fileno())
+                    checksum = _checksum(draft)
+                    publish(draft, paths[file])
+                    with contextlib.suppress(FileNotFoundError):  # The cache was cleared meanwhile.
+                        _stamp(paths[file], checksum)
+            finally:
+                for draft in drafts.values():
+                    draft.unlink(missing_ok=True)
         return paths
-    with _writable(folder), _lock(folder, next(iter(paths)).stem):
-        drafts = {file: path.with_suffix(".partial") for file, path in paths.items() if not is_sound(folder, file)}
-        _check_space(folder, sum(file.size for file in drafts))
-        try:
-            if drafts:
-                build(drafts, next(iter(drafts.values())).with_suffix(".download"))
-            for file, draft in drafts.items():
-                with draft.open("rb") as written:
-                    os.fsync(written.fileno())
-                checksum = _checksum(draft)
-                # Never written in place: a running loader may have the old file mapped.
-                _stamp(draft.replace(paths[file]), checksum)
-        finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
-    return paths
 
-
-def ensure_all(folder: Path, parts: Iterable[Iterable[CacheFile]]) -> None:
-    missing = [files for part in parts if (files := {file for file in part if not is_sound(folder, file)})]
-    if not missing:
-        return
-    total = sum(file.size for files in missing for file in files)
-    with _writable(folder):
-        _remove(folder, [path for path in cached_paths(folder) if path.suffix not in (".arrow", ".json")])
-        _check_space(folder, total)
-    # Each process starts elsewhere, so that the ranks on one machine share the work.
-    first = os.getpid() % len(missing)
-    with tqdm(total=total, unit="B", unit_scale=True, desc="Building the cache", disable=None, leave=False) as bar:
-        for files in missing[first:] + missing[:first]:
-            ensure(folder, files)
-            bar.update(sum(file.size for file in files))
-
-
-def cached_paths(folder: Path) -> list[Path]:
-    """Only files that the cache made: the folder may hold others."""
-    return [path for path in folder.iterdir() if _OURS.fullmatch(path.name)] if folder.is_dir() else []
+    def ensure_all(self, parts: Iterable[Iterable[CacheFile]]) -> None:
+        missing = [files for part in parts if (files := {file for file in part if not is_sound(self._folder, file)})]
+        if not missing:
+            return
+        total = _space([file for files in missing for file in files])
+        # Each process starts elsewhere, so that the ranks on one machine share the work.
+        first = os.getpid() % len(missing)
+        bar = tqdm(total=total, unit="B", unit_scale=True, desc="Building the cache", disable=None, leave=False)
+        with bar, writing_to(self._folder, total):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            _check_space(self._folder, total)
+            for files in missing[first:] + missing[:first]:
+                self.ensure(files, total)
+                bar.update(built := sum(file.room for file in files))
+                total -= built
 
 
 def usage(folder: Path) -> tuple[int, int]:
     """The number of cache files, and their bytes."""
     sizes = []
-    for path in cached_paths(folder) + result_paths(folder):
+    for name in cached_names(folder):
         with contextlib.suppress(FileNotFoundError):
-            sizes += [path.stat().st_size] if path.suffix in (".arrow", ".npz") else []
+            sizes += [(folder / name).stat().st_size] if name.endswith((".arrow", ".npz")) else []
     return len(sizes), sum(sizes)
 
 
@@ -99,38 +111,16 @@ def clear(folder: Path, files: Sequence[CacheFile] | None = None) -> int:
 
     Running loaders keep their maps, and rebuild whatever else they need.
     """
-    stems = ("",) if files is None else tuple(file.stem for file in files)
-    return _remove(
-        folder, [path for path in cached_paths(folder) + result_paths(folder) if path.name.startswith(stems)]
-    )
+    return remove(folder, ("",) if files is None else tuple({file.stem for file in files}))
 
 
-def _remove(folder: Path, paths: list[Path]) -> int:
-    freed = 0
-    for path in paths:
-        with contextlib.suppress(Timeout, FileNotFoundError), _lock(folder, path.stem).acquire(blocking=False):
-            size = path.stat().st_size
-            path.unlink()
-            freed += size
-    return freed
-
-
-def _lock(folder: Path, name: str) -> FileLock:
-    # Lock files cannot safely be deleted, so a fixed number of them is shared.
-    return FileLock(folder / "locks" / name[:3])
-
-
-@contextlib.contextmanager
-def _writable(folder: Path) -> Iterator[None]:
-    with writing_to(folder):
-        (folder / "locks").mkdir(parents=True, exist_ok=True)
-        yield
+def _space(files: Collection[CacheFile]) -> int:
+    return sum(file.room for file in files) + max(file.scratch_room for file in files)
 
 
 def _check_space(folder: Path, needed: int) -> None:
-    free = shutil.disk_usage(folder).free
-    if needed > free:
-        sizes = f"{needed / 1e6:,.1f} MB of space, and {free / 1e6:,.1f} MB is free"
+    if needed > (free := shutil.disk_usage(folder).free):
+        sizes = f"{spelled(needed)} more, and {free / 1e6:,.1f} MB is free"
         raise OSError(errno.ENOSPC, f"The cache in {folder} needs {sizes}. {WAY_OUT}")
 
 

@@ -11,7 +11,7 @@ from ...query.parts import Part
 from ...schema.arrays import Indices
 from ...schema.format.manifest import Segment
 from ...schema.layout import Field, Layout
-from ...schema.storage import Store
+from ...schema.storage import Store, is_url
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,16 @@ class CacheFile:
     @property
     def size(self) -> int:
         return self.rows * self.group.width * np.dtype(self.group.dtype).itemsize
+
+    @property
+    def room(self) -> int:
+        """On the disk, at most: with Arrow's header and footer, the stamp, and its mention in holds."""
+        return self.size + 1024
+
+    @property
+    def scratch_room(self) -> int:
+        """What building it takes meanwhile."""
+        return self.segment.steps.size if is_url(self.store.root) and not self.view else 0
 
 
 def cache_file(part: Part, group: Group) -> tuple[CacheFile, Indices]:

@@ -5,11 +5,12 @@ addresses, and a batch is one NumPy gather from it. Only addresses inside a map 
 that lie within their files, and a `MapSet` keeps its maps alive.
 """
 
-import math
+import contextlib
 import os
 import threading
+import warnings
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,41 +19,35 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ...query.cache_limit import Hold, OverLimitError, check_limit
 from ...schema.arrays import Indices
 from ...schema.errors import DataError
-from .folder import ensure
+from .folder import Builder, room_of
 from .groups import CacheFile
 
 MOST_MAPS = 50_000  # Linux allows a process 65,530.
+_MOST_COPIED_BYTES = 2 << 30
 
 PartFiles = Sequence[CacheFile | None]
 """The files of one part of a selection, by slot: each of a dataset's columns has one."""
 
 
 class _Map:
-    def __init__(self, path: Path, file: CacheFile) -> None:
+    def __init__(self, path: Path, file: CacheFile, hold: Hold, *, copied: bool) -> None:
+        self._hold = hold
         # The map outlives the descriptor, which is closed here.
-        with pa.memory_map(str(path)) as source:
+        with pa.OSFile(str(path)) if copied else pa.memory_map(str(path)) as source:
             self.buffer = source.read_buffer()
         batch = pa.ipc.open_file(self.buffer).get_batch(0)
         self.address: int = batch["rows"].values.buffers()[1].address
         self.end, self.has_gaps = self.address + file.size, batch.schema.metadata[b"gaps"] == b"1"
         if not self.buffer.address <= self.address <= self.end <= self.buffer.address + self.buffer.size:
             raise DataError(f"{path} is not laid out as expected. Run: trajlake cache --clear")
-        _open_maps.add(self)
+        if not copied:
+            _open_maps.add(self)
 
 
 _open_maps: weakref.WeakSet[_Map] = weakref.WeakSet()
-
-
-def _mapped(folder: Path, files: PartFiles) -> list[_Map | None]:
-    for _ in range(5):
-        try:
-            maps = {file: _Map(path, file) for file, path in ensure(folder, filter(None, files)).items()}
-            return [file and maps[file] for file in files]
-        except FileNotFoundError:
-            continue  # Cleared between building and mapping.
-    raise DataError(f"Files of the cache in {folder} keep being deleted. Stop clearing it for a moment.")
 
 
 class MapSet:
@@ -105,37 +100,112 @@ def _view(address: int, dtype: np.dtype[Any], runs: int, count: int) -> NDArray[
 
 
 class Maps:
-    """Maps parts as they are needed, at most `limit` at a time, and builds any file that the cache lacks."""
+    """Maps parts as they are needed, and builds any file that the cache lacks.
 
-    def __init__(self, folder: Path, files: Sequence[PartFiles], limit: int | None = None) -> None:
-        self.folder, self.files = folder, files
-        room = (MOST_MAPS - len(_open_maps)) // max(1, *(len(set(slots) - {None}) for slots in files))
-        self._limit = min(limit or math.inf, max(room, 1))
+    With `lazy_parts`, at most so many are kept, and only those are safe from eviction. Without, all are.
+    """
+
+    def __init__(self, folder: Path, files: Sequence[PartFiles], lazy_parts: int | None = None) -> None:
+        self.folder, self.files, self._lazy_parts = folder, files, lazy_parts
+        self._hold: Hold | None = None
+        self._copied: set[CacheFile] = set()
+        self._most_parts = min(lazy_parts or len(files), self._parts_with_room())
         self._current = MapSet({}, len(files))
-        self._lock = os.getpid(), threading.Lock()
+        self._lock = threading.RLock()  # The garbage collector may close an abandoned stream while it is held.
+        _all_maps.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling a map would copy its content.
-        return Maps, (self.folder, self.files, self._limit)
+        return Maps, (self.folder, self.files, self._lazy_parts)
+
+    def files_of(self, parts: Collection[int]) -> set[CacheFile]:
+        return {file for part in parts for file in self.files[part] if file}
 
     def holding(self, parts: Indices) -> MapSet:
         current = self._current
         if len(current.parts) == len(self.files) or current.is_mapped[parts].all():
             return current
+        del current  # Its files may have to make room.
+        if not (self._lazy_parts or self._hold):
+            self.open_all()
         return self._extend(np.unique(parts).tolist())
 
-    def map_all(self) -> None:
-        """Where the limit allows. From then on, clearing the cache or vacuuming the lake changes nothing here."""
-        if len(self.files) <= self._limit:
-            self._extend(range(len(self.files)))
+    def build_all(self, advice: str) -> None:
+        """`advice` is the way out of too small a limit."""
+        parts = range(len(self.files))
+        self.check_room(len(parts), "for these episodes", advice)
+        with Builder(self.folder, files := self.files_of(parts)) as builder:
+            self._hold = Hold(self.folder, room_of(files))
+            builder.ensure_all(self.files_of([part]) for part in parts)
 
-    def _extend(self, needed: Iterable[int]) -> MapSet:
-        if self._lock[0] != os.getpid():  # A fork may have caught the lock held.
-            self._lock = os.getpid(), threading.Lock()
-        with self._lock[1]:
+    def open_all(self) -> None:
+        """From then on, clearing the cache or vacuuming the lake changes nothing here, if all could be mapped."""
+        self.build_all("select fewer, or read a few files at a time with WindowDataset(block_files=...)")
+        files = self.files_of(parts := range(len(self.files)))
+        # A recorder leaves many small files. Those for which no map is left are read into memory.
+        smallest = sorted(files, key=lambda file: file.size)[: max(0, len(files) + len(_open_maps) - MOST_MAPS)]
+        if sum(file.room for file in smallest) <= _MOST_COPIED_BYTES:
+            self._copied, self._most_parts = set(smallest), len(parts)
+            self._extend(parts)
+        else:
+            warnings.warn(
+                f"These episodes lie in {len(parts):,} files, of which only {self._most_parts:,} can be mapped at "
+                "once, so reading them at random is very slow. Use WindowDataset(block_files=...), or merge the files: "
+                "trajlake compact",
+                stacklevel=5,
+            )
+
+    def check_room(self, parts: int, purpose: str, advice: str) -> None:
+        """Refuse a limit that cannot hold any so many parts at once."""
+        rooms = sorted(sum(file.room for file in set(slots) if file) for slots in self.files)
+        scratch = max((file.scratch_room for slots in self.files for file in slots if file), default=0)
+        check_limit(self.folder, sum(rooms[-parts:]) + scratch, purpose, advice)
+
+    def keep_only(self, parts: Collection[int]) -> None:
+        with self._lock:
+            kept = {part: maps for part, maps in self._current.parts.items() if part in parts}
+            self._current = MapSet(kept, len(self.files))
+
+    def after_fork(self) -> None:
+        """The fork may have caught the lock held. And the parent will let go of its blocks when it moves on."""
+        self._lock = threading.RLock()
+        if self._lazy_parts:
+            self.keep_only(())
+
+    def _parts_with_room(self) -> int:
+        return max(1, (MOST_MAPS - len(_open_maps)) // max(1, *(len(set(slots) - {None}) for slots in self.files)))
+
+    def _extend(self, needed: Collection[int]) -> MapSet:
+        with contextlib.suppress(OverLimitError):
+            return self._add(needed, wait=False)
+        # To wait with files in hand could leave all waiting for each other.
+        self.keep_only(())
+        return self._add(needed, wait=True)
+
+    def _add(self, needed: Collection[int], *, wait: bool) -> MapSet:
+        with self._lock:
             known = self._current.parts
-            wanted = {part: known.get(part) or _mapped(self.folder, self.files[part]) for part in needed}
+            with Builder(self.folder, self.files_of([p for p in needed if p not in known]), wait=wait) as builder:
+                wanted = {part: known.get(part) or self._mapped(builder, part) for part in needed}
             others = [part for part in known if part not in wanted]
-            kept = others[max(0, int(len(others) + len(wanted) - self._limit)) :]
+            kept = others[max(0, len(others) + len(wanted) - self._most_parts) :]
             self._current = MapSet({part: known[part] for part in kept} | wanted, len(self.files))
             return self._current
+
+    def _mapped(self, builder: Builder, part: int) -> list[_Map | None]:
+        files = self.files_of([part])
+        for _ in range(5):
+            with contextlib.suppress(FileNotFoundError):  # Cleared between building and mapping.
+                paths, hold = builder.ensure(files), self._hold or Hold(self.folder, room_of(files), brief=True)
+                maps = {file: _Map(path, file, hold, copied=file in self._copied) for file, path in paths.items()}
+                return [file and maps[file] for file in self.files[part]]
+        raise DataError(f"Files of the cache in {self.folder} keep being deleted. Stop clearing it for a moment.")
+
+
+def _after_fork() -> None:
+    for maps in list(_all_maps):
+        maps.after_fork()
+
+
+_all_maps: weakref.WeakSet[Maps] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)

@@ -12,13 +12,15 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ...query import Lake, Stats
-from ...schema.errors import DataError, optional_number, unknown_name, whole_number
+from ...schema.arrays import Indices
+from ...schema.errors import DataError, counted, optional_number, unknown_name, whole_number
 from ..batches import Batch, BatchBuilder, sample_of
 from ..buffers import BufferPool
 from ..compiling import KernelChoice
 from ..gather import episodes_of
 from ..processes import distributed_rank, own_rank
 from ..reprs import described
+from ..sampling.blocks import batch_offsets
 from ..sampling.rules import RULES, SamplingOptions
 from ..sampling.state import STATE_VERSION, check_window_state
 from ..stream import PREFERENCE, Conditioning, WindowStream
@@ -65,6 +67,7 @@ class WindowDataset(IterableDataset[Tensors]):
         kernel: str = "auto",
         advance: bool | None = None,
         stats: Stats | None = None,
+        shards: int | None = None,
     ) -> None:
         selection = episodes_of(lake, "WindowDataset")
         self.length, self.tokenizer = whole_number("length", length), tokenizer
@@ -86,6 +89,7 @@ class WindowDataset(IterableDataset[Tensors]):
             whole_number("windows", windows),
             whole_number("seed", seed, 0),
             optional_number("block_files", block_files),
+            optional_number("shards", shards) or 1,
         )
         rule, self._kernel = RULES[sampling](options, list(selection.layouts.values())), KernelChoice(kernel)
         if sampling == "sweep" and stride not in (None, self.length):
@@ -107,8 +111,8 @@ class WindowDataset(IterableDataset[Tensors]):
             pool=BufferPool(pinned_bytes if on_cuda else None),
             noisy=rtg_noise > 0,
             more=rule.columns,
-            # Three blocks: the one being left, the present one, and the one that drawing has reached.
-            lazy_parts=options.block_files and 3 * options.block_files,
+            # In each run, the block being left, the present one, and the one that drawing has reached.
+            lazy_parts=options.block_files and 3 * options.block_files * options.shards,
         )
         rule.bind(builder.rows, selection.ordered["weight"].to_numpy())
         self.obs_keys, self.action_keys, self.objectives = builder.obs_keys, builder.action_keys, builder.objectives
@@ -129,9 +133,16 @@ class WindowDataset(IterableDataset[Tensors]):
             "takes": [[name, *take._described()] for name, take in sorted((takes or {}).items())],
             "files": rule.blocks and rule.blocks.fingerprint,
         }
+        if options.shards == 1:  # As in the first release.
+            del self._settings["shards"]
         if self.scaling:  # As float32, which hides the order in which episodes were merged.
             scales = np.hstack([np.ravel(pair) for _, pair in sorted(self.scaling.items())]).astype("<f4")
             self._settings["scaling"] = hashlib.sha256(scales.tobytes()).hexdigest()[:24]
+        # A process group may yet be set up. Until then, the most that is known is that a rank reads one run.
+        if world_size is not None or distributed_rank():
+            self._offsets()
+        else:
+            self._check_room(1)
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
@@ -199,17 +210,31 @@ class WindowDataset(IterableDataset[Tensors]):
                     "A DataLoader worker cannot send batches to a device. Use `device` or workers, not both."
                 )
             self._transfer = self._transfer or Transfer(self._device)
-        return self._items(self._position.open(), *own_rank(*self._given_rank))
+        offsets = self._offsets()
+        return self._items(self._position.open(), offsets, own_rank(*self._given_rank)[1])
 
-    def _items(self, opened: Pass, rank: int, world_size: int) -> Iterator[Tensors]:
+    def _offsets(self) -> Indices:
+        """This rank's windows in each global batch."""
+        runs = self._stream.rule.options.shards
+        offsets = batch_offsets(self.batch_size or 1, *own_rank(*self._given_rank), runs)
+        self._check_room(len(np.unique(offsets % runs)))
+        return offsets
+
+    def _check_room(self, runs: int) -> None:
+        """A batch may end in the block after the one in which it begins."""
+        if blocks := self._stream.rule.blocks:
+            purpose = f"for two blocks of {counted(blocks.size, 'file')}" + f" in each of {runs} shards" * (runs > 1)
+            self._stream.builder.rows.maps.check_room(2 * blocks.size * runs, purpose, "lower block_files")
+
+    def _items(self, opened: Pass, offsets: Indices, world_size: int) -> Iterator[Tensors]:
         size, worker = self.batch_size or 1, get_worker_info()
         run, step = (
             self._position.begin(opened, size * world_size),
             size * world_size * (worker.num_workers if worker else 1),
         )
         self._check_trainer(run)
-        firsts = range(run.window + rank * size, self._total + rank * size, step)
-        built = self._stream.batches(run.epoch, firsts, size, self.batch_size or _UNBATCHED_AT_ONCE, self._finished)
+        firsts, together = range(run.window, self._total, step), self.batch_size or _UNBATCHED_AT_ONCE
+        built = self._stream.batches(run.epoch, firsts, offsets, together, self._finished)
         with contextlib.closing(built):
             for items in built:
                 while items:

@@ -25,6 +25,11 @@ class SamplingOptions:
     windows: int
     seed: int
     block_files: int | None
+    shards: int = 1
+
+    def __post_init__(self) -> None:
+        if self.shards > 1 and self.block_files is None:
+            raise ValueError(f"shards={self.shards} shares out blocks of files, so it needs block_files as well.")
 
 
 class Rule:
@@ -45,6 +50,12 @@ class Rule:
 
     def draw(self, epoch: int, indices: Indices) -> Picks:
         raise NotImplementedError
+
+    def _deal(self, mass: Floats, *, once: bool = False) -> None:
+        if size := self.options.block_files:
+            self.blocks = Blocks(
+                self.rows.part_of, mass, size, self.options.shards, self.options.seed, self.total, once
+            )
 
 
 class Sweep(Rule):
@@ -75,19 +86,19 @@ class Shuffle(Rule):
     def bind(self, rows: Rows, weights: Floats) -> None:
         super().bind(rows, weights)
         warn_of_weights(weights, "sampling='shuffle' visits")
-        self.total, mass = self.starts.total, self.starts.counts.astype(np.float64)
-        if self.options.block_files:
-            self.blocks = Blocks(rows.part_of, mass, self.options.block_files, self.options.seed, self.total)
+        self.total = self.starts.total
+        self._deal(self.starts.counts.astype(np.float64), once=True)
 
     def draw(self, epoch: int, indices: Indices) -> Picks:
-        real = indices[indices < self.total]
+        # A filler stands on the last window of its run, whose file is at hand.
+        runs, is_real = self.options.shards, indices < self.total
+        real = np.maximum(np.minimum(indices, self.total - 1 - (self.total - 1 - indices) % runs), 0)
         if self.blocks:
             episodes, numbers = self.blocks.each_once(epoch, real)
             starts = numbers * self.options.stride
         else:
             episodes, starts = self.starts.numbered(permuted(real, self.total, "shuffle", self.options.seed, epoch))
-        fillers = np.zeros(len(indices) - len(real), np.int64)
-        return np.append(episodes, fillers - 1), np.append(starts, fillers)
+        return np.where(is_real, episodes, ~episodes), starts * is_real
 
 
 def warn_of_weights(weights: Floats, who: str) -> None:
@@ -106,8 +117,7 @@ class ByEpisode(Rule):
         super().bind(rows, weights)
         mass, self.total = self._mass(weights), self.options.windows
         self._cumulative = np.cumsum(mass)
-        if self.options.block_files:
-            self.blocks = Blocks(rows.part_of, mass, self.options.block_files, self.options.seed, self.total)
+        self._deal(mass)
 
     def draw(self, epoch: int, indices: Indices) -> Picks:
         keys = keys_for("window", self.options.seed, epoch, indices)

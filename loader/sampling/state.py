@@ -39,10 +39,10 @@ def check_state(state: Mapping[str, Any], kind: str, settings: Mapping[str, Any]
 def check_window_state(state: Mapping[str, Any], settings: Mapping[str, Any], sharing: Mapping[str, Any]) -> None:
     """`sharing` says how windows are dealt out: batch_size, world_size and workers."""
     check_state(state, "WindowDataset", {}, ("epoch", "window", "world_size", "workers"))
-    compared = {**settings, "workers": sharing["workers"]}
+    compared = {"shards": 1, **settings, "workers": sharing["workers"]}
     # Each worker's state holds its own next batch, which only means the same under the same dealing.
     if sharing["workers"] or state["world_size"] == sharing["world_size"]:
         old, new = ((values.get("batch_size") or 1) * values["world_size"] for values in (state, sharing))
         if old != new:
             compared |= sharing
-    check_state({"scaling": None, **state}, "WindowDataset", compared)
+    check_state({"scaling": None, "shards": 1, **state}, "WindowDataset", compared)

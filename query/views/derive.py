@@ -19,6 +19,7 @@ def derive(name: str, formula: Formula, part: Part) -> tuple[Field, Derived, Ind
     role = name.partition("_")[0]
     result = formula.result(part, role, lambda: _computed(role, formula, part))
     sample, digests, missing = result.read("sample", "digests", "missing")
+    result.keep()
     field = Field(name, "str" if sample.dtype.kind == "U" else sample.dtype.name, sample.shape[1:])
     return field, Derived(result, part.offsets, part.lengths, digests, formula), missing
 

@@ -64,6 +64,12 @@ def test_the_cache_is_row_major_arrow_keyed_by_content(tmp_path, cache):
     assert first(Lake(lake.path), length=60)["obs"][0, 0, 0] == 1
 
 
+def test_cache_files_are_read_only(tmp_path, cache):
+    first(lake_of(tmp_path, episode()).with_columns(reward_total="obs_hour"))
+    modes = {(path.suffix, path.stat().st_mode & 0o222) for path in cache.rglob("*.*") if path.suffix != ".json"}
+    assert modes == {(".arrow", 0), (".npz", 0)}
+
+
 def test_another_discount_builds_only_its_returns(tmp_path, cache):
     lake = lake_of(tmp_path, episode())
     first(lake, tokenizer=Tokenizer.fit(lake))
@@ -84,6 +90,7 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, cache, damage):
     if damage == "stamp":
         path.with_suffix(".json").write_text("{")
     else:
+        path.chmod(0o644)
         path.write_bytes(content[:100] if damage == "truncate" else content[:600] + bytes(600) + content[1200:])
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert_same(first(lake), expected)
@@ -145,7 +152,21 @@ def test_many_files_take_no_descriptors_and_a_bounded_number_of_maps(many_files,
     del dataset
     gc.collect()
     monkeypatch.setattr(maps, "MOST_MAPS", len(maps._open_maps) + 10 * 4)
-    for batch in WindowDataset(many_files, length=4, batch_size=8, windows=400):
+    dataset = WindowDataset(many_files, length=4, batch_size=8, windows=400)
+    # The files for which no map was left are in memory, so none is opened again.
+    shutil.rmtree(cache)
+    for batch in dataset:
+        assert_right(batch, many_files)
+    assert mapped(cache) == 10 * 4 and not cache.exists()
+
+
+def test_files_beyond_both_maps_and_memory_are_warned_of_and_take_turns(many_files, cache, monkeypatch):
+    gc.collect()
+    monkeypatch.setattr(maps, "MOST_MAPS", len(maps._open_maps) + 10 * 4)
+    monkeypatch.setattr(maps, "_MOST_COPIED_BYTES", 1000)
+    with pytest.warns(UserWarning, match="60 files, of which only 10 .*block_files"):
+        dataset = WindowDataset(many_files, length=4, batch_size=8, windows=400)
+    for batch in dataset:
         assert_right(batch, many_files)
         assert mapped(cache) <= 10 * 4
 

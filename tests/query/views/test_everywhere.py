@@ -201,6 +201,7 @@ def test_a_cleared_or_damaged_result_is_computed_again(tmp_path, cache):
     expected = view.steps().collect()
     for damage in (lambda b: b[:100], lambda b: b[:9000] + bytes(50) + b[9050:], lambda b: b""):
         for path in files(cache):
+            path.chmod(0o644)
             path.write_bytes(damage(path.read_bytes()))
         assert view.steps().collect().equals(expected)
     elsewhere = pickle.loads(pickle.dumps(view))
