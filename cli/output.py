@@ -69,6 +69,7 @@ def _as_csv(table: "pl.DataFrame") -> str:
 
     columns = []
     for column, name in zip(table.get_columns(), guarded(pl.Series(table.columns, dtype=pl.String)), strict=True):
+        column = column.alias("")
         if column.dtype.is_nested():
             column = pl.Series(
                 [None if v is None else json.dumps(v, default=str) for v in column.to_list()], dtype=pl.String

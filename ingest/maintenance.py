@@ -7,11 +7,13 @@ from pathlib import Path
 
 from ..schema.errors import DataError, listing, unknown_name
 from ..schema.format.changes import removal, restage, trimmed_selections
-from ..schema.format.files import open_checked, read_table
-from ..schema.format.index import EpisodeIndex, among
-from ..schema.format.manifest import LOGS, RETIRED, Change, DataFile, Manifest, Segment, load_manifest
+from ..schema.format.files import at_latest, open_checked, read_table
+from ..schema.format.history import load_manifest
+from ..schema.format.index import EpisodeIndex
+from ..schema.format.manifest import LOGS, RETIRED, Change, DataFile, Manifest, Segment
 from ..schema.format.segments import SEGMENT_BYTES, episode_cost, step_cost, stored_block
 from ..schema.format.transaction import Transaction
+from ..schema.labels import FLOAT, LARGE
 from ..schema.storage import Location, Store, open_store
 from .logs.records import Records
 
@@ -23,7 +25,7 @@ def remove(lake: Location, episode_ids: Iterable[str], *, force: bool = False) -
     ids = {episode_ids} if isinstance(episode_ids, str) else set(episode_ids)
     with Transaction(open_store(lake)) as transaction:
         index = EpisodeIndex(transaction.store)
-        if unknown := ids - index.present(transaction.manifest, ids):
+        if unknown := ids - at_latest(transaction.refresh, lambda manifest: index.present(manifest, ids)):
             raise DataError(f"{transaction.store.root} has no episode {listing(sorted(unknown))}. Nothing was removed.")
 
         def plan(manifest: Manifest) -> Change | None:
@@ -37,18 +39,25 @@ def remove(lake: Location, episode_ids: Iterable[str], *, force: bool = False) -
 def compact(lake: Location) -> tuple[int, int]:
     """Merge small step files, keeping ids, labels and selections. Returns the count of them before and after."""
     with Transaction(open_store(lake)) as transaction:
+        index = EpisodeIndex(transaction.store)
+        groups = at_latest(transaction.refresh, lambda manifest: _small_groups(manifest, index))
         before = len(transaction.manifest.segments)
-        for group in _small_groups(transaction.manifest):
+        for group in groups:
             _merge(transaction, group)
-        return before, len(transaction.refresh().segments)
+        return before, len(transaction.manifest.segments)
 
 
-def _small_groups(manifest: Manifest) -> list[list[Segment]]:
+def _small_groups(manifest: Manifest, index: EpisodeIndex) -> list[list[Segment]]:
+    # The first release let a label hold both floats and numbers that a float would round. They stay in separate files.
+    kinds = index.number_kinds(manifest)
+    found = frozenset[tuple[str, str]]().union(*kinds.values())
+    apart = {(name, FLOAT) for name, kind in found if kind == LARGE}
     groups: dict[tuple[object, ...], list[Segment]] = {}
     for segment in manifest.segments.values():
         layout = manifest.layouts[segment.layout]
         if segment.step_count * step_cost(layout) + segment.episode_count * episode_cost(layout) < SEGMENT_BYTES // 2:
-            groups.setdefault((segment.layout, segment.partition, segment.clock), []).append(segment)
+            floats = kinds.get(segment.key, frozenset()) & apart
+            groups.setdefault((segment.layout, segment.partition, segment.clock, floats), []).append(segment)
     return [group for group in groups.values() if len(group) > 1]
 
 
@@ -70,7 +79,10 @@ def _merge(transaction: Transaction, group: list[Segment]) -> None:
 
 
 def vacuum(lake: Location) -> int:
-    """Delete retired files and return the bytes freed. A `Lake` opened before they were retired must be reopened."""
+    """Delete retired files and old commits, and return the bytes freed.
+
+    A `Lake` that was opened before its files were retired must be opened again.
+    """
     with Transaction(open_store(lake)) as transaction:
         store = transaction.store
 
@@ -88,7 +100,7 @@ def vacuum(lake: Location) -> int:
         returned = [e for e in published if e.key not in live and e.key.rpartition("/")[2] in names]
         for entry in returned + retired:
             store.delete(entry.key)
-        return sum(entry.size for entry in retired)
+        return sum(entry.size for entry in retired) + transaction.checkpoint()
 
 
 def verify(lake: Location, *, selection: str | None = None, drop_damaged: bool = False) -> list[tuple[str, str]]:
@@ -119,10 +131,10 @@ def verify(lake: Location, *, selection: str | None = None, drop_damaged: bool =
 def _files_of(store: Store, manifest: Manifest, selection: str) -> Iterator[DataFile]:
     if selection not in manifest.selections:
         raise DataError(f"{store.root}: {unknown_name('saved selection', selection, manifest.selections)}")
-    ids, index = read_table(store, manifest.selections[selection])["episode_id"].to_pylist(), EpisodeIndex(store)
+    ids, index = set(read_table(store, manifest.selections[selection])["episode_id"].to_pylist()), EpisodeIndex(store)
     for segment in manifest.segments.values():
         try:
-            is_used = among(index.ids([segment]), ids).any()
+            is_used = not ids.isdisjoint(index.ids_in(segment))
         except DataError:
             is_used = True
         yield from segment.files if is_used else ()

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 
 from ..schema.errors import DataError, counted, listing, unknown_name
+from ..schema.format.history import manifest_or_empty
 from ..schema.format.index import EpisodeIndex
-from ..schema.format.manifest import FORMAT_KEY, Manifest, load_manifest
+from ..schema.format.manifest import Manifest
 from ..schema.format.segments import Staged
 from ..schema.format.transaction import check_partitions
 from ..schema.storage import Location, open_store
@@ -76,12 +77,12 @@ def ingest(
     if options.every is not None:
         ingest_logs(found.sources, store, options, report)
     elif options.dry_run or not found.sources:
-        manifest = load_manifest(store) if store.exists(FORMAT_KEY) else Manifest(options.partition_by)
+        manifest = (index := EpisodeIndex(store)).latest(lambda: manifest_or_empty(store, options.partition_by))
         check_partitions(store, manifest, options.partition_by)
-        _Run(None, manifest, EpisodeIndex(store), options, report).add(found.sources, executor)
+        _Run(None, manifest, index, options, report).add(found.sources, executor)
     else:
         with IngestWriter(into, partition_by=options.partition_by) as writer:
-            _Run(writer, writer._transaction.manifest, writer._index, options, report).add(found.sources, executor)
+            _Run(writer, writer._latest(), writer._index, options, report).add(found.sources, executor)
     hint = None if report.files or report.known or options.every else log_hint(found.sources, options)
     if hint and hint.is_sure and options.dry_run:
         report = IngestReport(store.root, dry_run=True)
@@ -101,7 +102,7 @@ class _Run:
         self._manifest, self._logged = manifest, dict[str, list[str]]()
         known, stage = index.sources(manifest), writer and writer._transaction.stage
         self._places = {content: source.place for content, source in known.items()}
-        self._vocabulary = Vocabulary(manifest.labels, manifest.layouts)
+        self._vocabulary = Vocabulary(index.label_kinds(manifest), manifest.layouts)
         self._job = Job(index.store, stage, manifest.partition_by, self._vocabulary, options, known_formats(), known)
 
     def add(self, sources: list[Source], executor: Executor | None) -> None:
@@ -141,11 +142,10 @@ class _Run:
 
         if self._writer:
             replacing = outdated if self._options.replace else None
-            added, removed = self._writer._commit_staged(staged, replacing, force=self._options.force)
+            added, new, removed = self._writer._commit_staged(staged, replacing, force=self._options.force)
             report.added += sum(segment.episode_count for segment in added)
             report.steps += sum(segment.step_count for segment in added)
             report.replaced += len(removed)
-            new = set(index.contents(added).unique().to_pylist())
         else:
             new = {outcome.content for outcome in sound} - self._places.keys() | reread
         for outcome in outcomes:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from ..schema.errors import DataError
-from ..schema.format.manifest import FORMAT_KEY, Segment, load_manifest
+from ..schema.format.history import load_manifest
+from ..schema.format.manifest import FORMAT_KEY, Segment
 from ..schema.layout import Layout
 from ..schema.storage import Location, Store, is_url, local_path, open_store
 from .arrays import as_text

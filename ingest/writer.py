@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,14 @@ from ..schema.format.transaction import Transaction
 from ..schema.ids import content_key, episode_id, split_id
 from ..schema.labels import label_kinds, merge_label_kinds
 from ..schema.storage import Location, open_store
+
+
+class Swap(NamedTuple):
+    """What a commit did: the segments that it added, the content keys of their files, and the ids that went."""
+
+    added: list[Segment]
+    contents: set[str]
+    removed: set[str]
 
 
 class Writer:
@@ -37,7 +45,7 @@ class Writer:
         self._transaction = Transaction(open_store(into), partition_by=names, create=self._makes_empty_lake)
         self._index = EpisodeIndex(self._transaction.store)
         self._pool = SegmentPool(self._transaction.stage, self._transaction.manifest.partition_by)
-        self._label_kinds = self._transaction.manifest.labels
+        self._label_kinds: dict[str, str] | None = None
         self._numbered: Counter[str] = Counter()
         self._closed = False
 
@@ -59,7 +67,8 @@ class Writer:
         content = _content_key(episode) if episode.id is None else ""
         block = episode_block(episode, episode.id or episode_id(content, self._numbered[content]))
         partitions(block, self._transaction.manifest.partition_by)
-        self._label_kinds = merge_label_kinds(self._label_kinds, label_kinds(block.labels))
+        known = self._index.label_kinds(self._latest()) if self._label_kinds is None else self._label_kinds
+        self._label_kinds = merge_label_kinds(known, label_kinds(block.labels))
         if content:
             self._numbered[content] += 1
         with self._releasing_on_error():
@@ -78,6 +87,9 @@ class Writer:
         if not self._closed:
             self.commit()
             self._release()
+
+    def _latest(self) -> Manifest:
+        return self._index.latest(self._transaction.refresh)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -105,37 +117,39 @@ class Writer:
         *,
         force: bool = False,
         logs: dict[str, DataFile | None] | None = None,
-    ) -> tuple[list[Segment], set[str]]:
-        """Swap the episodes that `outdated` names for the staged ones that the lake lacks. Returns both.
+    ) -> Swap:
+        """Swap the episodes that `outdated` names for the staged ones that the lake lacks.
 
         `ingest` calls this with what its tasks have staged.
         """
         stage, index = self._transaction.stage, self._index
         if not staged.segments and not self._transaction.manifest.segments:
-            return [], set()
-        added, leaving = list[Segment](), set[str]()
+            return Swap([], set(), set())
+        swap, staged_ids = Swap([], set(), set()), [index.ids_in(segment) for segment in staged.segments]
+        arriving = [name for ids in staged_ids for name in ids]
 
         def plan(manifest: Manifest) -> Change | None:
-            nonlocal added, leaving
-            added, leaving = [], outdated(manifest) if outdated else set()
-            arriving = index.ids(staged.segments).to_pylist()
+            nonlocal swap
+            added, leaving = list[Segment](), outdated(manifest) if outdated else set[str]()
             taken = index.present(manifest, arriving) - leaving
             renamed = self._numbered_after(manifest, taken)
-            for segment in staged.segments:
-                ids = [renamed.get(name) or name for name in index.ids([segment]).to_pylist()]
+            for segment, own in zip(staged.segments, staged_ids, strict=True):
+                ids = [renamed.get(name) or name for name in own]
                 kept = np.array([not (name in taken or taken.add(name)) for name in ids])
                 layout = staged.layouts[segment.layout]
                 added += rewritten(stage, manifest, segment, layout, kept, ids if renamed else None)
             change = removal(stage, manifest, index, leaving, force=force, returning=arriving)
+            # Read now: once committed, these files may be compacted and vacuumed at any moment.
+            swap = Swap(added, set() if self._numbered else index.contents(added), leaving)
             if not (added or change.drop or logs):
                 return None
-            merge_label_kinds(manifest.labels, staged.labels)
+            merge_label_kinds(index.label_kinds(manifest), staged.labels)
             return replace(
                 change, add=(*change.add, *added), layouts=staged.layouts, labels=staged.labels, logs=logs or {}
             )
 
         self._transaction.commit(plan)
-        return added, leaving
+        return swap
 
     def _numbered_after(self, manifest: Manifest, taken: set[str]) -> dict[str, str]:
         """New ids for the episodes that were numbered here, where the lake has equal ones already."""

@@ -10,7 +10,7 @@ from ..schema.errors import DataError, listing
 from ..schema.format.files import read_table
 from ..schema.format.manifest import Change, Manifest
 from ..schema.format.transaction import Transaction
-from ..schema.labels import check_label_names, merge_label_kinds
+from ..schema.labels import check_label_names, column_kind, merge_label_kinds
 from ..schema.layout import TIME
 from .expressions import as_expression, col, evaluate, explained
 from .parts import Part
@@ -47,12 +47,13 @@ def _computed(selection: Selection, labels: dict[str, pl.Expr | str]) -> tuple[p
                 "AVG(...), .first() or .mean()."
             )
         kinds[name] = "bool" if dtype == pl.Boolean else "number" if dtype.is_numeric() else "text"
-        wide = (
-            pl.Int64
-            if dtype.is_integer()
-            else {"bool": pl.Boolean, "number": pl.Float64, "text": pl.String}[kinds[name]]
-        )
-        columns.append(values.cast(wide).alias(name))
+        wide = {"bool": pl.Boolean, "number": pl.Float64, "text": pl.String}[kinds[name]]
+        columns.append(values.cast(pl.Int64 if dtype.is_integer() else wide, strict=not dtype.is_integer()).alias(name))
+        if columns[-1].null_count() > values.null_count():
+            raise DataError(f"The label {name!r} is too large for a 64-bit number. Cast it to text or a float.")
+        if kinds[name] == manifest.labels.get(name) == "number" and name in (table := selection.snapshot.table).columns:
+            kept = table[name].filter(~table["episode_id"].is_in(columns[0].implode()))
+            merge_label_kinds(*({name: column_kind(pa.chunked_array([c.to_arrow()]))} for c in (kept, columns[-1])))
     merge_label_kinds(manifest.labels, kinds)
     return pl.DataFrame(columns), kinds
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..schema.arrays import Columns, Indices, Mask
+from ..schema.arrays import Columns, Indices, Mask, run_rows
 from ..schema.arrow import from_arrow
 from ..schema.format.files import StepReader, read_finals, read_table
 from ..schema.format.manifest import Segment
@@ -20,12 +20,6 @@ from ..schema.moments import Moments
 from ..schema.storage import Store
 from .cache import Result, key_of
 from .digests import Digests, salt, stirred
-
-
-def run_rows(firsts: Indices, lengths: Indices) -> Indices:
-    """The rows of runs that begin at `firsts`, end to end."""
-    rows = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
-    return np.add(rows, np.arange(len(rows)), out=rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,16 +8,18 @@ import numpy as np
 import polars as pl
 
 from ..schema.errors import DataError, listing, unknown_name
-from ..schema.format.manifest import Change, Manifest, load_manifest
+from ..schema.format.files import at_latest
+from ..schema.format.history import load_manifest
+from ..schema.format.manifest import Change, Manifest
 from ..schema.format.selections import stage_selection
 from ..schema.format.transaction import Transaction
 from ..schema.labels import is_reserved
 from ..schema.layout import Layout
 from ..schema.storage import Location, open_store
 from .clocks import span_text, time_spans, with_times
+from .moments import feature_table, stored_moments, view_moments
 from .parts import Part
 from .snapshot import INDEX, Snapshot, read_frame
-from .stats import feature_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +32,17 @@ class Selection:
     @staticmethod
     def open(path: Location, name: str | None = None) -> "Selection":
         store = open_store(path)
-        snapshot = Snapshot.of(store, load_manifest(store))
-        rows, saved = snapshot.table, snapshot.manifest.selections
-        if name is not None:
-            if name not in saved:
-                raise DataError(f"{store.root}: {unknown_name('saved selection', name, saved)}")
-            rows = rows.drop("weight").join(read_frame(store, saved[name]), on="episode_id")
-        return Selection(snapshot, rows)
+
+        def read(manifest: Manifest) -> Selection:
+            snapshot = Snapshot.of(store, manifest)
+            rows, saved = snapshot.table, manifest.selections
+            if name is not None:
+                if name not in saved:
+                    raise DataError(f"{store.root}: {unknown_name('saved selection', name, saved)}")
+                rows = rows.drop("weight").join(read_frame(store, saved[name]), on="episode_id")
+            return Selection(snapshot, rows)
+
+        return at_latest(lambda: load_manifest(store), read)
 
     def of(self, rows: pl.DataFrame) -> "Selection":
         return replace(self, rows=rows)
@@ -72,7 +78,9 @@ class Selection:
     @cached_property
     def moments(self) -> pl.DataFrame:
         """Kept, since a fit, its checks and each dataset all ask for them."""
-        return feature_table(self.parts)
+        if self.snapshot.view:
+            return feature_table(view_moments(self.parts))
+        return feature_table(stored_moments(self.snapshot.store, self.snapshot.manifest, self.rows[INDEX].to_numpy()))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,16 +1,23 @@
 """The episodes that selections are made from, and where each lies: one commit of a lake, or a view of it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ..schema.errors import listing
 from ..schema.format.files import read_bytes
 from ..schema.format.manifest import DataFile, Manifest
+from ..schema.format.segments import END_TIME, START_TIME
+from ..schema.format.summaries import by_schema, read_tables
+from ..schema.labels import FLOAT, LARGE, column_kind
 from ..schema.layout import Layout
 from ..schema.storage import Store
 from .clocks import CLOCK
+from .expressions import warn
 from .parts import Part
 
 INDEX = "__index"
@@ -27,8 +34,8 @@ _EMPTY = _FIRST | {"return_total": pl.Float64, "terminated": pl.Boolean, "trunca
 class Snapshot:
     store: Store
     manifest: Manifest
-    files: list[Part]
     table: pl.DataFrame
+    view_files: tuple[Part, ...] = ()
     view: tuple[str, ...] = ()
     """The calls that made the view, as text."""
     piece_labels: frozenset[str] = frozenset()
@@ -36,18 +43,40 @@ class Snapshot:
 
     @staticmethod
     def of(store: Store, manifest: Manifest) -> "Snapshot":
-        files, frames = [], [pl.DataFrame(schema=_EMPTY)]
-        for segment in manifest.segments.values():
-            frame = read_frame(store, segment.episodes)
-            frames.append(frame.with_columns(pl.lit(segment.clock).alias(CLOCK)) if segment.clock else frame)
-            layout, lengths = manifest.layouts[segment.layout], frames[-1]["length"].to_numpy()
-            rows, none = np.arange(len(lengths)), np.zeros(len(lengths), np.int64)
-            offsets = np.cumsum(lengths) - lengths
-            files.append(Part(store, segment, layout, layout, rows, offsets, lengths, none, none, rows))
-        table = pl.concat(frames, how="diagonal_relaxed")
-        names = [*_EMPTY, *(name for name in table.columns if name.startswith(("return_", "__"))), *manifest.labels]
+        segments, frames = list(manifest.segments.values()), [pl.DataFrame(schema=_EMPTY)]
+        places, numbers = [np.empty(0, np.int64)], set[tuple[str, str]]()
+        for rows, members, _, counts in by_schema(read_tables(store, "episodes", segments)):
+            clocks = pl.Series(CLOCK, [segments[member].clock for member in members.tolist()], pl.String)
+            frames.append(pl.DataFrame(rows))
+            if clocks.count():
+                frames[-1] = frames[-1].with_columns(clocks.gather(np.repeat(np.arange(len(members)), counts)))
+            places.append(np.repeat(members, counts))
+            numbers |= {(n, column_kind(rows[n])) for n in rows.column_names if manifest.labels.get(n) == "number"}
+        if rounded := sorted(name for name, kind in numbers if kind == LARGE and (name, FLOAT) in numbers):
+            warn(
+                f"{store.root}: the labels {listing(rounded)} hold both floats and whole numbers beyond 2**53, which "
+                "are shown rounded. The files in episodes/ have them exactly."
+            )
+        table, owners = pl.concat(frames, how="diagonal_relaxed"), np.concatenate(places)
+        table = table[np.argsort(owners, kind="stable")] if (np.diff(owners) < 0).any() else table
+        returns = [name for name in table.columns if name.startswith("return_")]
+        names = [*_EMPTY, *returns, START_TIME, END_TIME, CLOCK, *manifest.labels]
         table = table[[name for name in dict.fromkeys(names) if name in table.columns]]
-        return Snapshot(store, manifest, files, arranged(table.with_columns(weight=pl.lit(1.0)), files))
+        layouts = [manifest.layouts[name] for name in {segment.layout for segment in segments}]
+        return Snapshot(store, manifest, arranged(table.with_columns(weight=pl.lit(1.0)), layouts))
+
+    @cached_property
+    def files(self) -> Sequence[Part]:
+        """Made when they are first needed, which they are not for the episode table or the statistics."""
+        if self.view:
+            return self.view_files
+        files, all_lengths, first = [], self.table["length"].to_numpy(), 0
+        for segment in self.manifest.segments.values():
+            layout, lengths = self.manifest.layouts[segment.layout], all_lengths[first : first + segment.episode_count]
+            rows, none = np.arange(len(lengths)), np.zeros(len(lengths), np.int64)
+            offsets, first = np.cumsum(lengths) - lengths, first + len(lengths)
+            files.append(Part(self.store, segment, layout, layout, rows, offsets, lengths, none, none, rows))
+        return files
 
     @property
     def layouts(self) -> dict[str, Layout]:
@@ -58,7 +87,7 @@ class Snapshot:
         order = np.argsort(indices)
         ordered, bounds = indices[order].astype(np.int64), np.cumsum([0, *(len(file.rows) for file in self.files)])
         cuts = np.searchsorted(ordered, bounds)
-        insides = {number: slice(cuts[number], cuts[number + 1]) for number in np.flatnonzero(np.diff(cuts))}
+        insides = {n: slice(cuts[n], cuts[n + 1]) for n in np.flatnonzero(np.diff(cuts)).tolist()}
         return [self.files[n].take(ordered[inside] - bounds[n], order[inside]) for n, inside in insides.items()]
 
 
@@ -66,9 +95,9 @@ def read_frame(store: Store, file: DataFile) -> pl.DataFrame:
     return pl.read_parquet(read_bytes(store, file))
 
 
-def arranged(table: pl.DataFrame, files: list[Part]) -> pl.DataFrame:
-    """Numbered, and with the returns that these files have, in their usual place."""
-    layouts = sorted({part.layout for part in files}, key=lambda layout: layout.id)
+def arranged(table: pl.DataFrame, layouts: Iterable[Layout]) -> pl.DataFrame:
+    """Numbered, and with the returns that these layouts have, in their usual place."""
+    layouts = sorted(layouts, key=lambda layout: layout.id)
     returns = [f"return_{field.key}" for layout in layouts for field in layout.scalars("reward")]
     others = [name for name in table.columns if name != INDEX and not name.startswith("return_")]
     return table[list(dict.fromkeys([*_FIRST, "return_total", *returns, *others]))].with_row_index(INDEX)

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ..schema.arrays import run_starts
 from ..schema.layout import Layout
-from ..schema.moments import Moments
 from ..schema.union import United, unite
 from .parts import Part
 
@@ -39,21 +37,6 @@ def pooled_features(parts: Sequence[Part]) -> dict[str, United]:
 def pooled_names(features: dict[str, United], layout: Layout) -> dict[str, str]:
     """For each of the layout's own names, the name under which it is pooled."""
     return {united.members[layout.id].name: name for name, united in features.items() if layout.id in united.members}
-
-
-def feature_table(parts: Sequence[Part]) -> pl.DataFrame:
-    features = pooled_features(parts)
-    numbers = {name: number for number, name in enumerate(features)}
-    names = {layout: pooled_names(features, layout) for layout in layouts_of(parts)}
-    owners = np.array([numbers[names[part.layout][f.name]] for part in parts for f in part.layout.features], np.int64)
-    merged = Moments(*np.empty((5, 0)))
-    if features:
-        order = np.argsort(owners, kind="stable")
-        pieces = np.concatenate([np.array(part.moments().merged())[..., 0] for part in parts], axis=1)
-        merged = Moments(*pieces[:, order]).merged(run_starts(owners[order]))
-    values = {"mean": merged.mean, "std": merged.std, "min": merged.low, "max": merged.high}
-    table = pl.DataFrame({"feature": pl.Series(list(features), dtype=pl.String), "count": merged.size, **values})
-    return table.with_columns(pl.col("count").cast(pl.Int64), *(pl.when(pl.col("count") > 0).then(n) for n in values))
 
 
 def quantile_columns(parts: Sequence[Part], levels: Sequence[float]) -> list[pl.Series]:

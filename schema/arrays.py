@@ -16,3 +16,9 @@ Columns = dict[str, NDArray[Any]]
 def run_starts(values: NDArray[Any]) -> Indices:
     """Where each run of equal values begins."""
     return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1])
+
+
+def run_rows(firsts: Indices, lengths: Indices) -> Indices:
+    """The rows of runs that begin at `firsts`, end to end."""
+    rows = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
+    return np.add(rows, np.arange(len(rows)), out=rows)

@@ -1,15 +1,20 @@
 """Labels: the columns of the episode table that are the user's own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from .errors import DataError
 
 Label = str | int | float | bool
 
 BUILT_IN = ("episode_id", "layout", "source", "length", "terminated", "truncated", "weight", "step")
+FLOAT, LARGE = "float", "large"
+"""Kinds of number that cannot share a column: floats, and whole numbers that a float would round."""
+_NUMBERS = {"number", FLOAT, LARGE}
 _STEP_PREFIXES = ("obs_", "action_", "reward_", "extra_")
 
 
@@ -25,6 +30,8 @@ def check_label_names(names: Iterable[str], *, partition: bool = False) -> None:
             raise DataError(
                 f"The label {name!r} would collide with a built-in column. Choose another name, such as 'my_{name}'."
             )
+        if name.startswith("^") and name.endswith("$"):
+            raise DataError(f"The label {name!r} would be taken for a pattern of column names. Leave out the ^ or $.")
 
 
 def plain_label(name: str, value: Any) -> Label:
@@ -42,14 +49,36 @@ def check_label_value(name: str, value: Any) -> None:
         raise DataError(f"The label {name!r} is not valid Unicode. Repair it.")
 
 
-def label_kinds(labels: Mapping[str, Iterable[Any]]) -> dict[str, str]:
-    """Whether each label holds text, numbers or bools. None stands for no value."""
-    firsts = {name: next((value for value in values if value is not None), None) for name, values in labels.items()}
-    return {
-        name: "text" if isinstance(value, str) else "bool" if isinstance(value, bool) else "number"
-        for name, value in firsts.items()
-        if value is not None
-    }
+def label_kinds(labels: Mapping[str, Collection[Any]]) -> dict[str, str]:
+    """Whether each label holds text, numbers or bools, and which kind of number. None stands for no value."""
+    kinds: dict[str, str] = {}
+    for name, values in labels.items():
+        first = next((value for value in values if value is not None), None)
+        if isinstance(first, str | bool):
+            kinds[name] = "text" if isinstance(first, str) else "bool"
+        elif first is not None:
+            for kind in set(map(_number_kind, values)):
+                kinds = merge_label_kinds(kinds, {name: kind})
+    return kinds
+
+
+def _number_kind(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return FLOAT
+    return LARGE if isinstance(value, int | np.integer) and abs(int(value)) > 2**53 else "number"
+
+
+def column_kind(column: pa.ChunkedArray) -> str:
+    """The kind of a column of numbers."""
+    if pa.types.is_floating(column.type):
+        return FLOAT if column.null_count < len(column) else "number"
+    extremes = pc.call_function("min_max", [column]).as_py().values()
+    return LARGE if LARGE in map(_number_kind, extremes) else "number"
+
+
+def stored_kinds(kinds: Mapping[str, str]) -> dict[str, str]:
+    """As the manifest has them."""
+    return {name: "number" if kind in _NUMBERS else kind for name, kind in kinds.items()}
 
 
 def merge_label_kinds(known: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
@@ -59,6 +88,14 @@ def merge_label_kinds(known: Mapping[str, str], new: Mapping[str, str]) -> dict[
         twin = next((other for other in merged if other != name and other.casefold() == name.casefold()), None)
         if twin is not None:
             raise DataError(f"The labels {twin!r} and {name!r} differ only in letter case. Use one spelling.")
-        if merged.setdefault(name, kind) != kind:
-            raise DataError(f"The label {name!r} holds {merged[name]} values, not {kind}. Use another name.")
+        kinds = {merged.setdefault(name, kind), kind}
+        if kinds == {FLOAT, LARGE}:
+            raise DataError(
+                f"The label {name!r} would hold both floats and whole numbers beyond 2**53, which a float rounds. "
+                "Use another name for one of them."
+            )
+        if len(kinds) > 1 and not kinds <= _NUMBERS:
+            old, given = (stored_kinds(side)[name] for side in (merged, new))
+            raise DataError(f"The label {name!r} holds {old} values, not {given}. Use another name.")
+        merged[name] = merged[name] if kind == "number" else kind
     return merged

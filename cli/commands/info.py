@@ -70,7 +70,7 @@ def _facts(lake: "Lake") -> dict[str, Any]:
         "labels": {
             name: {"distinct": len(values), "first": values.head(_SHOWN).to_list()}
             for name in lake.labels
-            for values in [rows[name].drop_nulls().unique().sort()]
+            for values in [rows[name].alias("").drop_nulls().unique().sort()]
         },
     } | ({"view": lake.view} if lake.view else {})
 

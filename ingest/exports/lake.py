@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...schema.episode import Episode
 from ...schema.errors import listing
-from ...schema.format.manifest import FORMAT_KEY, load_manifest
+from ...schema.format.history import manifest_or_empty
 from ...schema.layout import Layout
 from ...schema.storage import Location, open_store
 from ..writer import Writer
@@ -24,8 +24,7 @@ class Origin(NamedTuple):
 
 
 def write(episodes: Iterable[Episode], to: Location, origin: Origin) -> None:
-    store = open_store(origin.path) if origin.path else None
-    partition_by = load_manifest(store).partition_by if store and store.exists(FORMAT_KEY) else ()
+    partition_by = manifest_or_empty(open_store(origin.path), ()).partition_by if origin.path else ()
     card = _Card()
     with Writer(to, partition_by=partition_by) as writer:
         for episode in episodes:

@@ -5,8 +5,9 @@ from collections.abc import Collection
 import numpy as np
 
 from ...schema.block import Block
+from ...schema.format.history import manifest_or_empty
 from ...schema.format.index import EpisodeIndex
-from ...schema.format.manifest import FORMAT_KEY, Manifest, load_manifest
+from ...schema.format.manifest import Manifest
 from ...schema.format.segments import SegmentPool, partitions
 from ...schema.format.transaction import check_partitions
 from ...schema.storage import Store
@@ -26,7 +27,7 @@ class Destination:
     def __init__(self, store: Store, options: Options) -> None:
         self._store, self._options = store, options
         self._index, self._records = EpisodeIndex(store), Records(store)
-        self._manifest = load_manifest(store) if store.exists(FORMAT_KEY) else Manifest(options.partition_by)
+        self._manifest = self._index.latest(lambda: manifest_or_empty(store, options.partition_by))
         check_partitions(store, self._manifest, options.partition_by)
         self._writer: IngestWriter | None = None
 
@@ -36,7 +37,7 @@ class Destination:
 
     def records(self) -> list[Record]:
         if self._writer:
-            self._manifest = self._writer._transaction.refresh()
+            self._manifest = self._index.latest(self._writer._transaction.refresh)
         return self._records.live(self._manifest, self._index)
 
     def readings(self, record: Record) -> list[Held]:
@@ -51,7 +52,7 @@ class Destination:
         """Other episodes that begin as these do, and that no record here knows, as in a copy of part of a lake."""
         starts = set(map(id_start, ids))
         known = {*ids, *(name for record in self._records.of(self._manifest) for name in record.ids)}
-        stored = self._index.ids(self._manifest.segments.values()).to_pylist()
+        stored = self._index.ids(self._manifest).to_pylist()
         return [name for name in stored if id_start(name) in starts and name not in known]
 
     def swap(
@@ -63,7 +64,7 @@ class Destination:
         """
         manifest, index, options = self._manifest, self._index, self._options
         partitions(block, manifest.partition_by)
-        block, _ = Vocabulary(manifest.labels, manifest.layouts).fit(block, Reading())
+        block, _ = Vocabulary(index.label_kinds(manifest), manifest.layouts).fit(block, Reading())
         before = {name for earlier in old for name in earlier.ids}
         outdated = before - set(record.ids)
         # One that the log gave before and the lake lacks was removed on purpose.
@@ -84,5 +85,5 @@ class Destination:
                 pool.append(block.take(new))
             staged = pool.finish()
         logs = self._records.dead_entries(manifest, index) | dropped(old) | stage_record(stage, record, held)
-        added, removed = self._writer._commit_staged(staged, leaving, force=options.force, logs=logs)
+        added, _, removed = self._writer._commit_staged(staged, leaving, force=options.force, logs=logs)
         return sum(s.episode_count for s in added), sum(s.step_count for s in added), len(removed)

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ...query.parts import Part, run_rows
-from ...schema.arrays import Columns, Indices
+from ...query.parts import Part
+from ...schema.arrays import Columns, Indices, run_rows
 from ...schema.arrow import from_arrow, to_arrow
 from ...schema.errors import DataError
 from ...schema.format.files import open_checked, read_columns, read_finals

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ...schema.arrays import Columns, Mask
+from ...schema.arrays import Columns, Mask, run_rows
 from ...schema.errors import DataError, listing, unknown_name
 from ...schema.layout import DURATION, NAIVE, TIME
 from ..cache import Result, key_of
 from ..clocks import clock_type, clocks_of, time_series
 from ..expressions import as_expression, explained
-from ..parts import Part, run_rows
+from ..parts import Part
 from ..selection import Selection
 from ..steps import as_series, computable, polars_type
 from ..syntax import identity, selectors_in, with_local_dates

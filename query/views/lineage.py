@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from ...schema.arrays import Indices
-from ..parts import Derived, Part, run_rows
+from ...schema.arrays import Indices, run_rows
+from ..parts import Derived, Part
 from ..selection import Selection
 from ..syntax import with_local_dates
 from .formula import Formula

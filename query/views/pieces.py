@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from ...schema.arrays import Columns, Indices, Mask, run_starts
+from ...schema.arrays import Columns, Indices, Mask, run_rows, run_starts
 from ...schema.errors import DataError, whole_number
 from ...schema.layout import DURATION, TIME
 from ..cache import Result, key_of
 from ..clocks import clock_type, time_series
 from ..expressions import explained, warn
-from ..parts import Part, run_rows
+from ..parts import Part
 from ..selection import Selection
 from .formula import Formula
 from .table import check_not_empty, view_of

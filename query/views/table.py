@@ -43,7 +43,8 @@ def view_of(selection: Selection, parts: Sequence[Part], call: str, *, cut: bool
         if CLOCK in table.columns:
             table = table.with_columns(pl.concat(map(_times, files)).get_columns())
         snapshot = replace(snapshot, piece_labels=frozenset(labels))
-    snapshot = replace(snapshot, files=files, table=arranged(table, files), view=(*snapshot.view, call))
+    table = arranged(table, {part.layout for part in files})
+    snapshot = replace(snapshot, view_files=tuple(files), table=table, view=(*snapshot.view, call))
     return Selection(snapshot, snapshot.table)
 
 

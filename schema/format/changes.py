@@ -42,11 +42,10 @@ def removal(
         return Change()
     selections = trimmed_selections(stage, manifest, ids.difference(returning), force=force)
     added, dropped = list[Segment](), list[str]()
-    for segment in manifest.segments.values():
-        kept = np.array([name not in ids for name in index.ids([segment]).to_pylist()])
-        if not kept.all():
-            dropped.append(segment.key)
-            added += rewritten(stage, manifest, segment, manifest.layouts[segment.layout], kept)
+    for segment in index.holding(manifest, ids):
+        kept = np.array([name not in ids for name in index.ids_in(segment)])
+        dropped.append(segment.key)
+        added += rewritten(stage, manifest, segment, manifest.layouts[segment.layout], kept)
     return Change(tuple(added), tuple(dropped), selections=selections)
 
 

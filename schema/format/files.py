@@ -16,9 +16,24 @@ from ..arrow import from_arrow
 from ..errors import DataError
 from ..layout import TIME, Layout
 from ..storage import Store
-from .manifest import DataFile, Segment
+from .manifest import DataFile, Manifest, Segment
 
 T = TypeVar("T")
+
+
+class MissingError(DataError):
+    """A file is in none of its places. A vacuum may have deleted it, if a later commit retired it."""
+
+    file: DataFile
+
+
+def _missing(store: Store, file: DataFile) -> MissingError:
+    error = MissingError(
+        f"{store.address(file.path)} is missing. If the lake was vacuumed since it was opened, open it again; "
+        "otherwise run: trajlake verify"
+    )
+    error.file = file
+    return error
 
 
 def _follow(store: Store, file: DataFile, use: Callable[[str], T]) -> T:
@@ -26,10 +41,19 @@ def _follow(store: Store, file: DataFile, use: Callable[[str], T]) -> T:
     for key in (file.path, file.staged, file.path, file.retired):
         with contextlib.suppress(FileNotFoundError):
             return use(key)
-    raise DataError(
-        f"{store.address(file.path)} is missing. If the lake was vacuumed since it was opened, open it again; "
-        "otherwise run: trajlake verify"
-    )
+    raise _missing(store, file)
+
+
+def at_latest(latest: Callable[[], Manifest], read: Callable[[Manifest], T]) -> T:
+    """What `read` makes of the lake. It begins again if a file that it needs is retired and vacuumed meanwhile."""
+    manifest = latest()
+    while True:
+        try:
+            return read(manifest)
+        except MissingError as error:
+            before, manifest = manifest, latest()
+            if error.file not in before.files() or error.file in manifest.files():
+                raise
 
 
 def damaged(store: Store, file: DataFile) -> DataError:
@@ -95,13 +119,16 @@ class StepReader:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
-        with _follow(self._store, self._file, self._store.open) as handle:
+        store, file = self._store, self._file
+        with _follow(store, file, lambda key: store.open(key, (file.path, file.retired))) as handle:
             try:
                 yield pq.ParquetFile(handle, page_checksum_verification=True, pre_buffer=True)
+            except FileNotFoundError:
+                raise _missing(store, file) from None
             except (ConnectionError, PermissionError):
                 raise
             except (pa.ArrowException, OSError, KeyError):
-                raise damaged(self._store, self._file) from None
+                raise damaged(store, file) from None
 
     def _by_group(self, rows: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
         cuts = np.searchsorted(rows, self._bounds)

@@ -1,20 +1,18 @@
 """The manifest: which files make up a lake as of one commit. docs/format.md describes it."""
 
-import hashlib
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ..errors import DataError, check_version
+from ..errors import DataError
 from ..layout import Layout
-from ..storage import Store
 
 FIRST_VERSION = 1
 CLOCK_VERSION = 2  # From the first segment with a clock, whose times a reader of version 1 would drop.
 FORMAT_KEY = "_meta/format.json"
 COMMITS = "_meta/commits"
 CHECKPOINTS = "_meta/checkpoints"
+SUMMARIES = "_meta/summaries"
 STAGING = "_meta/staging"
 RETIRED = "_meta/retired"
 LOGS = "_meta/logs"
@@ -71,6 +69,26 @@ class Change:
     selections: dict[str, DataFile | None] = field(default_factory=dict)
     logs: dict[str, DataFile | None] = field(default_factory=dict)
 
+    @staticmethod
+    def joined(changes: Iterable["Change"]) -> "Change":
+        """One change with the effect of all these, in turn."""
+        added, dropped, rest = dict[str, Segment](), list[str](), Change()
+        for change in changes:
+            dropped += [key for key in change.drop if added.pop(key, None) is None]
+            added.update((segment.key, segment) for segment in change.add)
+            for name in ("layouts", "labels", "selections", "logs"):
+                getattr(rest, name).update(getattr(change, name))
+        return replace(rest, add=tuple(added.values()), drop=tuple(dropped))
+
+    def files(self) -> list[DataFile]:
+        named = [*self.selections.values(), *self.logs.values()]
+        return [*(file for segment in self.add for file in segment.files), *filter(None, named)]
+
+    @property
+    def weight(self) -> int:
+        """About how many files a reader takes in to follow it."""
+        return 1 + len(self.add) + len(self.drop)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "add": [asdict(segment) for segment in self.add],
@@ -116,6 +134,10 @@ class Manifest:
     layouts: dict[str, Layout] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     selections: dict[str, DataFile] = field(default_factory=dict)
+    summarised: int = field(default=0, compare=False)
+    """The last commit that a summary is known to cover."""
+    backlog: int = field(default=0, compare=False)
+    """The weight of the commits since."""
 
     def files(self) -> Iterator[DataFile]:
         for segment in self.segments.values():
@@ -131,81 +153,17 @@ class Manifest:
         selections = {name: file for name, file in (self.selections | change.selections).items() if file}
         layouts, labels = self.layouts | change.layouts, self.labels | change.labels
         logs = {name: file for name, file in (self.logs | change.logs).items() if file}
-        return replace(
-            self, commit=commit, segments=segments, layouts=layouts, labels=labels, selections=selections, logs=logs
-        )
+        backlog = self.backlog + change.weight + commit - self.commit - 1
+        parts = {"segments": segments, "layouts": layouts, "labels": labels, "selections": selections, "logs": logs}
+        return replace(self, commit=commit, backlog=backlog, **parts)
+
+    def files_leaving(self, change: Change) -> list[DataFile]:
+        """The files that `change` drops or replaces. It may also add some of them again."""
+        named = [*map(self.selections.get, change.selections), *map(self.logs.get, change.logs)]
+        return [*(file for key in change.drop for file in self.segments[key].files), *filter(None, named)]
 
     def as_change(self) -> Change:
         """The one change that leads from an empty lake to this one."""
         return Change(
             tuple(self.segments.values()), (), self.layouts, self.labels, dict(self.selections), dict(self.logs)
         )
-
-
-def numbered(folder: str, commit: int, suffix: str = "json") -> str:
-    return f"{folder}/{commit:010d}.{suffix}"
-
-
-def encode_record(record: dict[str, Any]) -> bytes:
-    return json.dumps({**record, "checksum": _checksum(record)}, separators=(",", ":")).encode()
-
-
-def read_record(store: Store, key: str) -> dict[str, Any]:
-    try:
-        record = json.loads(store.read(key))
-        if record.pop("checksum") == _checksum(record):
-            return record
-    except (ValueError, KeyError, TypeError, AttributeError):
-        pass
-    raise DataError(f"{store.address(key)} is damaged. Restore it from a copy of the lake, or ingest into a new lake.")
-
-
-def _checksum(record: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(record, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-
-def load_manifest(store: Store) -> Manifest:
-    """The lake as of its last commit."""
-    manifest = _read_format(store)
-    if checkpoint := _highest(store, CHECKPOINTS):
-        manifest = manifest.after(Change.from_json(read_record(store, numbered(CHECKPOINTS, checkpoint))), checkpoint)
-    last = _highest(store, COMMITS)
-    manifest = catch_up(store, manifest)
-    if manifest.commit < last:
-        missing = store.address(numbered(COMMITS, manifest.commit + 1))
-        raise DataError(f"{missing} is missing. Restore it from a copy of the lake, or ingest into a new lake.")
-    return manifest
-
-
-def catch_up(store: Store, manifest: Manifest) -> Manifest:
-    """`manifest` with all later commits applied."""
-    while True:
-        try:
-            record = read_record(store, numbered(COMMITS, manifest.commit + 1))
-        except FileNotFoundError:
-            return manifest
-        manifest = manifest.after(Change.from_json(record), manifest.commit + 1)
-
-
-def _highest(store: Store, folder: str) -> int:
-    stems = (entry.key.rpartition("/")[2].partition(".")[0] for entry in store.entries(folder))
-    return max((int(stem) for stem in stems if stem.isdigit()), default=0)
-
-
-def encode_format(version: int, partition_by: Sequence[str]) -> bytes:
-    return json.dumps({"format": version, "partition_by": list(partition_by)}).encode()
-
-
-def _read_format(store: Store) -> Manifest:
-    try:
-        record = json.loads(store.read(FORMAT_KEY))
-        check_version(store.root, record["format"], FIRST_VERSION, CLOCK_VERSION)
-        return Manifest(tuple(record["partition_by"]), record["format"])
-    except DataError:
-        raise
-    except FileNotFoundError:
-        raise DataError(
-            f"{store.root} is not a lake: it has no {FORMAT_KEY}. Make one: trajlake ingest FILES --into LAKE"
-        ) from None
-    except (ValueError, KeyError, TypeError):
-        raise DataError(f"{store.address(FORMAT_KEY)} is damaged. Restore it from a copy of the lake.") from None

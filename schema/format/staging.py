@@ -1,6 +1,7 @@
 """New files before their commit, and the leases that tell a working writer from a dead one."""
 
 import contextlib
+import fcntl
 import hashlib
 import secrets
 import socket
@@ -10,18 +11,14 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from ..arrow import parquet_options
-from ..storage import Store
+from ..storage import Entry, Store
 from .manifest import STAGING, DataFile
 
-# A lock cannot be trusted across machines, so their writers count as dead only after this long a silence.
 _ABANDONED_SECONDS = 7 * 24 * 3600
-
-
-def _this_machine() -> str:
-    return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:6]
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_LEASE = "-lease"
 
 
 def file_sha256(path: Path) -> str:
@@ -53,46 +50,82 @@ class Stage:
 
 
 class Lease:
-    """A lock that the operating system releases however its process ends."""
+    """A lock beside a writer's drafts, which the operating system releases however its process ends."""
 
     def __init__(self, store: Store) -> None:
-        self.writer = _this_machine() + secrets.token_hex(5)
-        self._lock = _lock_of(store, self.writer)
-        self._lock.acquire()
+        folder = _drafts(store)
+        self.writer = _lock_scope(folder) + secrets.token_hex(5)
+        self._path = folder / f"{self.writer}{_LEASE}"
+        self._file = self._path.open("xb")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+        except OSError:
+            # No locks here, so only silence can tell.
+            self.release()
 
     def release(self) -> None:
-        self._lock.release()
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+        self._file.close()
 
 
-def _lock_of(store: Store, writer: str) -> FileLock:
-    return FileLock(store.draft(f"{STAGING}/{writer}-lease"), thread_local=False)
+def _drafts(store: Store) -> Path:
+    """In a folder, the lake's own staging. For object storage, a temporary folder of this user's."""
+    return store.draft(f"{STAGING}/any").parent
+
+
+def _lock_scope(folder: Path) -> str:
+    """Locks hold within one running kernel and one mount. A host name alone may be that of many machines."""
+    boot = _BOOT_ID.read_text() if _BOOT_ID.exists() else ""
+    return hashlib.sha256(f"{socket.gethostname()} {boot} {folder.stat().st_dev}".encode()).hexdigest()[:6]
 
 
 def _writer_of(name: str) -> str:
     return name.rpartition("/")[2].partition("-")[0]
 
 
-def dead_writers(store: Store) -> set[str]:
-    """Writers that left files behind and can no longer commit them."""
-    last_seen = {_writer_of(path.name): 0.0 for path in store.draft(f"{STAGING}/any").parent.iterdir()}
-    for entry in store.entries(STAGING):
-        writer = _writer_of(entry.key)
-        last_seen[writer] = max(entry.modified, last_seen.get(writer, 0.0))
-    dead = set()
-    for writer, seen in last_seen.items():
-        if writer.startswith(_this_machine()):
-            with contextlib.suppress(Timeout, PermissionError), _lock_of(store, writer).acquire(blocking=False):
-                dead.add(writer)
-        elif 0 < seen < time.time() - _ABANDONED_SECONDS:
-            dead.add(writer)
-    return dead
+def abandoned(stage: Stage) -> list[Entry]:
+    """The staged files of other writers that have ended. Their drafts outside the lake are deleted.
+
+    The evidence lies in the lake: a free lease among its files, or a week's silence by the storage's own clock.
+    """
+    store, folder, found, alive = stage.store, _drafts(stage.store), list[Entry](), {stage.writer}
+    for lease in folder.glob(f"{_lock_scope(folder)}*{_LEASE}"):
+        if (writer := _writer_of(lease.name)) == stage.writer:
+            continue
+        try:
+            with lease.open("rb") as file:
+                # Held while listing: a writer that has only just made its lease stages nothing meanwhile.
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                if store.is_remote:
+                    _delete_drafts(store, writer)
+                else:
+                    found += [entry for entry in store.entries(STAGING) if _writer_of(entry.key) == writer]
+        except OSError:
+            alive.add(writer)
+    others = [entry for entry in store.entries(STAGING) if _writer_of(entry.key) not in alive and entry not in found]
+    last_seen = {_writer_of(entry.key): entry.modified for entry in sorted(others, key=lambda entry: entry.modified)}
+    if last_seen and min(last_seen.values()) < time.time() - _ABANDONED_SECONDS:
+        store.write(probe := stage.new_key("now"), b"")
+        now = max((entry.modified for entry in store.entries(STAGING) if entry.key == probe), default=0)
+        store.delete(probe)
+        found += [entry for entry in others if last_seen[_writer_of(entry.key)] < now - _ABANDONED_SECONDS]
+    return found
 
 
-def discard(store: Store, writers: set[str]) -> None:
-    """Delete what these writers staged. Their commits must have been finished first."""
-    for entry in store.entries(STAGING):
-        if _writer_of(entry.key) in writers:
-            store.delete(entry.key)
-    for path in store.draft(f"{STAGING}/any").parent.iterdir():
-        if _writer_of(path.name) in writers:
-            path.unlink(missing_ok=True)
+def is_committable(entry: Entry) -> bool:
+    return not entry.key.endswith(_LEASE)
+
+
+def discard(stage: Stage) -> None:
+    """Delete what this writer staged. Its commits must have been finished first."""
+    for entry in stage.store.entries(STAGING):
+        if _writer_of(entry.key) == stage.writer and is_committable(entry):
+            stage.store.delete(entry.key)
+    _delete_drafts(stage.store, stage.writer)
+
+
+def _delete_drafts(store: Store, writer: str) -> None:
+    # The lease last, so that the rest can still be found after a kill.
+    for path in sorted(_drafts(store).glob(f"{writer}-*")):
+        path.unlink(missing_ok=True)

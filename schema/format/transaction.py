@@ -2,14 +2,26 @@
 
 import contextlib
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Self
 
 from ..errors import DataError, listing
-from ..labels import check_label_names
+from ..labels import check_label_names, stored_kinds
 from ..layout import check_distinct
 from ..storage import Store
+from .files import at_latest
+from .history import (
+    catch_up,
+    encode_format,
+    encode_record,
+    last_checkpoint,
+    load_manifest,
+    number_of,
+    numbered,
+    read_record,
+)
 from .manifest import (
     CHECKPOINTS,
     CLOCK_VERSION,
@@ -18,18 +30,14 @@ from .manifest import (
     FORMAT_KEY,
     STAGING,
     Change,
+    DataFile,
     Manifest,
-    catch_up,
     data_file,
-    encode_format,
-    encode_record,
-    load_manifest,
-    numbered,
-    read_record,
 )
-from .staging import Lease, Stage, dead_writers, discard
+from .staging import Lease, Stage, abandoned, discard, is_committable
+from .summaries import BACKLOG, summarise
 
-_CHECKPOINT_EVERY = 100  # So that opening a lake reads at most this many commits.
+_HISTORY_BYTES = 64 << 10  # Less is not worth a checkpoint.
 
 
 class Transaction:
@@ -47,20 +55,18 @@ class Transaction:
             self.manifest, self._absent = Manifest(tuple(partition_by or ())), store.absent_folders(STAGING)
         else:
             self.manifest = load_manifest(store)
-        self._lease = Lease(store)
+        self._lease, self._is_in_doubt = Lease(store), False
         self.stage = Stage(store, self._lease.writer)
         try:
             if self._is_unmade and create:
                 self._make()
+            elif not self._is_unmade:
+                self._tidy()
             check_partitions(store, self.manifest, partition_by or ())
-            # In this order: a writer may have claimed a commit just before it died.
-            dead = dead_writers(store) - {self.stage.writer}
-            self.refresh()
-            discard(store, dead)
         except BaseException:
-            self._lease.release()
             with contextlib.suppress(OSError):
-                discard(store, {self.stage.writer})
+                discard(self.stage)
+            self._lease.release()
             raise
 
     def __enter__(self) -> Self:
@@ -71,10 +77,11 @@ class Transaction:
 
     def close(self) -> None:
         try:
-            # If a claimed commit cannot be finished now, its staged files must stay for the next writer.
+            # If a claimed commit cannot be finished now, or may yet land, its staged files stay for the next writer.
             with contextlib.suppress(OSError):
                 self.refresh()
-                discard(self.store, {self.stage.writer})
+                if not self._is_in_doubt:
+                    discard(self.stage)
         finally:
             self._lease.release()
             for folder in self._absent if self._is_unmade else ():
@@ -85,6 +92,23 @@ class Transaction:
         """Another writer may be first, and its lake is then this one."""
         self._create(FORMAT_KEY, encode_format(FIRST_VERSION, self.manifest.partition_by))
         self.manifest, self._is_unmade = load_manifest(self.store), False
+        self._tidy()
+
+    def _tidy(self) -> None:
+        """Finish the last commit, and clear away what dead writers left.
+
+        Their files are retired by a commit. So a writer that was alive after all either commits first, or finds them
+        gone before it claims a number.
+        """
+        self.refresh()
+        # A full disk must not keep a vacuum from starting.
+        with contextlib.suppress(OSError):
+            entries = abandoned(self.stage)
+            if files := [DataFile(entry.key, entry.size, "") for entry in entries if is_committable(entry)]:
+                self.commit(lambda _: Change(), retiring=files)
+                self.refresh()
+            for key in [file.retired for file in files] + [entry.key for entry in entries]:
+                self.store.delete(key)
 
     def refresh(self) -> Manifest:
         """Move to the last commit, and finish it if its writer has not."""
@@ -92,8 +116,11 @@ class Transaction:
         self._finish(self.manifest.commit)
         return self.manifest
 
-    def commit(self, plan: Callable[[Manifest], Change | None]) -> None:
-        """Apply the change that `plan` makes for the current lake. It is asked again if another writer is faster."""
+    def commit(self, plan: Callable[[Manifest], Change | None], *, retiring: Sequence[DataFile] = ()) -> None:
+        """Apply the change that `plan` makes for the current lake. It is asked again if another writer is faster.
+
+        An error means that nothing was committed, unless it says otherwise.
+        """
         if self._is_unmade:
             assumed = self.manifest.partition_by
             self._make()
@@ -103,54 +130,96 @@ class Transaction:
                     "nothing was committed. Run again."
                 )
         while True:
-            before = self.refresh()
-            change = plan(before)
+            change, before = at_latest(self.refresh, plan), self.manifest
             if change is None:
                 return
-            change = replace(change, layouts={k: v for k, v in change.layouts.items() if k not in before.layouts})
+            layouts = {name: layout for name, layout in change.layouts.items() if name not in before.layouts}
+            change = replace(change, layouts=layouts, labels=stored_kinds(change.labels))
             after = before.after(change, before.commit + 1)
             if before.version < CLOCK_VERSION and any(segment.clock for segment in change.add):
-                self._raise_version()
+                version = encode_format(CLOCK_VERSION, before.partition_by)
+                self.store.write(FORMAT_KEY, version, via=self.stage.new_key("json"))
                 after = replace(after, version=CLOCK_VERSION)
-            if self._claim(before, change, after):
+            if self._claim(before, change, retiring):
                 break
         self.manifest = after
-        self._finish(after.commit)
-        if after.commit % _CHECKPOINT_EVERY == 0:
-            self._create(numbered(CHECKPOINTS, after.commit), encode_record(after.as_change().to_json()))
+        # It has landed. A caller who took an error for a failure would add its episodes again.
+        try:
+            self._finish(after.commit)
+            if after.backlog >= BACKLOG:
+                self.manifest = summarise(self.stage, after)
+        except OSError as error:
+            warnings.warn(
+                f"{self.store.root}: the commit landed, but tidying up after it failed: {str(error).rstrip('.')}. "
+                "Do not repeat it. The next writer will finish it.",
+                stacklevel=2,
+            )
 
-    def _raise_version(self) -> None:
-        self.store.write(key := self.stage.new_key("json"), encode_format(CLOCK_VERSION, self.manifest.partition_by))
-        self.store.move(key, FORMAT_KEY)
-
-    def _claim(self, before: Manifest, change: Change, after: Manifest) -> bool:
-        old, new = ({file.path: file for file in manifest.files()} for manifest in (before, after))
-        publish = [file for path, file in new.items() if path not in old]
+    def _claim(self, before: Manifest, change: Change, retiring: Sequence[DataFile]) -> bool:
+        old, new = dict.fromkeys(before.files_leaving(change)), dict.fromkeys(change.files())
+        publish, key = [file for file in new if file not in old], numbered(COMMITS, before.commit + 1)
         for file in publish:
             if not self.store.exists(file.staged):
                 raise DataError(
                     f"{self.store.address(file.staged)} was staged but is not there, so nothing was committed. "
-                    "Every worker must see the same lake: use a shared folder or object storage."
+                    "Every worker must see the same lake, on a shared folder or object storage, and a writer must "
+                    "commit within a week."
                 )
         record = change.to_json() | {
             "writer": self.stage.writer,
             "time": round(time.time()),
-            "retire": [asdict(file) for path, file in old.items() if path not in new],
+            "retire": [asdict(file) for file in (*old, *retiring) if file not in new],
             "publish": [asdict(file) for file in publish],
         }
-        return self._create(numbered(COMMITS, after.commit), encode_record(record))
+        doubt = f"{self.store.address(key)}: the commit may have landed. Look at the lake before you repeat it."
+        self._is_in_doubt = self.store.is_remote
+        try:
+            is_ours = self._create(key, encode_record(record))
+        except ConnectionError as error:
+            raise ConnectionError(f"{doubt} {error}") from None
+        self._is_in_doubt = False
+        # Its answer was lost, another writer finished it, and a vacuum emptied it before it could be read back.
+        if not is_ours and publish and not self.store.exists(publish[0].staged) and not self.store.size(key):
+            raise DataError(doubt)
+        return is_ours
 
     def _finish(self, commit: int) -> None:
         """Every step may be repeated, also by several writers at once."""
         marker = numbered(COMMITS, commit, "done")
         if commit == 0 or self.store.exists(marker):
             return
-        record = read_record(self.store, numbered(COMMITS, commit))
+        try:
+            record = read_record(self.store, numbered(COMMITS, commit))
+        except DataError:
+            if last_checkpoint(self.store) > commit:
+                return
+            raise
         for file in map(data_file, record["retire"]):
             self.store.move(file.path, file.retired)
         for file in map(data_file, record["publish"]):
             self.store.move(file.staged, file.path)
         self._create(marker, b"")
+
+    def checkpoint(self) -> int:
+        """Put one file in the place of all earlier commits and checkpoints. Returns the bytes that they took.
+
+        Their names stay, as empty files, so that a writer who is behind cannot claim one again.
+        """
+        store, newest = self.store, numbered(CHECKPOINTS, last_checkpoint(self.store))
+        history = [entry for folder in (COMMITS, CHECKPOINTS) for entry in store.entries(folder)]
+        if sum(entry.size for entry in history if entry.key != newest) < _HISTORY_BYTES:
+            return 0
+        # The last commit is kept, and that of a compaction is large.
+        self.commit(lambda _: Change())
+        manifest = self.refresh()
+        self._create(numbered(CHECKPOINTS, manifest.commit), encode_record(manifest.as_change().to_json()))
+        self.manifest = summarise(self.stage, manifest, whole=True)
+        for entry in (history := [entry for entry in history if 0 < number_of(entry.key) < manifest.commit]):
+            if entry.key != numbered(COMMITS, number_of(entry.key)):
+                store.delete(entry.key)
+            elif entry.size:
+                store.write(entry.key, b"", via=self.stage.new_key("json"))
+        return sum(entry.size for entry in history)
 
     def _create(self, key: str, content: bytes) -> bool:
         self.store.sync()

@@ -1,6 +1,7 @@
 """What the format needs from storage."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ class Store(ABC):
     """Files below one root, named by keys with forward slashes. A missing key raises `FileNotFoundError`."""
 
     root: str
+    is_remote = False
 
     def address(self, key: str) -> str:
         """The path or URL by which people and other programs find a key."""
@@ -26,16 +28,16 @@ class Store(ABC):
         """The local folders that writing into `folder` would make, the deepest first."""
         return []
 
-    def write(self, key: str, content: bytes) -> None:
-        self.draft(key).write_bytes(content)
-        self.seal(key)
+    @abstractmethod
+    def write(self, key: str, content: bytes, *, via: str | None = None) -> None:
+        """With `via`, a key to use on the way, the file is replaced whole or not at all."""
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
 
     @abstractmethod
-    def open(self, key: str) -> Any:
-        """A seekable binary file."""
+    def open(self, key: str, later: Sequence[str] = ()) -> Any:
+        """A seekable binary file. It stays readable when it moves to one of the `later` keys."""
 
     @abstractmethod
     def size(self, key: str) -> int: ...
@@ -46,6 +48,10 @@ class Store(ABC):
     @abstractmethod
     def entries(self, folder: str) -> list[Entry]:
         """Every file below `folder`, at any depth."""
+
+    @abstractmethod
+    def names(self, folder: str, after: str = "") -> list[str]:
+        """The names in a folder without subfolders that sort after `after`. The others cost next to nothing."""
 
     @abstractmethod
     def download(self, key: str, scratch: Path) -> Path:
@@ -60,7 +66,7 @@ class Store(ABC):
 
     @abstractmethod
     def create(self, key: str, content: bytes, *, via: str) -> bool:
-        """Write a whole file only if the key is free, and say whether it was. `via` is a key to use on the way."""
+        """Write a whole file only if the key is free, and say whether the key now has this content."""
 
     @abstractmethod
     def move(self, source: str, target: str) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,14 @@ class LocalStore(Store):
         except NotADirectoryError:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.address(key)) from None
 
-    def open(self, key: str) -> Any:
+    def write(self, key: str, content: bytes, *, via: str | None = None) -> None:
+        self.draft(via or key).write_bytes(content)
+        if content:
+            self.seal(via or key)
+        if via:
+            os.replace(self.address(via), self.draft(key))
+
+    def open(self, key: str, later: Sequence[str] = ()) -> Any:
         return pa.OSFile(self.address(key))
 
     def size(self, key: str) -> int:
@@ -46,6 +53,12 @@ class LocalStore(Store):
                     status = os.stat(os.path.join(parent, name))
                     found.append(Entry(f"{prefix}/{name}".removeprefix("./"), status.st_size, status.st_mtime))
         return found
+
+    def names(self, folder: str, after: str = "") -> list[str]:
+        try:
+            return [name for name in os.listdir(self.address(folder)) if name > after]
+        except FileNotFoundError:
+            return []
 
     def download(self, key: str, scratch: Path) -> Path:
         path = Path(self.root, key)
@@ -68,10 +81,17 @@ class LocalStore(Store):
         try:
             self.write(via, content)
             _link_exclusively(temporary, target)
-        except FileExistsError:
-            return False
+        except OSError as error:
+            # NFS sends a request again if the answer is lost, and then reports a fault for a link that it made.
+            with contextlib.suppress(FileNotFoundError):
+                if self.read(key) == content:
+                    return True
+            if isinstance(error, FileExistsError):
+                return False
+            raise
         finally:
-            temporary.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                temporary.unlink()
         return True
 
     def move(self, source: str, target: str) -> None:

@@ -1,7 +1,11 @@
+import operator
+
 import numpy as np
+import polars as pl
 import pytest
 
-from trajlake.ingest import Writer
+from trajlake.cli import main
+from trajlake.ingest import Writer, compact
 from trajlake.query import Lake
 from trajlake.schema import DataError, Episode
 
@@ -70,3 +74,55 @@ def test_an_edited_episode_is_checked_again(tmp_path, columns, cause):
     item.columns |= columns
     with pytest.raises(DataError, match=cause):
         lake_of(tmp_path, item)
+
+
+@pytest.mark.parametrize("is_reopened", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ({"n": 1}, {"n": 2**63 + 5}, "too large"),
+        ({"n": 2**53 + 1}, {"n": 0.5}, "which a float rounds"),
+        ({"n": 0.5}, {"n": -(2**53) - 1}, "which a float rounds"),
+        ({"n": 1}, {"^a.*$": 1}, "pattern"),
+    ],
+)
+def test_a_label_that_cannot_be_kept_exactly_is_refused_alone(tmp_path, is_reopened, first, second, cause):
+    if is_reopened:
+        with Writer(tmp_path) as writer:
+            writer.add(episode(labels=first))
+    with Writer(tmp_path) as writer:
+        writer.add(episode(labels={"n": 2} if is_reopened else first))
+        with pytest.raises(DataError, match=cause):
+            writer.add(episode(labels=second))
+        writer.add(episode(labels={"n": 3}))
+    compact(tmp_path)
+    assert set(Lake(tmp_path).episodes()["n"]) == {first["n"], 3, *[2] * is_reopened}
+
+
+def test_large_numbers_and_floats_do_not_meet_through_two_writers_or_a_later_label(tmp_path):
+    with pytest.raises(DataError, match="which a float rounds"), Writer(tmp_path) as slow:
+        slow.add(episode(labels={"n": 0.5}))
+        with Writer(tmp_path) as fast:
+            fast.add(episode(5, labels={"n": 2**53 + 1}))
+            fast.add(episode(6, labels={"n": 1}))
+    with pytest.raises(DataError, match="which a float rounds"):
+        Lake(tmp_path).filter("length = 6").add_labels(n="AVG(obs_hour)")
+    with pytest.raises(DataError, match="too large"):
+        Lake(tmp_path).add_labels(m=pl.col("length").cast(pl.UInt64) + 2**63)
+    assert sorted(Lake(tmp_path).add_labels(n="AVG(obs_hour)").episodes()["n"]) == [2, 2.5]
+
+
+def test_a_lake_with_labels_that_the_first_release_let_in_opens_and_compacts(tmp_path, monkeypatch, capsys):
+    values = [2**53 + 1, 0.5, 2**53 + 3, 1.5]
+    with monkeypatch.context() as patch, Writer(tmp_path) as writer:
+        patch.setattr("trajlake.ingest.writer.merge_label_kinds", operator.or_)
+        patch.setattr("trajlake.schema.episode.check_label_names", lambda names: None)
+        for value in values:
+            writer.add(episode(labels={"n": value, "^a.*$": "x"}))
+            writer.commit()
+    assert compact(tmp_path) == (4, 2)
+    assert {value for file in (tmp_path / "episodes").iterdir() for value in pl.read_parquet(file)["n"]} == set(values)
+    with pytest.warns(UserWarning, match="shown rounded"):
+        Lake(tmp_path)
+    assert main(["info", str(tmp_path)]) == main(["episodes", str(tmp_path)]) == 0
+    assert capsys.readouterr().out.count("^a.*$") == 2

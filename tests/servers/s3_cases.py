@@ -1,13 +1,12 @@
 """Run by test_servers.py, against SeaweedFS on loopback."""
 
+import io
 import itertools
-import json
 import os
+import re
 import subprocess
 import sys
 import threading
-import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,74 +22,15 @@ from trajlake.schema import DataError
 from trajlake.schema.storage import open_store
 from trajlake.schema.storage.remote import RemoteStore
 
-from support import LABELS, ROOT, assert_same, episode, free_port, picks, run_examples, save, shared
-
-
-class Server:
-    def __init__(self, folder):
-        self.folder, self.process = folder, None
-        self.ports = {}
-        while len(set(self.ports.values())) < 8:
-            self.ports = {
-                f"{part}.port{grpc}": free_port()
-                for part in ("master", "volume", "filer", "s3")
-                for grpc in ("", ".grpc")
-            }
-        identity = {
-            "name": "test",
-            "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}],
-            "actions": ["Admin", "Read", "Write", "List"],
-        }
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        os.environ.update(
-            AWS_ENDPOINT_URL=f"http://127.0.0.1:{self.ports['s3.port']}", AWS_ALLOW_HTTP="true", AWS_REGION="us-east-1"
-        )
-        os.environ.update(AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy", AWS_EC2_METADATA_DISABLED="true")
-
-    def start(self):
-        options = {
-            "dir": self.folder,
-            "ip": "127.0.0.1",
-            "ip.bind": "127.0.0.1",
-            "master.telemetry": "false",
-            **self.ports,
-        }
-        options |= {
-            "s3.config": self.folder / "s3.json",
-            "s3.port.iceberg": 0,
-            "master.volumeSizeLimitMB": 64,
-            "volume.max": 100,
-        }
-        options |= {"master.raftHashicorp": "true", "master.electionTimeout": "1s", "volume.minFreeSpace": "0"}
-        options |= {f"{part}.localSocket": f"{part}.sock" for part in ("filer", "s3")}
-        command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
-        with open(self.folder / "log", "ab") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self.folder)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def make_bucket(self):
-        request = urllib.request.Request(f"http://127.0.0.1:{self.ports['filer.port']}/buckets/bucket/", method="POST")
-        for _ in range(600):
-            try:
-                return urllib.request.urlopen(request, timeout=5).close()
-            except OSError:
-                time.sleep(0.1)
-        pytest.fail((self.folder / "log").read_text()[-3000:])
+from s3_server import Server
+from support import LABELS, ROOT, assert_same, episode, picks, python, run_examples, save, shared
 
 
 @pytest.fixture(scope="module", autouse=True)
 def server(tmp_path_factory):
-    running = Server(tmp_path_factory.mktemp("s3"))
-    running.start()
-    try:
-        running.make_bucket()
+    with Server(tmp_path_factory.mktemp("s3")) as running:
         upload(SAMPLE, "runs")
         yield running
-    finally:
-        running.kill()
 
 
 def upload(folder, prefix):
@@ -135,11 +75,12 @@ def test_datasets_of_several_files(tmp_path, folder, steps):
 
 
 def test_awkward_labels_in_object_names():
-    texts = ["a/b", "50%25", "größe ?#", ".."]
+    texts = ["a/b", "50%25", "größe ?#", "..", "New York"]
     with Writer("s3://bucket/awkward", partition_by=["k"]) as writer:
         for text in texts:
             writer.add(episode(labels={"k": text}))
     assert sorted(item.labels["k"] for item in Lake("s3://bucket/awkward")) == sorted(texts)
+    assert "/k=New%20York/" in " ".join(entry.key for entry in open_store("s3://bucket/awkward").entries("steps"))
     assert_tidy("s3://bucket/awkward")
 
 
@@ -190,6 +131,122 @@ def test_wrong_places_and_keys_fail_at_once(monkeypatch):
         Lake("s3://bucket/whole")
 
 
+def test_a_job_with_another_temporary_folder_leaves_a_live_writer_alone(tmp_path, monkeypatch):
+    url, create = "s3://bucket/two-jobs", RemoteStore.create
+    rival = "import sys; from trajlake.ingest import vacuum; vacuum(sys.argv[1])"
+
+    def at_the_worst_moment(*args, **options):
+        monkeypatch.undo()
+        python(rival, url, env=os.environ | {"TMPDIR": str(tmp_path)})
+        return create(*args, **options)
+
+    with Writer(url) as writer:
+        writer.add(episode(7))
+        monkeypatch.setattr(RemoteStore, "create", at_the_worst_moment)
+    assert [len(item) for item in Lake(url)] == [7]
+    assert_tidy(url)
+
+
+def test_a_claim_that_arrives_after_its_writer_gave_up_finds_its_files(monkeypatch):
+    url, late = "s3://bucket/late", []
+
+    def unanswered(*args, **options):
+        late.append((args, options))
+        raise ConnectionError("No answer.")
+
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError, match="may have landed"), Writer(url) as writer:
+        writer.add(episode(7))
+        patch.setattr(RemoteStore, "create", unanswered)
+    ((args, options),) = late
+    assert RemoteStore.create(*args, **options)
+    vacuum(url)
+    assert [len(item) for item in Lake(url)] == [7]
+    assert_tidy(url)
+
+
+def test_a_transfer_that_outlasts_the_timeout_ends(server, tmp_path, monkeypatch):
+    content = np.random.default_rng(0).bytes(3 << 20)
+    monkeypatch.setenv("AWS_TIMEOUT", "1s")
+    monkeypatch.setenv("TRAJLAKE_RETRY_SECONDS", "1")
+    with server.relayed(bytes_a_second=1 << 20) as requests:
+        store = open_store("s3://bucket/slow")
+        store.write("file", content)
+        assert store.download("file", tmp_path / "file").read_bytes() == content
+        assert store.read("file", 5, len(content) - 5) == content[5:-5]
+    starts = [int(start) for head in requests for start in re.findall(r"range: bytes=(\d+)", head)]
+    assert max(starts) > len(content) / 2
+
+
+def test_a_download_is_never_pieced_together_from_two_objects(server, monkeypatch):
+    direct = open_store("s3://bucket/changing")
+    direct.write("file", bytes(4 << 20))
+    monkeypatch.setenv("AWS_TIMEOUT", "1s")
+
+    class Sink(io.BytesIO):
+        def write(self, chunk):
+            if not self.tell():
+                direct.write("file", b"x" * (4 << 20))
+            return super().write(chunk)
+
+    with server.relayed(bytes_a_second=1 << 20), pytest.raises(ConnectionError, match="changed while"):
+        open_store("s3://bucket/changing")._fetch("file", Sink())
+
+
+def test_a_file_that_is_retired_in_mid_read_is_followed(monkeypatch):
+    url, opening = "s3://bucket/moving", RemoteStore.open
+    with Writer(url) as writer:
+        for steps in (7, 8):
+            writer.add(episode(steps))
+            writer.commit()
+
+    def then_compacted(*args):
+        monkeypatch.undo()
+        file = opening(*args)
+        assert compact(url) == (2, 1)
+        return file
+
+    lake = Lake(url)
+    monkeypatch.setattr(RemoteStore, "open", then_compacted)
+    assert [len(item) for item in lake] == [7, 8]
+
+
+def test_opening_takes_few_requests_after_any_commit(server):
+    counts = []
+    with Writer("s3://bucket/many") as writer:
+        for number in range(40):
+            writer.add(episode(2, number))
+            writer.commit()
+            with server.relayed() as requests:
+                assert len(Lake("s3://bucket/many")) == number + 1
+            counts.append(len(requests))
+    assert 5 < max(counts) <= 35
+
+
+@pytest.mark.parametrize("profile", ["default", "lab"])
+def test_aws_profiles_give_keys_and_endpoints(tmp_path, monkeypatch, profile):
+    open_store("s3://bucket/profiles").write("file", b"content")
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/credentials").write_text(f"[{profile}]\naws_access_key_id=dummy\naws_secret_access_key=dummy")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    # Should the profile be passed over, its keys are missed here and not asked of any other host.
+    monkeypatch.setenv("AWS_METADATA_ENDPOINT", endpoint := os.environ["AWS_ENDPOINT_URL"])
+    monkeypatch.setenv("TRAJLAKE_RETRY_SECONDS", "0")
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "REGION"):
+        monkeypatch.delenv(f"AWS_{name}")
+    if profile != "default":
+        monkeypatch.setenv("AWS_PROFILE", profile)
+    assert open_store("s3://bucket/profiles").read("file") == b"content"
+    section = profile if profile == "default" else f"profile {profile}"
+    (tmp_path / ".aws/config").write_text(f"[{section}]\nregion=eu-west-1\nendpoint_url={endpoint}")
+    with monkeypatch.context() as patch:
+        patch.delenv("AWS_ENDPOINT_URL")
+        config = open_store("s3://bucket/profiles")._connect(False).config
+        assert (config["region"], config["endpoint"]) == ("eu-west-1", endpoint)
+    monkeypatch.setenv("AWS_PROFILE", "other")
+    with pytest.raises(PermissionError, match=r"other.*Check AWS_PROFILE"):
+        Lake("s3://bucket/profiles")
+
+
 def test_the_manual_s_examples(tmp_path):
     run_examples(ROOT / "docs/scale.md", tmp_path, needs="s3")
 
@@ -211,8 +268,8 @@ def test_a_server_that_dies_mid_commit_and_comes_back(server, tmp_path, monkeypa
         patch.setattr(RemoteStore, "move", dying)
         patch.setenv("TRAJLAKE_RETRY_SECONDS", "120" if patient else "0")
         if not patient:
-            with pytest.raises(ConnectionError, match="run again"):
-                ingest(tmp_path, url)
+            with pytest.warns(UserWarning, match="the commit landed"):
+                assert ingest(tmp_path, url).added == 3
             restart.start()
             patch.setenv("TRAJLAKE_RETRY_SECONDS", "120")
             assert len(Lake(url)) == 3

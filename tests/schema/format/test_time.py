@@ -11,7 +11,7 @@ import pytest
 from trajlake.ingest import Writer, compact, export, ingest, remove
 from trajlake.query import Lake
 from trajlake.schema.format import segments
-from trajlake.schema.format.manifest import load_manifest
+from trajlake.schema.format.history import load_manifest
 from trajlake.schema.storage import open_store
 
 from support import ROOT, episode
