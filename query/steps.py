@@ -1,23 +1,28 @@
 """The steps of a selection: one lazy table over all layouts, or an episode at a time."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
-from polars.io.plugins import register_io_source
 
-from ..schema.arrays import Columns
+from ..schema.arrays import Columns, run_rows
 from ..schema.arrow import arrow_field, to_arrow
 from ..schema.episode import Episode, stored_episode
 from ..schema.errors import DataError
+from ..schema.format.segments import SEGMENT_BYTES, step_cost
 from ..schema.layout import TIME, Field
 from ..schema.union import unite
 from .clocks import clocks_of, united_clocks
 from .parts import Part
 from .selection import Selection
+
+_FIRST_BATCH_BYTES = 8 << 20
+_FILE_COST_BYTES = 256 << 10  # A small file takes as long to read as this much of a large one.
 
 
 def polars_type(field: Field) -> pl.DataType:
@@ -50,34 +55,55 @@ def scan_steps(selection: Selection, parts: Sequence[Part] | None = None) -> pl.
     types |= {name: polars_type(column.field) for name, column in united.items()}
     schema = {"episode_id": pl.String(), "step": pl.Int64(), **types, "layout": pl.String()}
 
-    def frames(part: Part, wanted: list[str]) -> Iterator[pl.DataFrame]:
+    def frames(part: Part, first: int, stop: int, wanted: list[str]) -> Iterator[pl.DataFrame]:
         own = {name: field.name for name, column in united.items() if (field := column.members.get(part.layout.id))}
         own |= {TIME + suffix: TIME for suffix, (_, members) in clocks.items() if part.segment.clock in members}
-        owners, steps = np.repeat(part.chosen, part.lengths), part.steps()
+        skipped = np.clip(first - part.starts, 0, part.lengths)
+        lengths = np.clip(stop - part.starts, 0, part.lengths) - skipped
+        inside = np.flatnonzero(lengths)
+        part, skipped = part.take(inside, part.chosen[inside]), skipped[inside]
+        part = replace(part, offsets=part.offsets + skipped, lengths=lengths[inside])
+        owners, steps = np.repeat(part.chosen, part.lengths), run_rows(skipped, part.lengths)
 
         def column(name: str, where: slice, columns: Columns) -> pl.Series:
             if name in own:
                 values = columns[own[name]]
                 return as_series(name, values.view(np.int64) if own[name] == TIME else values)
             if name in ("episode_id", "step"):
-                return pl.Series(steps[where]) if name == "step" else selection.ordered[name].gather(owners[where])
+                return pl.Series(steps[where]) if name == "step" else ids.gather(owners[where])
             value = part.layout.id if name == "layout" else None
             return pl.repeat(value, where.stop - where.start, dtype=schema[name], eager=True)
 
         for where, columns in part.chunks([own[name] for name in wanted if name in own]):
             found = [column(name, where, columns).cast(schema[name]).alias(name) for name in wanted]
-            yield pl.DataFrame(found, height=where.stop - where.start)
+            yield pl.DataFrame(found) if found else pl.DataFrame(height=where.stop - where.start)
 
-    def batches(columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: int | None) -> Iterator[Any]:
-        for part in parts:
-            for frame in frames(part, list(schema) if columns is None else columns):
-                if rows is not None:
-                    frame, rows = frame.head(rows), rows - min(rows, frame.height)
-                yield frame if predicate is None else frame.filter(predicate)
-                if rows == 0:
-                    return
+    def read(batch: list[tuple[Part, int, int]], asked: pl.DataFrame) -> pl.DataFrame:
+        return pl.concat([f for run in batch for f in frames(*run, asked.columns)]) if asked.height else asked
 
-    return register_io_source(batches, schema=schema) if parts else pl.LazyFrame(schema=schema)
+    # Polars cuts this row down to the columns that a query needs, and `read` gives the steps in its place.
+    row, ids = pl.DataFrame(schema=schema).clear(1).lazy(), selection.ordered["episode_id"]
+    pushed: dict[str, Any] = {"projection_pushdown": True, "predicate_pushdown": False, "slice_pushdown": False}
+    scans = [row.map_batches(partial(read, batch), streamable=True, **pushed) for batch in _batches(parts)]
+    return pl.concat(scans) if scans else pl.LazyFrame(schema=schema)
+
+
+def _batches(parts: Sequence[Part]) -> Iterator[list[tuple[Part, int, int]]]:
+    """Runs of steps: (part, first, stop). Batches grow, so that `head` reads little and a whole scan has few."""
+    batch, size = [], _FIRST_BATCH_BYTES
+    room = size
+    for part in parts:
+        first, count, cost = 0, int(part.lengths.sum()), step_cost(part.layout)
+        while first < count:
+            stop = min(count, first + max(1, room // cost))
+            batch.append((part, first, stop))
+            first, room = stop, room - max((stop - first) * cost, _FILE_COST_BYTES)
+            if room < cost:
+                yield batch
+                batch, size = [], min(2 * size, SEGMENT_BYTES)
+                room = size
+    if batch:
+        yield batch
 
 
 def read_episode(selection: Selection, id: str) -> Episode:

@@ -161,6 +161,14 @@ def count_in_child(dataset, workers, results):
     )
 
 
+def vector_options(mode):
+    """The arguments of a Gymnasium vector environment that resets in this way."""
+    if mode == "NextStep":
+        return {}
+    pytest.importorskip("gymnasium", "1.1")
+    return {"autoreset_mode": mode}
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

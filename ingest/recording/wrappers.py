@@ -6,7 +6,7 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorWrapper
+from gymnasium.vector import VectorWrapper
 from gymnasium.vector.utils import iterate
 
 from ...schema.columns import to_numpy
@@ -139,8 +139,9 @@ class RecordedVectorEnv(VectorWrapper):
             for _ in range(env.num_envs)
         ]
         # The attribute first: Gymnasium's vector environments of one class share a single metadata dict.
-        default = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", default))
+        mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+        # By value, since Gymnasium 1.0 has no modes: it always resets in the next step.
+        self._resets_in_same_step = getattr(mode, "value", mode) == "SameStep"
 
     def __enter__(self) -> Self:
         return self
@@ -164,7 +165,7 @@ class RecordedVectorEnv(VectorWrapper):
                 # The environment has only reset itself, and ignored the action.
                 feed.begin(obs)
                 continue
-            has_reset = self._mode == AutoresetMode.SAME_STEP and (terminations[index] or truncations[index])
+            has_reset = self._resets_in_same_step and (terminations[index] or truncations[index])
             info, ended = info_of(infos, index), (terminations[index], truncations[index])
             following, info = (info["final_obs"], info.get("final_info", {})) if has_reset else (obs, info)
             feed.step(chosen[index], following, rewards[index], *ended, info, self.model_version)

@@ -4,7 +4,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,6 +11,8 @@ from trajlake.ingest import Fragmenter, Recorder, record_env
 from trajlake.loader import FragmentBuffer, FragmentDataDict
 from trajlake.query import Lake
 from trajlake.schema import DataError, StepRecord
+
+from support import vector_options
 
 
 def record(t, worker="w", session="s", **changes):
@@ -161,16 +162,16 @@ def test_a_recorded_environment_gives_back_what_happened(tmp_path, make):
     assert found == expected and len(lake.layouts) == 1
 
 
-@pytest.mark.parametrize("mode", list(AutoresetMode))
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 def test_vector_autoreset_never_enters_an_episode(tmp_path, mode):
-    env = record_env(gym.vector.SyncVectorEnv([with_dicts] * 3, autoreset_mode=mode), tmp_path)
+    env = record_env(gym.vector.SyncVectorEnv([with_dicts] * 3, **vector_options(mode)), tmp_path)
     env.action_space.seed(0)
     env.reset(seed=0)
     earned = endings = 0
     for _ in range(70):
         _, rewards, terminations, _, _ = env.step(env.action_space.sample())
         earned, endings = earned + rewards.sum(), endings + terminations.sum()
-        if mode == AutoresetMode.DISABLED and terminations.any():
+        if mode == "Disabled" and terminations.any():
             env.reset(options={"reset_mask": terminations})
     env.close()
     episodes, physics = list(Lake(tmp_path)), gym.make("CartPole-v1").unwrapped

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trajlake.query import Lake
+from trajlake.query.parts import Part
 from trajlake.schema import DataError, Episode
 
-from support import episode, lake_of, shared
+from support import counting, episode, lake_of, shared
 
 
 def one(values, key="x", dtype=np.float32, **options):
@@ -154,3 +155,30 @@ def test_labels_take_expressions_over_episode_columns(tmp_path):
     assert found == [(1, 1, 4), (1.5, 1.5, 6), (1, 5, 40), (0.5, 2.5, 20)]
     with pytest.raises(DataError, match="Did you mean 'return_total'"):
         lake.with_labels(rate="return_totl / length")
+
+
+@pytest.mark.parametrize("engine", ["streaming", "in-memory"])
+@pytest.mark.parametrize("is_view", [False, True])
+def test_queries_on_steps_give_what_they_give_on_a_table_however_it_is_batched(tmp_path, monkeypatch, engine, is_view):
+    monkeypatch.setattr("trajlake.query.steps._FIRST_BATCH_BYTES", 200)
+    monkeypatch.setattr("trajlake.query.steps._FILE_COST_BYTES", 0)
+    lake = lake_of(tmp_path, counting(30), counting(7, 30), counting(50, 37, extras={"x": np.ones(50)}))
+    lake = lake.with_columns(obs_0=pl.col("obs_0") + 0).cut(50) if is_view else lake
+    table = pl.DataFrame({"step": [*range(30), *range(7), *range(50)], "obs_0": np.arange(1.0, 88)})
+    table = table.with_columns(action_0=-pl.col("obs_0"))
+    for query in (
+        lambda steps: steps.select("action_0", "step"),
+        lambda steps: steps.filter(pl.col("obs_0") > 20).select("step").head(15),
+        lambda steps: steps.select("obs_0").slice(25, 30),
+        lambda steps: steps.with_row_index().select("index"),
+        lambda steps: steps.select(pl.len()),
+        lambda steps: steps.select("step").join(steps.group_by("step").agg(pl.sum("obs_0")), "step").sort("step"),
+    ):
+        assert query(lake.steps()).collect(engine=engine).equals(query(table.lazy()).collect())
+
+
+def test_a_scan_reads_only_the_columns_that_it_needs(sample, monkeypatch):
+    asked, chunks = set(), Part.chunks
+    monkeypatch.setattr(Part, "chunks", lambda part, names: asked.update(names) or chunks(part, names))
+    sample.steps().filter(pl.col("obs_hour") > 3).select(pl.sum("reward_total")).collect()
+    assert asked == {"obs_hour", "reward_total"}

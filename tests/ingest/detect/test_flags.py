@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 
 from reading import FLAT, OBS, lengths, pasted, read, warned
+from support import vector_options
 
 
 def cartpoles(mode):
     """Three environments' rows as a plain loop stores them, and the episodes as the environments count them."""
-    env = gymnasium.make_vec("CartPole-v1", 3, "sync", vector_kwargs={"autoreset_mode": mode})
+    env = gymnasium.make_vec("CartPole-v1", 3, "sync", vector_kwargs=vector_options(mode))
     env = gymnasium.wrappers.vector.RecordEpisodeStatistics(env) if mode == "NextStep" else env
     obs, rows, counted = env.reset(seed=0)[0], [], []
     for action in np.random.default_rng(0).integers(0, 2, (150, 3)):

@@ -1,11 +1,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode
 
 from trajlake.ingest import record_env
 from trajlake.query import Lake
 from trajlake.schema import DataError
+
+from support import vector_options
 
 TERMS = {"energy": "energy_term", "comfort": "comfort_term"}
 
@@ -56,9 +57,9 @@ def test_objectives_and_extras_come_from_info_and_a_repeated_step_is_left_out(tm
 
 @pytest.mark.parametrize("as_list", [False, True])
 @pytest.mark.parametrize("repeats", [True, False])
-@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_each_of_a_vector_of_environments_has_its_own_info(tmp_path, mode, repeats, as_list):
-    envs = gym.vector.SyncVectorEnv([lambda: Heated(repeats), Heated], autoreset_mode=mode)
+    envs = gym.vector.SyncVectorEnv([lambda: Heated(repeats), Heated], **vector_options(mode))
     envs = gym.wrappers.vector.DictInfoToList(envs) if as_list else envs
     with record_env(envs, tmp_path, rewards=TERMS, extras=["mode", "fan"]) as envs:
         envs.reset()
