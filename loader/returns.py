@@ -1,9 +1,12 @@
 """Return-to-go."""
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 _LONG = 256  # Steps, from which an episode is summed faster on its own.
+_PIECE = 1 << 15
 
 
 def returns_to_go(
@@ -36,6 +39,31 @@ def returns_to_go(
         span_sum += _later(span_sum, span, ahead, gamma)
         span *= 2
     return total
+
+
+def returns_in_pieces(
+    read: Callable[[int, int], NDArray[np.float64]], bounds: NDArray[np.int64], gamma: float, horizon: int | None
+) -> Iterator[tuple[int, NDArray[np.float64]]]:
+    """`returns_to_go` in bounded memory: each piece's first step and its returns, the last piece first.
+
+    Episodes lie between `bounds`. `read(start, stop)` gives these steps' rewards afresh, as [objectives, steps].
+    """
+    stop, later = int(bounds[-1]), 0.0
+    while stop:
+        last = bounds.searchsorted(stop)
+        # A horizon that no step of this episode reaches is none.
+        reach = horizon if horizon and horizon < bounds[last] - bounds[last - 1] else 0
+        start = max(stop - max(_PIECE, reach), 0)
+        # An episode is cut only if it must be.
+        start = int(whole) if (whole := bounds[bounds.searchsorted(start)]) < stop else start
+        end = min(stop + reach, int(bounds[last]))
+        rewards = read(start, end)
+        if not reach and stop < bounds[last]:
+            rewards[:, -1] += gamma * later
+        lengths = np.diff(bounds[bounds.searchsorted(start, "right") : last], prepend=start, append=end)
+        to_go = np.array([returns_to_go(row, lengths, gamma, horizon)[: stop - start] for row in rewards])
+        yield start, to_go
+        stop, later = start, to_go[:, 0]
 
 
 def _later(values: NDArray[np.float64], steps: int, ahead: NDArray[np.int64], gamma: float) -> NDArray[np.float64]:

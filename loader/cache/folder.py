@@ -15,7 +15,7 @@ from tqdm import tqdm
 from ...query.cache import WAY_OUT, publish, writing_to
 from ...query.cache_limit import Hold, cached_names, locked, remove, spelled
 from .build import build
-from .groups import CacheFile
+from .groups import CacheFile, scratch_room
 
 
 def path_of(folder: Path, file: CacheFile) -> Path:
@@ -48,8 +48,7 @@ class Builder(Hold):
 
     def __init__(self, folder: Path, files: Collection[CacheFile], *, wait: bool = True) -> None:
         self._folder, self._scratch = folder, folder / f"{secrets.token_hex(16)}.download"
-        scratch_room = max((file.scratch_room for file in files), default=0)
-        scratch = {self._scratch.name: scratch_room} if scratch_room else {}
+        scratch = {self._scratch.name: size} if (size := scratch_room(files)) else {}
         super().__init__(folder, room_of(files) | scratch, brief=True, wait=wait)
 
     def ensure(self, files: Iterable[CacheFile], still_needed: int = 0) -> dict[CacheFile, Path]:
@@ -65,14 +64,9 @@ class Builder(Hold):
                 for file, draft in drafts.items():
                     paths[file].unlink(missing_ok=True)
                     draft.unlink(missing_ok=True)
-                if drafts:
-                    _check_space(folder, _space(drafts))
-                    build(drafts, self._scratch)
-                for file, draft in drafts.items():
-                    with draft.open("rb") as written:
-                        os.fsync(written.fileno())
-                    checksum = _checksum(draft)
-                    publish(draft, paths[file])
+                _check_space(folder, _space(drafts))
+                for file, checksum in build(drafts, self._scratch).items():
+                    publish(drafts[file], paths[file])
                     with contextlib.suppress(FileNotFoundError):  # The cache was cleared meanwhile.
                         _stamp(paths[file], checksum)
             finally:
@@ -115,7 +109,7 @@ def clear(folder: Path, files: Sequence[CacheFile] | None = None) -> int:
 
 
 def _space(files: Collection[CacheFile]) -> int:
-    return sum(file.room for file in files) + max(file.scratch_room for file in files)
+    return sum(file.room for file in files) + scratch_room(files)
 
 
 def _check_space(folder: Path, needed: int) -> None:

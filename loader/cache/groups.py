@@ -1,6 +1,7 @@
 """What a cache file holds: one group of a segment's columns, side by side, in one dtype."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +13,9 @@ from ...schema.arrays import Indices
 from ...schema.format.manifest import Segment
 from ...schema.layout import Field, Layout
 from ...schema.storage import Store, is_url
+
+MOST_REWARDS_IN_MEMORY = 1 << 16
+"""Of each objective, while a file of returns is built. More are put aside on the disk."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +76,16 @@ class CacheFile:
         """On the disk, at most: with Arrow's header and footer, the stamp, and its mention in holds."""
         return self.size + 1024
 
-    @property
-    def scratch_room(self) -> int:
-        """What building it takes meanwhile."""
-        return self.segment.steps.size if is_url(self.store.root) and not self.view else 0
+
+def scratch_room(files: Iterable[CacheFile]) -> int:
+    """What building these files takes meanwhile, a segment at a time."""
+    needs: dict[str, dict[str, int]] = {}
+    for file in files:
+        if is_url(file.store.root) and not file.view:
+            needs.setdefault(file.stem, {})[""] = file.segment.steps.size
+        if file.group.returns and file.rows > MOST_REWARDS_IN_MEMORY:
+            needs.setdefault(file.stem, {}).update((f.name, 8 * file.segment.step_count) for f in file.group.fields)
+    return max((sum(sizes.values()) for sizes in needs.values()), default=0)
 
 
 def cache_file(part: Part, group: Group) -> tuple[CacheFile, Indices]:

@@ -23,7 +23,7 @@ from ...query.cache_limit import Hold, OverLimitError, check_limit
 from ...schema.arrays import Indices
 from ...schema.errors import DataError
 from .folder import Builder, room_of
-from .groups import CacheFile
+from .groups import CacheFile, scratch_room
 
 MOST_MAPS = 50_000  # Linux allows a process 65,530.
 _MOST_COPIED_BYTES = 2 << 30
@@ -158,7 +158,7 @@ class Maps:
     def check_room(self, parts: int, purpose: str, advice: str) -> None:
         """Refuse a limit that cannot hold any so many parts at once."""
         rooms = sorted(sum(file.room for file in set(slots) if file) for slots in self.files)
-        scratch = max((file.scratch_room for slots in self.files for file in slots if file), default=0)
+        scratch = scratch_room(file for slots in self.files for file in slots if file)
         check_limit(self.folder, sum(rooms[-parts:]) + scratch, purpose, advice)
 
     def keep_only(self, parts: Collection[int]) -> None:

@@ -13,7 +13,7 @@ from ...schema.arrays import Indices, Mask
 from ...schema.errors import DataError, listing, unknown_name
 from ...schema.layout import TIME, Field, Layout
 from ...schema.union import United, unite
-from ..cache.build import narrowed
+from ..cache.draft import narrowed
 from ..columns import Column, batch_dtype, members_by_key, reward_members
 from ..gather import Offsets, Positions
 from .take import Take

@@ -14,7 +14,7 @@ import pytest
 
 from trajlake.ingest import Writer, compact
 from trajlake.loader import Tokenizer, WindowDataset
-from trajlake.loader.cache import build, maps
+from trajlake.loader.cache import maps
 from trajlake.query import Lake
 from trajlake.schema import DataError, Episode
 
@@ -103,10 +103,11 @@ from trajlake.loader.cache import folder
 from trajlake.query import Lake
 build = folder.build
 def logged(*args):
-    build(*args)
-    print("built", flush=True)
+    checksums = build(*args)
+    print("built" * bool(checksums), flush=True)
     if len(sys.argv) > 2:
         os.kill(os.getpid(), signal.SIGKILL)
+    return checksums
 folder.build = logged
 WindowDataset(Lake(sys.argv[1]))
 """
@@ -133,8 +134,7 @@ def test_too_little_space_is_said_before_building(sample, cache, monkeypatch):
     assert not list(cache.glob("*.*"))
 
 
-def test_a_large_file_is_built_outside_memory(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(build, "_IN_MEMORY_BYTES", 1 << 20)
+def test_a_large_file_is_built_outside_memory(tmp_path, cache):
     frames = np.arange(6000).astype(np.uint8)[:, None, None] + np.zeros((100, 100), np.uint8)
     lake = lake_of(tmp_path, Episode({"camera": frames}, np.zeros(6000)))
     tracemalloc.start()

@@ -1,0 +1,138 @@
+"""Writing a cache file in pieces: columns in, rows out."""
+
+import functools
+import itertools
+import mmap
+import os
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from isal.isal_zlib import crc32, crc32_combine
+from numpy.typing import NDArray
+
+from ...schema.arrays import Columns, Indices, Mask
+from ...schema.arrow import to_arrow
+from ...schema.errors import DataError
+from .groups import CacheFile
+
+_PIECE_BYTES = 1 << 20  # Rows that stay in the processor's cache from being put together to being written.
+
+
+class Draft:
+    """Its steps may be written in any order, each once."""
+
+    def __init__(self, file: CacheFile, sink: IO[bytes], has_final: Mask, finals: Columns) -> None:
+        self.file, self._sink, self._has_gaps, group = file, sink, False, file.group
+        self._row_bytes = file.size // file.rows
+        self._is_tensor = bool(group.fields[0].shape)
+        self._start = len(self._frame()[0])
+        self._checksums: list[tuple[int, int, int]] = []
+        self._piece = np.empty((min(max(1, _PIECE_BYTES // self._row_bytes), file.rows), group.width), group.dtype)
+        self._finals = np.zeros((len(has_final), group.width), group.dtype)
+        if all(field.role == "obs" for field in group.fields):
+            if finals:
+                known = np.flatnonzero(has_final)
+                for first, rows in self._pieces({field.name: finals[field.name][known] for field in group.fields}):
+                    self._finals[known[first : first + len(rows)]] = rows
+            if self._finals.dtype.kind == "f" and not self._is_tensor:
+                self._finals[~has_final] = np.nan
+
+    def write(self, step: int, episodes: int, starts: Indices, columns: Columns) -> None:
+        """The steps from `step` on. So many `episodes` begin before them, and others at `starts`, counted from them.
+
+        The final row of an episode is written with the start of the next.
+        """
+        ended, ends = (episodes - 1, starts) if episodes else (0, starts[1:])
+        size, finals = self._row_bytes, _bytes(self._finals)
+        for first, rows in self._pieces(columns):
+            low, high = ends.searchsorted([first, first + len(rows)]).tolist()
+            content, bounds = _bytes(rows), [0, *((ends[low:high] - first) * size).tolist(), rows.nbytes]
+            runs = [content[: bounds[1]]]
+            for episode, (start, stop) in enumerate(itertools.pairwise(bounds[1:]), ended + low):
+                runs += finals[episode * size : (episode + 1) * size], content[start:stop]
+            self._put(self._start + (step + first + ended + low) * size, b"".join(runs) if high > low else content)
+
+    def finish(self) -> int:
+        """The checksum of the whole file, which is then on the disk."""
+        (header, footer), end = self._frame(), self._start + self.file.size
+        self._put(end - self._row_bytes, self._finals[-1].tobytes() + footer)
+        self._put(0, header)
+        self._sink.flush()
+        os.fsync(self._sink.fileno())
+        checksum = 0
+        for _, own, length in sorted(self._checksums):
+            checksum = crc32_combine(checksum, own, length)
+        return checksum
+
+    def _pieces(self, columns: Columns) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Rows, and the number of the first. They last until the next."""
+        group, size = self.file.group, len(self._piece)
+        values = [self._narrowed(index, columns[field.name]) for index, field in enumerate(group.fields[: group.width])]
+        for first in range(0, len(values[0]), size):
+            rows = self._piece[: len(values[0]) - first]
+            if self._is_tensor:
+                rows[:] = values[0][first : first + size].reshape(rows.shape)
+            else:
+                for target, column in zip(rows.T, values, strict=True):
+                    target[:] = column[first : first + size]
+                self._has_gaps = self._has_gaps or not np.isfinite(rows).all()
+            yield first, rows
+
+    def _put(self, position: int, content: bytes | memoryview) -> None:
+        self._checksums.append((position, crc32(content), len(content)))
+        self._sink.seek(position)
+        self._sink.write(content)
+
+    def _frame(self) -> tuple[bytes, bytes]:
+        # Arrow packs bools into bits, which cannot be gathered.
+        dtype = "uint8" if self.file.group.dtype == "bool" else self.file.group.dtype
+        return _frame(self.file.rows, self.file.group.width, dtype, self._has_gaps)
+
+    def _narrowed(self, index: int, values: NDArray[Any]) -> NDArray[Any]:
+        group, field = self.file.group, self.file.group.fields[index]
+        if group.centres and group.centres[index]:
+            values = values.astype(np.float64) - group.centres[index]
+        narrow = narrowed(values, group.dtype, exact=field.role == "action" and field.is_discrete)
+        if narrow is None:
+            cause = "too large" if np.dtype(group.dtype).kind == "f" else "that are fractions, gaps or out of range"
+            raise DataError(
+                f"{self.file.store.address(self.file.segment.steps.path)}: {field.name!r} has values {cause} for the "
+                f"loader's {group.dtype}. Read it with Take({field.name!r}, dtype='float64'), rescale it at the "
+                "source, or ingest without it (--key ignore=...)."
+            )
+        return narrow
+
+
+def _bytes(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+class _Pieces(list[Any]):
+    """A file for Arrow to write to. It keeps what it is given, without reading it."""
+
+    closed, write = False, list.append
+
+
+@functools.lru_cache(16)
+def _frame(rows: int, width: int, dtype: str, has_gaps: bool) -> tuple[bytes, bytes]:
+    """What an Arrow file has before and after these rows. Arrow can only write them all at once, so it is given
+    untouched pages in their place, which take no memory."""
+    blank = mmap.mmap(-1, rows * width * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    values, pieces = np.frombuffer(blank, dtype).reshape(rows, width), _Pieces()
+    batch = pa.record_batch({"rows": to_arrow(values)}, metadata={"gaps": str(int(has_gaps))})
+    with pa.ipc.new_file(pieces, batch.schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:
+        writer.write_batch(batch)
+    (place,) = (n for n, piece in enumerate(pieces) if getattr(piece, "address", None) == values.ctypes.data)
+    return b"".join(pieces[:place]), b"".join(pieces[place + 1 :])
+
+
+def narrowed(values: NDArray[Any], dtype: str, *, exact: bool = False) -> NDArray[Any] | None:
+    """`values` as `dtype`, or None if one overflows. An integer dtype, or `exact`, allows no rounding either."""
+    if values.dtype == dtype:
+        return values
+    with np.errstate(all="ignore"):
+        narrow = values.astype(dtype)
+    lost = narrow != values if exact or narrow.dtype.kind != "f" else np.isinf(narrow) & np.isfinite(values)
+    return None if lost.any() else narrow
