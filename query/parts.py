@@ -231,9 +231,7 @@ class Part:
         if not names or not len(firsts):
             return
         shapes, done = {field.name: field.shape for field in self.stored.fields}, 0
-        for table, inside in StepReader(self.store, self.segment.steps, self.stored).groups(
-            run_rows(firsts, lengths), names
-        ):
+        for table, inside in StepReader(self.store, self.segment.steps, self.stored).groups(firsts, lengths, names):
             dense = inside[-1] - inside[0] + 1 == len(inside)
             where = slice(inside[0], inside[-1] + 1) if dense else inside
             yield slice(done, done + len(inside)), {n: from_arrow(table[n], shapes.get(n, ()))[where] for n in names}

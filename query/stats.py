@@ -9,8 +9,9 @@ import polars as pl
 from ..schema.layout import Layout
 from ..schema.union import United, unite
 from .parts import Part
+from .quantiles import QuantileSearch
 
-_QUANTILE_BYTES = 1 << 30
+_QUANTILE_VALUES = 1 << 21  # Kept at one time, over all features.
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,19 @@ def pooled_names(features: dict[str, United], layout: Layout) -> dict[str, str]:
 
 
 def quantile_columns(parts: Sequence[Part], levels: Sequence[float]) -> list[pl.Series]:
-    """From every row, a few features at a time; interpolated linearly, as NumPy does."""
+    """From every row, in bounded memory."""
     if not all(0 <= level <= 1 for level in levels):
         raise ValueError(f"Quantiles lie between 0 and 1, not {list(levels)}.")
-    levels, features = list(dict.fromkeys(levels)), list(pooled_features(parts).items())
-    at_once = max(1, _QUANTILE_BYTES // max(1, 8 * sum(int(part.lengths.sum()) for part in parts)))
-    found: list[list[float | None]] = []
-    for start in range(0, len(features), at_once):
-        some = dict(features[start : start + at_once])
-        pieces: dict[str, list[np.ndarray]] = {name: [] for name in some}
+    levels, features = list(dict.fromkeys(levels)), pooled_features(parts)
+    steps, most = sum(int(part.lengths.sum()) for part in parts), _QUANTILE_VALUES // max(1, len(features))
+    searches = {name: QuantileSearch(np.array(levels, np.float64), steps, most) for name in features}
+    while unfinished := {name: features[name] for name, search in searches.items() if not search.is_done}:
         for part in parts:
-            names = pooled_names(some, part.layout)
-            for name, values in part.read(list(names)).items():
-                pieces[names[name]].append(values[np.isfinite(values)])
-        for arrays in pieces.values():
-            values = np.concatenate(arrays, dtype=np.float64)
-            found.append(np.quantile(values, levels).tolist() if len(values) else [None] * len(levels))
+            names = pooled_names(unfinished, part.layout)
+            for _, columns in part.chunks(list(names)) if names else ():
+                for name, values in columns.items():
+                    searches[names[name]].add(values)
+        for name in unfinished:
+            searches[name].end_pass()
+    found = [search.quantiles() for search in searches.values()]
     return [pl.Series(f"p{100 * level:g}", [row[i] for row in found], pl.Float64) for i, level in enumerate(levels)]

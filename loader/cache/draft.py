@@ -17,7 +17,8 @@ from ...schema.arrow import to_arrow
 from ...schema.errors import DataError
 from .groups import CacheFile
 
-_PIECE_BYTES = 1 << 20  # Rows that stay in the processor's cache from being put together to being written.
+_PIECE_BYTES = 400 << 10  # Rows that stay in the processor's cache from being put together to being written.
+_LEAST_ROWS = 1024  # Each column of a piece costs a call.
 
 
 class Draft:
@@ -29,7 +30,8 @@ class Draft:
         self._is_tensor = bool(group.fields[0].shape)
         self._start = len(self._frame()[0])
         self._checksums: list[tuple[int, int, int]] = []
-        self._piece = np.empty((min(max(1, _PIECE_BYTES // self._row_bytes), file.rows), group.width), group.dtype)
+        rows = max(1 if self._is_tensor else _LEAST_ROWS, _PIECE_BYTES // self._row_bytes)
+        self._piece = np.empty((min(rows, file.rows), group.width), group.dtype)
         self._finals = np.zeros((len(has_final), group.width), group.dtype)
         if all(field.role == "obs" for field in group.fields):
             if finals:

@@ -1,4 +1,6 @@
+import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -6,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trajlake.query import Lake
+from trajlake.query import Lake, quantiles, stats
 from trajlake.query.parts import Part
 from trajlake.schema import DataError, Episode
+from trajlake.schema.format import segments
 
 from support import counting, episode, lake_of, shared
 
@@ -66,6 +69,38 @@ def test_quantiles_are_of_all_rows(tmp_path):
     lake = lake_of(tmp_path, one([0] * 98), one([5]), one([10]))
     found = row(lake, "obs_x", quantiles=[0.5, 0.995])
     assert (found["p50"], found["p99.5"]) == pytest.approx((0, 5 + 0.505 * 5))
+
+
+@given(
+    st.lists(st.sampled_from([0.0, 1.0, np.nan]) | st.floats(-9, 9), max_size=600),
+    st.lists(st.floats(0, 1), min_size=1, max_size=2),
+    st.integers(1, 40),
+    st.sampled_from([np.array, np.sort]),
+)
+def test_quantiles_of_more_values_than_are_kept_are_numpys(values, levels, copies, order):
+    values = order(np.concatenate([np.array(values) + n % 3 * n / 7 for n in range(copies)]))
+    with mock.patch.object(quantiles, "_SAMPLE", 1):
+        search = quantiles.QuantileSearch(np.array(levels), len(values) + 40, 1)
+    while not search.is_done:
+        for piece in np.array_split(values, 7):
+            search.add(piece)
+        search.end_pass()
+    known = values[~np.isnan(values)]
+    assert search.quantiles() == (np.quantile(known, levels).tolist() if len(known) else [None] * len(levels))
+
+
+def test_quantiles_of_a_long_episode_take_less_memory_than_one_of_its_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr(stats, "_QUANTILE_VALUES", 1)
+    monkeypatch.setattr(segments, "_ROW_GROUP_BYTES", 1 << 20)
+    steps, levels = 1_000_000, [0, 0.001, 0.5, 0.77, 1]
+    obs, actions = np.random.default_rng(0).standard_cauchy(steps), np.arange(steps) % 1000 // 300
+    obs[::7] = np.nan
+    lake = lake_of(tmp_path, Episode({"x": obs}, actions))
+    tracemalloc.start()
+    table, peak = lake.stats(quantiles=levels).table, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < obs.nbytes / 3
+    assert [row[-5:] for row in table.rows()] == [tuple(np.nanquantile(values, levels)) for values in (obs, actions)]
 
 
 def test_features_pool_by_name_and_default_keys_never(tmp_path):

@@ -1,24 +1,33 @@
 import gc
+import json
 import os
 import pickle
 import shutil
 import subprocess
 import sys
 import tracemalloc
+import zlib
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from trajlake.ingest import Writer, compact
-from trajlake.loader import Tokenizer, WindowDataset
-from trajlake.loader.cache import maps
+from trajlake.loader import Samples, Tokenizer, WindowDataset, returns
+from trajlake.loader.cache import draft, maps
+from trajlake.loader.cache.groups import Group
+from trajlake.loader.columns import Column
+from trajlake.loader.gather import Rows
 from trajlake.query import Lake
+from trajlake.query.lake import selection_of
 from trajlake.schema import DataError, Episode
+from trajlake.schema.format import segments
 
-from support import assert_same, episode, lake_of, picks, python, trajlake
+from support import assert_same, counting, episode, lake_of, picks, python, trajlake
 
 
 def first(lake, **options):
@@ -142,6 +151,47 @@ def test_a_large_file_is_built_outside_memory(tmp_path, cache):
     tracemalloc.stop()
     assert peak < frames.nbytes / 2
     assert np.array_equal(dataset.window(lake.episodes()["episode_id"][0], 5990)["obs_camera"], frames[5990:5993])
+
+
+def test_a_long_episode_is_built_in_less_memory_than_its_rewards_take(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(segments, "_ROW_GROUP_BYTES", 1 << 20)
+    steps = np.arange(1_500_000)
+    lake = lake_of(tmp_path, Episode(steps.astype(np.float32), steps % 2, np.ones(len(steps))))
+    tracemalloc.start()
+    samples, peak = Samples(lake, numpy=True), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < steps.nbytes / 2
+    batch = samples[steps]
+    assert np.array_equal(batch["obs"].ravel(), steps) and np.array_equal(batch["rtg"].ravel(), len(steps) - steps)
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 30), st.booleans()), min_size=1, max_size=6),
+    st.integers(1, 12),
+    st.integers(1, 12),
+    st.sampled_from([1.0, 0.5, 0.0]),
+    st.none() | st.integers(1, 32),
+)
+def test_rows_finals_and_returns_do_not_depend_on_the_pieces(tmp_path_factory, shapes, group, piece, gamma, horizon):
+    items = [counting(n, 100 * i, final_obs=[-i] if final else None) for i, (n, final) in enumerate(shapes)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRAJLAKE_CACHE", str(cache := tmp_path_factory.mktemp("pieces")))
+        patch.setattr(segments, "_ROW_GROUP_BYTES", 64 * group)
+        patch.setattr(draft, "_PIECE_BYTES", 4 * piece)
+        patch.setattr(draft, "_LEAST_ROWS", 1)
+        patch.setattr(returns, "_PIECE", piece)
+        lake = lake_of(cache, *items)
+        (layout,) = lake.layouts.values()
+        groups = Group(layout.scalars("obs")), Group(layout.scalars("reward"), "float64", (gamma, horizon))
+        rows = Rows(selection_of(lake), [Column.unjoined([group], group.dtype) for group in groups])
+    paths = [cache / f"{file.name}.arrow" for file in rows.maps.files[0]]
+    obs, to_go = (np.ravel(pa.ipc.open_file(path).read_all()["rows"].to_pylist()) for path in paths)
+    finals = [-i if final else np.nan for i, (_, final) in enumerate(shapes)]
+    np.testing.assert_array_equal(obs, np.concatenate([[*e.obs[:, 0], f] for e, f in zip(items, finals, strict=True)]))
+    ahead = [item.obs[t:, 0][:horizon] for item in items for t in range(len(item) + 1)]
+    np.testing.assert_allclose(to_go, [sum(r * gamma**k for k, r in enumerate(rewards)) for rewards in ahead], 1e-12)
+    for path in paths:
+        assert json.loads(path.with_suffix(".json").read_text())["crc32"] == zlib.crc32(path.read_bytes())
 
 
 def test_many_files_take_no_descriptors_and_a_bounded_number_of_maps(many_files, cache, monkeypatch):
