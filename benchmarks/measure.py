@@ -29,16 +29,20 @@ class Result:
 
 
 def seconds(
-    contenders: Mapping[str, Callable[[], object]], clock: Callable[[], float] = time.process_time, rounds: int = ROUNDS
+    contenders: Mapping[str, Callable[[], object]],
+    clock: Callable[[], float] = time.process_time,
+    rounds: int = ROUNDS,
+    *,
+    warm_up: bool = True,
 ) -> dict[str, float]:
     """The median time of each, after one turn to warm up. CPU time counts all threads of this process."""
     taken: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(1 + rounds):
+    for _ in range(warm_up + rounds):
         for name, run in contenders.items():
             began = clock()
             run()
             taken[name].append(clock() - began)
-    return {name: statistics.median(times[1:]) for name, times in taken.items()}
+    return {name: statistics.median(times[warm_up:]) for name, times in taken.items()}
 
 
 def rates(

@@ -63,14 +63,20 @@ class Writer:
         self._check_open()
         if not isinstance(episode, Episode):
             raise TypeError(f"Writer.add takes a trajlake.schema.Episode, not a {type(episode).__name__}.")
-        episode = checked_episode(episode)
-        content = _content_key(episode) if episode.id is None else ""
-        block = episode_block(episode, episode.id or episode_id(content, self._numbered[content]))
+        self._add_checked([checked_episode(episode)])
+
+    def _add_checked(self, episodes: Sequence[Episode]) -> None:
+        """All of them or none. They must fit into one block."""
+        numbered, ids = Counter[str](), []
+        for episode in episodes:
+            content = _content_key(episode) if episode.id is None else ""
+            ids.append(episode.id or episode_id(content, self._numbered[content] + numbered[content]))
+            numbered.update([content] if content else [])
+        block = episode_block(episodes, ids)
         partitions(block, self._transaction.manifest.partition_by)
         known = self._index.label_kinds(self._latest()) if self._label_kinds is None else self._label_kinds
         self._label_kinds = merge_label_kinds(known, label_kinds(block.labels))
-        if content:
-            self._numbered[content] += 1
+        self._numbered.update(numbered)
         with self._releasing_on_error():
             self._pool.append(block)
 

@@ -135,7 +135,7 @@ def _commit(snapshot: Snapshot, values: pl.DataFrame, kinds: dict[str, str]) -> 
                     arrow = _relabelled(table, here).to_arrow()
                     types = [(f.name, pa.string() if f.type == pa.large_string() else f.type) for f in arrow.schema]
                     file = transaction.stage.write(arrow.cast(pa.schema(types)), "episodes")
-                    added.append(replace(segment, episodes=file))
+                    added.append(segment._replace(episodes=file))
                     dropped.append(segment.key)
             return Change(tuple(added), tuple(dropped), labels=kinds) if added else None
 

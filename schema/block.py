@@ -1,6 +1,6 @@
 """Blocks: many episodes of one layout, handled as arrays and read on demand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -76,21 +76,23 @@ def repeated(value: Any, count: int) -> NDArray[Any]:
     return np.full(count, value, dtype=object)
 
 
-def episode_block(episode: Episode, identity: str) -> Block:
-    """A copy of the episode, since callers reuse their arrays."""
+def episode_block(episodes: Sequence[Episode], ids: Sequence[str]) -> Block:
+    """A copy, since callers reuse their arrays. They share a layout and a clock, and all or none has a final row."""
+    first = episodes[0]
     about = {
-        "episode_id": repeated(identity, 1),
-        "source": repeated(episode.source, 1),
-        "length": np.array([len(episode)]),
-        "terminated": np.array([episode.terminated]),
-        "truncated": np.array([episode.truncated]),
-        "has_final": np.array([bool(episode.final_columns)]),
+        "episode_id": np.array(ids, object),
+        "source": np.array([episode.source for episode in episodes], object),
+        "length": np.array([len(episode) for episode in episodes]),
+        "terminated": np.array([episode.terminated for episode in episodes]),
+        "truncated": np.array([episode.truncated for episode in episodes]),
+        "has_final": np.full(len(episodes), bool(first.final_columns)),
     }
+    labels = dict.fromkeys(name for episode in episodes for name in episode.labels)
     return Block(
-        episode.layout,
+        first.layout,
         about,
-        {name: repeated(value, 1) for name, value in episode.labels.items()},
-        rows_of({name: array.copy() for name, array in episode.columns.items()}),
-        rows_of({name: np.array([array]) for name, array in episode.final_columns.items()}),
-        episode.clock,
+        {name: np.array([episode.labels.get(name) for episode in episodes], object) for name in labels},
+        rows_of({name: np.concatenate([episode.columns[name] for episode in episodes]) for name in first.columns}),
+        rows_of({name: np.array([item.final_columns[name] for item in episodes]) for name in first.final_columns}),
+        first.clock,
     )

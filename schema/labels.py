@@ -1,6 +1,6 @@
 """Labels: the columns of the episode table that are the user's own."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -49,23 +49,21 @@ def check_label_value(name: str, value: Any) -> None:
         raise DataError(f"The label {name!r} is not valid Unicode. Repair it.")
 
 
-def label_kinds(labels: Mapping[str, Collection[Any]]) -> dict[str, str]:
+def label_kinds(labels: Mapping[str, Iterable[Any]]) -> dict[str, str]:
     """Whether each label holds text, numbers or bools, and which kind of number. None stands for no value."""
     kinds: dict[str, str] = {}
     for name, values in labels.items():
-        first = next((value for value in values if value is not None), None)
-        if isinstance(first, str | bool):
-            kinds[name] = "text" if isinstance(first, str) else "bool"
-        elif first is not None:
-            for kind in set(map(_number_kind, values)):
-                kinds = merge_label_kinds(kinds, {name: kind})
+        for kind in dict.fromkeys(_kind(value) for value in values if value is not None):
+            kinds = merge_label_kinds(kinds, {name: kind})
     return kinds
 
 
-def _number_kind(value: Any) -> str:
-    if isinstance(value, float | np.floating):
-        return FLOAT
-    return LARGE if isinstance(value, int | np.integer) and abs(int(value)) > 2**53 else "number"
+def _kind(value: Any) -> str:
+    if isinstance(value, (str, bool)):
+        return "text" if isinstance(value, str) else "bool"
+    if isinstance(value, (int, np.integer)):
+        return "number" if -(2**53) <= value <= 2**53 else LARGE
+    return FLOAT
 
 
 def column_kind(column: pa.ChunkedArray) -> str:
@@ -73,7 +71,7 @@ def column_kind(column: pa.ChunkedArray) -> str:
     if pa.types.is_floating(column.type):
         return FLOAT if column.null_count < len(column) else "number"
     extremes = pc.call_function("min_max", [column]).as_py().values()
-    return LARGE if LARGE in map(_number_kind, extremes) else "number"
+    return LARGE if LARGE in map(_kind, extremes) else "number"
 
 
 def stored_kinds(kinds: Mapping[str, str]) -> dict[str, str]:

@@ -67,6 +67,9 @@ class Layout:
 
     fields: tuple[Field, ...]
 
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     @staticmethod
     def of(columns: Mapping[str, NDArray[Any]]) -> "Layout":
         return _layout(tuple((name, array.dtype, array.shape[1:]) for name, array in columns.items() if name != TIME))
@@ -84,7 +87,12 @@ class Layout:
         return "l" + hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:12]
 
     def scalars(self, role: str) -> tuple[Field, ...]:
-        return tuple(field for field in self.fields if field.role == role and not field.shape)
+        return self._scalars.get(role, ())
+
+    @cached_property
+    def _scalars(self) -> dict[str, tuple[Field, ...]]:
+        roles = {field.role for field in self.fields}
+        return {role: tuple(f for f in self.fields if f.role == role and not f.shape) for role in roles}
 
     @cached_property
     def observed(self) -> tuple[Field, ...]:

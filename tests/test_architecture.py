@@ -71,7 +71,7 @@ def test_buildings_are_known_through_one_interface():
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__") and name not in ("_fields", "_replace", "_make")
+    return name.startswith("_") and not name.endswith("__") and name not in ("_fields", "_replace", "_make", "_asdict")
 
 
 def test_no_package_uses_the_private_names_of_another():

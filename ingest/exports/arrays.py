@@ -14,13 +14,14 @@ from ...schema.layout import TIME
 from ..arrays import CLOCK_NAME, EXTRA_PREFIX
 
 _HDF5_ROWS = 4096
+_BATCH_BYTES, _ARRAY_BYTES = 8 << 20, 100  # The second is what an array takes beside its values.
 TIME_NOTE = "time is in microseconds: since 1970, in UTC if the clock has a zone, or else a duration"
 
 
 def vectors_and_tensors(episode: Episode, role: str, columns: Columns, notes: set[str]) -> Columns:
     """A role's arrays by key. The vector of plain features, or else a lone tensor, has the empty key."""
-    scalars = episode.layout.scalars(role)
-    found = {field.key: columns[field.name] for field in episode.layout.tensors if field.role == role}
+    scalars = (layout := episode.layout).scalars(role)
+    found = {field.key: columns[field.name] for field in layout.tensors if field.role == role}
     if not scalars:
         return {"": found["0"]} if list(found) == ["0"] else found
     if len({field.dtype for field in scalars}) > 1:
@@ -38,10 +39,10 @@ def _step_arrays(episode: Episode, notes: set[str], *, successors: bool, times: 
             arrays[f"next_obs_{key}" if key else "next_observations"] = np.concatenate([obs[key][1:], final[None]])
     for key, values in vectors_and_tensors(episode, "action", episode.columns, notes).items():
         arrays[f"actions/{key}" if key else "actions"] = values
-    if "actions" in arrays and len(episode.layout.action_keys) and any(n.startswith("actions/") for n in arrays):
+    if "actions" in arrays and any(n.startswith("actions/") for n in arrays) and episode.layout.action_keys:
         arrays["actions/vector"] = arrays.pop("actions")
     arrays |= {"rewards" if key == "total" else f"rewards_{key}": values for key, values in episode.rewards.items()}
-    if not episode.rewards:
+    if "rewards" not in arrays:
         notes.add("the lake has no rewards for some episodes, so none were written; most loaders need them")
     last = np.arange(len(episode)) == len(episode) - 1
     arrays |= {"terminals": last & episode.terminated, "timeouts": last & episode.truncated}
@@ -79,7 +80,7 @@ def of_one_layout(episodes: Iterable[Episode], format: str) -> Iterator[Episode]
     first = None
     for episode in episodes:
         first = first or episode.layout
-        if episode.layout != first:
+        if episode.layout.id != first.id:
             raise DataError(
                 f"The {format} format holds one layout, and these episodes have several. Export each on its own, "
                 f"as with: --where \"layout = '{first.id}'\""
@@ -90,9 +91,43 @@ def of_one_layout(episodes: Iterable[Episode], format: str) -> Iterator[Episode]
 def write_d4rl(episodes: Iterable[Episode], path: Path, notes: set[str]) -> None:
     if path.suffix not in (".hdf5", ".h5", ".npz"):
         raise DataError(f"{path.name}: D4RL arrays go into one file. End its name in .hdf5 or .npz.")
-    described = [(not episode.final_columns, episode.clock) for episode in of_one_layout(episodes, "d4rl")]
-    lacking, one_clock = sum(lacks for lacks, _ in described), len({clock for _, clock in described}) == 1
-    if not one_clock:
+    first = next(iter(episodes))
+    successors, times = bool(first.final_columns), True
+    # Seldom does a later episode lack what the first has, so that is not looked for in a pass of its own.
+    while True:
+        found: set[str] = set()
+        try:
+            batches = _batches(episodes, found, successors=successors, times=times)
+            _write_flat(path, batches, _key_arrays(first, times=times))
+            return notes.update(found)
+        except _LackingError as lacking:
+            successors, times = lacking.args
+
+
+class _LackingError(Exception):
+    """An episode lacks what the file was begun with. The arguments are `successors` and `times` for the next try."""
+
+
+def _batches(episodes: Iterable[Episode], notes: set[str], *, successors: bool, times: bool) -> Iterator[Columns]:
+    """The arrays of many episodes at a time, since each write costs as much as thousands of rows."""
+    held, size, lacking, clocks = list[Columns](), 0, 0, set[str | None]()
+    for episode in of_one_layout(episodes, "d4rl"):
+        lacking += not episode.final_columns
+        clocks.add(episode.clock)
+        if (successors and lacking) or (times and len(clocks) > 1):
+            raise _LackingError(successors and not lacking, times and len(clocks) == 1)
+        if size >= _BATCH_BYTES:
+            yield _joined(held)
+            held, size = [], 0
+        held.append(_step_arrays(episode, notes, successors=successors, times=times))
+        size += sum(values.nbytes + _ARRAY_BYTES for values in held[-1].values())
+        if not (episode.terminated or episode.truncated):
+            held[-1]["timeouts"][-1] = True
+            notes.add("episodes whose ending is unknown are marked in timeouts, the only boundary that D4RL has")
+        if episode.labels:
+            notes.add("labels were left out: the format has no place for them")
+    yield _joined(held)
+    if not times:
         notes.add("time was left out: the episodes do not all have the same clock")
     if lacking:
         notes.add(
@@ -100,28 +135,21 @@ def write_d4rl(episodes: Iterable[Episode], path: Path, notes: set[str]) -> None
             "each one's last observation the final one"
         )
 
-    def parts() -> Iterator[Columns]:
-        for episode in episodes:
-            arrays = _step_arrays(episode, notes, successors=not lacking, times=one_clock)
-            if not (episode.terminated or episode.truncated):
-                arrays["timeouts"][-1] = True
-                notes.add("episodes whose ending is unknown are marked in timeouts, the only boundary that D4RL has")
-            if episode.labels:
-                notes.add("labels were left out: the format has no place for them")
-            yield arrays
 
-    keys = _key_arrays(next(iter(episodes)), times=one_clock)
+def _joined(parts: list[Columns]) -> dict[str, Any]:
+    return parts[0] if len(parts) == 1 else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _write_flat(path: Path, batches: Iterable[Columns], keys: dict[str, Any]) -> None:
     if path.suffix == ".npz":
-        held = list(parts())
-        joined: dict[str, Any] = {name: np.concatenate([part[name] for part in held]) for name in held[0]}
-        np.savez_compressed(path, **joined, **keys)
+        np.savez_compressed(path, **_joined(list(batches)), **keys)
         return
     h5py = require("h5py", "hdf5", "Writing HDF5")
     with h5py.File(path, "w") as file:
         for name, values in keys.items():
             file[name] = values.astype(object).astype(h5py.string_dtype())
-        for part in parts():
-            for name, values in part.items():
+        for batch in batches:
+            for name, values in batch.items():
                 _append(file, name, values.astype(h5py.string_dtype()) if values.dtype.kind == "U" else values)
 
 

@@ -1,6 +1,7 @@
 """A new lake, with a dataset card."""
 
 import html
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -9,11 +10,13 @@ from typing import NamedTuple
 from ...schema.episode import Episode
 from ...schema.errors import listing
 from ...schema.format.history import manifest_or_empty
+from ...schema.format.segments import episode_cost, step_cost
 from ...schema.layout import Layout
 from ...schema.storage import Location, open_store
 from ..writer import Writer
 
 CARD = "README.md"
+_BATCH_BYTES = 8 << 20
 
 
 class Origin(NamedTuple):
@@ -27,9 +30,17 @@ def write(episodes: Iterable[Episode], to: Location, origin: Origin) -> None:
     partition_by = manifest_or_empty(open_store(origin.path), ()).partition_by if origin.path else ()
     card = _Card()
     with Writer(to, partition_by=partition_by) as writer:
-        for episode in episodes:
-            writer.add(episode)
-            card.add(episode)
+        # Many at a time: a short episode costs more to add than to store.
+        for (layout, *_), run in itertools.groupby(episodes, lambda e: (e.layout, e.clock, bool(e.final_columns))):
+            held, size = list[Episode](), 0
+            for episode in run:
+                if size >= _BATCH_BYTES:
+                    writer._add_checked(held)
+                    held, size = [], 0
+                held.append(episode)
+                size += len(episode) * step_cost(layout) + episode_cost(layout)
+                card.add(episode, layout)
+            writer._add_checked(held)
     open_store(to).write(CARD, card.text(origin).encode())
 
 
@@ -40,10 +51,10 @@ class _Card:
         self._labels: dict[str, Counter[object]] = {}
         self._endings: Counter[str] = Counter()
 
-    def add(self, episode: Episode) -> None:
-        self._layouts.setdefault(episode.layout, []).append(len(episode))
-        for objective, rewards in episode.rewards.items():
-            self._returns.setdefault(objective, []).append(float(rewards.sum(dtype=float)))
+    def add(self, episode: Episode, layout: Layout) -> None:
+        self._layouts.setdefault(layout, []).append(len(episode))
+        for field in layout.scalars("reward"):
+            self._returns.setdefault(field.key, []).append(float(episode.columns[field.name].sum(dtype=float)))
         for name, value in episode.labels.items():
             self._labels.setdefault(name, Counter())[value] += 1
         ending = "terminated" if episode.terminated else "truncated" if episode.truncated else "unfinished or unknown"

@@ -150,7 +150,7 @@ def read_spans(store: Store, spans: Sequence[Span]) -> list[Change]:
         # A copy that was made while the lake was being written may have summaries of commits that it lacks.
         if span == spans[-1] and record["last"] != _last_commit(store, span):
             raise DataError(f"{store.address(span.key('manifest'))} is of other commits.")
-        if any("/../" in f"/{path}/" or path[:1] == "/" for path in record["files"][::3]):
+        if "//" in (paths := "/".join(["", *record["files"][::3], ""])) or "/../" in paths:
             raise DataError(f"{store.address(span.key('manifest'))} names a file outside the lake.")
         files = map(DataFile, *[iter(record["files"])] * 3)
         layouts, partitions, episodes, steps, clocks = record["segments"]

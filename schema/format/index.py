@@ -21,7 +21,7 @@ from .segments import ORIGIN, stored_block
 from .summaries import by_schema, read_tables
 
 _ROWS = pa.schema([*((name, pa.string()) for name in ("episode_id", "key", *ORIGIN)), ("segment", pa.int64())])
-_CHUNKS = 64
+_CHUNKS = 16
 
 
 @dataclass
@@ -61,10 +61,11 @@ class EpisodeIndex:
 
     def _of(self, manifest: Manifest) -> pa.Table:
         """A row for each episode. `segment` is a value of `_numbers`."""
-        if gone := self._numbers.keys() - manifest.segments.keys():
-            self._rows = self._rows.filter(~pc.field("segment").isin([self._numbers.pop(key) for key in gone]))
-        if len(self._numbers) < len(manifest.segments):
-            new = [manifest.segments[key] for key in manifest.segments.keys() - self._numbers.keys()]
+        new = [manifest.segments[key] for key in manifest.segments.keys() - self._numbers.keys()]
+        if len(self._numbers) + len(new) > len(manifest.segments):
+            gone = [self._numbers.pop(key) for key in self._numbers.keys() - manifest.segments.keys()]
+            self._rows = self._rows.filter(~pc.field("segment").isin(gone))
+        if new:
             rows = pa.concat_tables([self._rows, self._read(new, self._counted)])
             self._rows = rows.combine_chunks() if rows["segment"].num_chunks > _CHUNKS else rows
             self._numbers |= {segment.key: number for number, segment in enumerate(new, self._counted)}

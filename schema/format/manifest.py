@@ -1,8 +1,8 @@
 """The manifest: which files make up a lake as of one commit. docs/format.md describes it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from ..errors import DataError
 from ..layout import Layout
@@ -16,10 +16,11 @@ SUMMARIES = "_meta/summaries"
 STAGING = "_meta/staging"
 RETIRED = "_meta/retired"
 LOGS = "_meta/logs"
+_KINDS = ("steps", "episodes", "stats", "details")
 
 
-@dataclass(frozen=True)
-class DataFile:
+# Tuples, since opening a lake makes five for each segment.
+class DataFile(NamedTuple):
     """An immutable file. It moves from `staged` to `path` to `retired`, and is never written again."""
 
     path: str
@@ -35,8 +36,7 @@ class DataFile:
         return f"{RETIRED}/{self.path.rpartition('/')[2]}"
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     """Four files about the same episodes, in the same order. With a `clock`, their steps have a `time`."""
 
     layout: str
@@ -91,18 +91,18 @@ class Change:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "add": [asdict(segment) for segment in self.add],
+            "add": [s._asdict() | {kind: getattr(s, kind)._asdict() for kind in _KINDS} for s in self.add],
             "drop": list(self.drop),
             "layouts": {name: layout.to_json() for name, layout in self.layouts.items()},
             "labels": self.labels,
-            "selections": {name: file and asdict(file) for name, file in self.selections.items()},
-            **({"logs": {name: file and asdict(file) for name, file in self.logs.items()}} if self.logs else {}),
+            "selections": {name: file and file._asdict() for name, file in self.selections.items()},
+            **({"logs": {name: file and file._asdict() for name, file in self.logs.items()}} if self.logs else {}),
         }
 
     @staticmethod
     def from_json(record: dict[str, Any]) -> "Change":
         def segment(row: dict[str, Any]) -> Segment:
-            files = (data_file(row[kind]) for kind in ("steps", "episodes", "stats", "details"))
+            files = (data_file(row[kind]) for kind in _KINDS)
             counts = row["episode_count"], row["step_count"]
             return Segment(row["layout"], tuple(row["partition"]), *counts, *files, clock=row.get("clock"))
 

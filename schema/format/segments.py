@@ -200,7 +200,7 @@ class _SegmentWriter:
         return self._file is not None
 
     def append(self, block: Block) -> None:
-        first, ends, cost = len(self._ids), np.cumsum(block.lengths), step_cost(self._layout)
+        first, ends, cost = len(self._ids), block.lengths.cumsum(), step_cost(self._layout)
         final = block.read_final(np.arange(len(block))) if block.about["has_final"].any() else {}
         about = dict.fromkeys(ORIGIN, repeated("", len(block))) | block.about
         # Copied so that a view does not keep a whole source file in memory.
@@ -208,7 +208,7 @@ class _SegmentWriter:
         self._ids += block.about["episode_id"].tolist()
         self.size += int(ends[-1]) * cost + len(block) * episode_cost(self._layout)
         for steps in row_groups(block):
-            owners = np.searchsorted(ends, steps, side="right")
+            owners = ends.searchsorted(steps, side="right")
             self._pending.append((block.read(steps), first + owners, steps - (ends - block.lengths)[owners]))
             self.pending_bytes += len(steps) * cost
             if self.pending_bytes >= _ROW_GROUP_BYTES * 7 // 8:

@@ -4,7 +4,7 @@ import contextlib
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Self
 
 from ..errors import DataError, listing
@@ -168,8 +168,8 @@ class Transaction:
         record = change.to_json() | {
             "writer": self.stage.writer,
             "time": round(time.time()),
-            "retire": [asdict(file) for file in (*old, *retiring) if file not in new],
-            "publish": [asdict(file) for file in publish],
+            "retire": [file._asdict() for file in (*old, *retiring) if file not in new],
+            "publish": [file._asdict() for file in publish],
         }
         doubt = f"{self.store.address(key)}: the commit may have landed. Look at the lake before you repeat it."
         self._is_in_doubt = self.store.is_remote

@@ -1,3 +1,4 @@
+import h5py
 import minari
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from trajlake.ingest import export, ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError, Episode
 
-from support import LABELS, episode, files_in, lake_of, reference
+from support import LABELS, counting, episode, files_in, lake_of, reference
 
 TARGETS = {"lake": "out", "npz": "out", "d4rl": "out.hdf5", "minari": "out-v0"}
 
@@ -117,3 +118,17 @@ def test_a_view_s_card_says_what_it_came_from(tmp_path, sample):
     card = (tmp_path / "view/README.md").read_text()
     assert sample.path in card and "obs_hour" in card and "cut(96)" in card
     assert "Origin" not in (tmp_path / "plain/README.md").read_text()
+
+
+@pytest.mark.parametrize("lacks_final", [False, True])
+def test_d4rl_arrays_are_whole_across_batches_and_if_a_late_episode_lacks_its_final(tmp_path, monkeypatch, lacks_final):
+    monkeypatch.setattr("trajlake.ingest.exports.arrays._BATCH_BYTES", 2000)
+    episodes = [counting(4, 4 * n, final_obs=None if lacks_final and n == 8 else 4.0 * n + 5) for n in range(10)]
+    report = export(episodes, tmp_path / "flat.hdf5", format="d4rl")
+    with h5py.File(tmp_path / "flat.hdf5") as file:
+        assert file["observations"][:, 0].tolist() == list(range(1, 41)) and (report.episodes, report.steps) == (10, 40)
+        assert np.flatnonzero(file["timeouts"][:]).tolist() == list(range(3, 40, 4))
+        if lacks_final:
+            assert "next_observations" not in file and any("1 episodes have no final" in n for n in report.notes)
+        else:
+            assert file["next_observations"][:, 0].tolist() == list(range(2, 42))
