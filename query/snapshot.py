@@ -40,6 +40,8 @@ class Snapshot:
     """The calls that made the view, as text."""
     piece_labels: frozenset[str] = frozenset()
     """The labels that the view gave its pieces, as opposed to a user's own of the same names."""
+    dropped: tuple[str, ...] = ()
+    """The names and globs that `drop_columns` was given."""
 
     @staticmethod
     def of(store: Store, manifest: Manifest) -> "Snapshot":

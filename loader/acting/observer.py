@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from ...query.views.live import Call, LiveColumns, Row, Steps
@@ -41,7 +42,9 @@ class Observer:
 
     def _token_keys(self, fit: Fit) -> tuple[list[str], list[str]]:
         """The keys, in the order of training where that is known, and those of them that the fit saw derived."""
+        new = {*self._given} - {key for layout in fit.layouts for key in layout.obs_keys}
         left_out = _keys(fit.lineage.left_out)
+        left_out += [key for key in new if any(fnmatchcase(f"obs_{key}", glob) for glob in fit.lineage.dropped)]
         own = [key for key in self._given if key not in left_out]
         made = [key for key in self._made if key not in (*own, *left_out)]
         derived = [_keys(fit.lineage.derived.get(layout.id, ())) for layout in fit.layouts]

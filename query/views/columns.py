@@ -63,7 +63,8 @@ def drop_columns(selection: Selection, globs: Iterable[str]) -> Selection:
     def kept(part: Part) -> _Entries:
         return {name: entry for name, entry in _entries(part).items() if name not in dropped}
 
-    return _changed(selection, kept, {}, f"drop_columns({', '.join(map(repr, globs))})")
+    view = _changed(selection, kept, {}, f"drop_columns({', '.join(map(repr, globs))})")
+    return replace(view, snapshot=replace(view.snapshot, dropped=(*view.snapshot.dropped, *globs)))
 
 
 def rename_columns(selection: Selection, mapping: Mapping[str, str]) -> Selection:

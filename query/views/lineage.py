@@ -31,6 +31,8 @@ class Lineage:
     """Observations that were stored or derived, and that no layout of the view has."""
     dtypes: dict[str, str] = field(default_factory=dict)
     """Of the stored columns that expressions name."""
+    dropped: list[str] = field(default_factory=list)
+    """The globs of `drop_columns`, which also match sensors that only a new building has."""
 
 
 def lineage_of(selection: Selection) -> Lineage:
@@ -58,6 +60,7 @@ def lineage_of(selection: Selection) -> Lineage:
         renamed=renamed,
         left_out=sorted(name for name in {*stored, *made, *renamed.values()} - kept if name.startswith("obs_")),
         dtypes=dict(sorted(dtypes.items())),
+        dropped=list(selection.snapshot.dropped),
     )
 
 

@@ -102,6 +102,20 @@ def test_a_view_that_only_drops_needs_no_columns(lake):
     )
 
 
+def test_a_glob_drops_the_sensors_of_a_new_building_too(lake, tmp_path):
+    def warmest(lake):
+        view = lake.with_columns(obs_warmest=LIVE["obs_warmest"]).drop_columns("obs_zone_*")
+        return view.cut(100)
+
+    Tokenizer.fit(warmest(lake)).save(tmp_path / "tokenizer.json")
+    tokenizer, keys = Tokenizer.load(tmp_path / "tokenizer.json"), [*OBS_KEYS, "zone_2_air_temperature"]
+    item = in_order(lake)[0]
+    obs = np.column_stack([item.obs, np.full(len(item), 40, np.float32)])
+    larger = lake_of(tmp_path, Episode(obs, item.actions, item.rewards, obs_keys=keys, action_keys=ACTION_KEYS))
+    live = LiveWindow(tokenizer, keys, ACTION_KEYS, 1, TARGET, columns={"obs_warmest": LIVE["obs_warmest"]})
+    assert_live_is_the_view(warmest(larger), live, tokenizer, obs)
+
+
 def test_time_labels_and_flags_are_passed_by_name(tmp_path):
     item, first = (
         Episode({"busy": np.arange(9) % 3 == 0}, np.ones(9), -np.ones(9), labels={"site": "a"}),
