@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from ...schema.arrays import Columns
 from ...schema.errors import DataError
 from ..arrays import EXTRA_PREFIX, Arrays, whole
@@ -34,7 +36,8 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
     fields = arrays.fields
     fields |= {f"obs/{name}": column for name, column in table(OBSERVATIONS, needed=True).items()}
     # What the simulator received, in physical units. The agent's own actions may be normalised.
-    actions = table("simulated_actions.csv", needed=True)
+    agent = table("agent_actions.csv", needed=False)
+    actions = _with_true_last_row(table("simulated_actions.csv", needed=True), agent)
     fields |= {f"actions/{name}": column for name, column in actions.items()}
     rewards = table("rewards.csv", needed=True)
     if len(rewards) != 1:
@@ -53,9 +56,20 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
             fields[EXTRA_PREFIX + name] = stepwise
     if reward.ndim > 1 and not any(name.startswith("rewards/") for name in fields):
         fields |= {f"rewards/{index}": term for index, term in enumerate(reward.T)}
-    for prefix, file in (("agent", "agent_actions.csv"), ("metric", "custom_metrics.csv")):
-        fields |= {f"{EXTRA_PREFIX}{prefix}_{name}": column for name, column in table(file, needed=False).items()}
+    for prefix, columns in (("agent", agent), ("metric", table("custom_metrics.csv", needed=False))):
+        fields |= {f"{EXTRA_PREFIX}{prefix}_{name}": column for name, column in columns.items()}
     yield arrays
+
+
+def _with_true_last_row(simulated: Columns, agent: Columns) -> Columns:
+    """Sinergym overwrites the last simulated action with that of the closing step, which is never carried out.
+
+    The agent's file is right, and can mend it if it is in the same units: the other rows agree, and they vary.
+    """
+    if simulated.keys() != agent.keys() or any(agent[name].shape != simulated[name].shape for name in agent):
+        return simulated
+    agree = all(np.array_equal(agent[name][:-1], column[:-1]) for name, column in simulated.items())
+    return agent if agree and any(len(np.unique(column[:-1])) > 1 for column in agent.values()) else simulated
 
 
 def _columns(path: Path, options: Options, are_numbers: bool) -> Columns:

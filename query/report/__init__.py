@@ -46,7 +46,10 @@ def render(
     if comparison := compared(selection, population, baseline):
         sections.insert(2, ("Comparison", comparison[0], figures.differences(population, comparison[1]), comparison[1]))
     body = "".join(_section(*section) for section in sections)
-    facts = " · ".join(f"{name}: <b>{html.escape(text)}</b>" for name, text in selection.summary().items())
+    summary = {name: html.escape(text) for name, text in selection.summary().items()}
+    view = summary.pop("view", "")  # Folded away, since its expressions can fill a screen.
+    facts = " · ".join(f"{name}: <b>{text}</b>" for name, text in summary.items())
+    facts += f"<details><summary>This is a view of the lake</summary><code>{view}</code></details>" if view else ""
     page = string.Template(resources.files(__name__).joinpath("page.html").read_text(encoding="utf-8"))
     name = html.escape(path.rstrip("/").rpartition("/")[2])
     return page.substitute(title=name, facts=facts, body=body, plotly=offline.get_plotlyjs())

@@ -126,6 +126,16 @@ def test_sinergym_with_discrete_actions_and_a_reward_vector(tmp_path, infos, obj
     assert rewards == {"total": [-1.5, -0.25], objectives[0]: [-0.5, -0.25], objectives[1]: [-1, 0]} and item.truncated
 
 
+@pytest.mark.parametrize(("agent", "last"), [("15\n21\n18", 18), ("-1\n1\n0", 12)])
+def test_the_last_action_that_sinergym_overwrote_is_the_agent_s_if_in_the_same_units(tmp_path, agent, last):
+    files = {"observations": "0\n1\n2\n3", "simulated_actions": "15\n21\n12", "rewards": "0\n0\n0"}
+    (monitor := tmp_path / "episode-1/monitor").mkdir(parents=True)
+    for name, text in (files | {"agent_actions": agent}).items():
+        (monitor / f"{name}.csv").write_text(f"value\n{text}\n")
+    ingest(monitor.parent, tmp_path / "lake")
+    assert next(iter(Lake(tmp_path / "lake"))).actions.ravel().tolist() == [15, 21, last]
+
+
 def test_hdf5_attributes_become_labels(tmp_path):
     with h5py.File(tmp_path / "a.hdf5", "w") as file:
         for number, part in enumerate(PARTS):
