@@ -16,7 +16,7 @@ _TIME_UNITS = ("datetime64[ms]", "datetime64[us]", "datetime64[ns]")
 
 def to_numpy(value: Any) -> NDArray[Any]:
     """An array from an array-like or a torch tensor on any device."""
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    return value.numpy(force=True) if hasattr(value, "detach") else np.asarray(value)
 
 
 def is_number_dtype(dtype: np.dtype[Any]) -> bool:
