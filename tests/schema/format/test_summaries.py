@@ -145,3 +145,14 @@ def test_a_lake_of_the_first_release_takes_many_commits_and_stays_at_its_version
     after = Lake(path).episodes()
     assert after.filter(pl.col("n").is_null())[before.columns].equals(before) and len(after) == len(before) + 50
     assert files_in(path / "_meta/checkpoints") and (path / "_meta/format.json").read_bytes() == version
+
+
+@pytest.mark.parametrize("removed", [("_meta/summaries",), ("episodes", "_meta/stats", "_meta/checkpoints")])
+def test_a_frozen_lake_reads_from_its_summaries_alone_and_without_them(tmp_path, monkeypatch, removed):
+    monkeypatch.setattr(summaries, "_FEW_FILES", 0)
+    path = shutil.copytree(ROOT / "tests/frozen/2/summarised", tmp_path / "lake")
+    for folder in removed:
+        shutil.rmtree(path / folder)
+    lake = Lake(path)
+    assert [(item.labels["n"], item.obs[-1, 0]) for item in lake] == [(n, n) for n in range(1, 8)]
+    assert lake.stats().table.filter(feature="obs_0")["count", "mean"].row(0) == (28, 3)
