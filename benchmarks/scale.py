@@ -1,4 +1,4 @@
-"""A 2 GB cache: the memory of workers, and the block shuffle against the full one. Linux only."""
+"""A cache of 0.6 GB: the memory of workers, and the block shuffle against the full one. Linux only."""
 
 import os
 import statistics
@@ -10,12 +10,11 @@ import torch
 
 from trajlake.loader import WindowDataset
 from trajlake.query import Lake
-from trajlake.query.lake import selection_of
 
 from measure import Result, in_new_process, seconds
 from workspace import BATCH, Workspace
 
-FILES, EPISODES_A_FILE, BLOCK = 88, 30, 8
+FILES, EPISODES_A_FILE, BLOCK = 88, 10, 8
 
 WORKERS = """
 import itertools, sys, psutil, torch
@@ -42,15 +41,7 @@ print(private_mb(WindowDataset(lake, Tokenizer.fit(lake), batch_size=256)) - pri
 def run(space: Workspace) -> Iterator[Result]:
     os.environ["TRAJLAKE_CACHE"] = str(cache := space.folder())
     lake = space.months(FILES * EPISODES_A_FILE, per_file=EPISODES_A_FILE)
-    began = time.process_time()
     WindowDataset(lake)
-    taken, size = time.process_time() - began, sum(path.stat().st_size for path in cache.glob("*.arrow"))
-    stored = sum(file.size for file in selection_of(lake).snapshot.manifest.files())
-    yield Result(
-        "Cache built, MB a CPU second",
-        size / 1e6 / taken,
-        basis=f"{size / 1e9:.1f} GB, {size / stored:.1f} times the lake",
-    )
     yield Result(
         "Private MB a worker, above an idle one",
         in_new_process(WORKERS, lake.path)[0],

@@ -30,6 +30,7 @@ _OURS = re.compile(r"[0-9a-f]{32,40}\.(arrow|json|partial|download|stamp)|views/
 _HOLD = re.compile(r"[0-9a-f]{16}(-\d+)?")
 _SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e\d\d?)?) *(?:([kmgtp])(i?))?b?")
 _PATIENCE_SECONDS = 30.0
+_FEWER_FILES = "use fewer files at a time: select less, lower block_files, or give each block more windows than a batch"
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
 
 Sizes = Mapping[str, int]
@@ -141,7 +142,7 @@ class Hold:
             if not wait or (attempt and (lasting > limit or is_stuck)):
                 own = sum(sizes.values())
                 others = f", {spelled(needed - own)} of it for other loaders and views" * (needed > own)
-                check_limit(folder, needed, f"at once{others}", "use fewer files at a time: see block_files")
+                check_limit(folder, needed, f"at once{others}", _FEWER_FILES)
             if attempt:
                 time.sleep(0.02)
             else:

@@ -43,7 +43,8 @@ def run(args: argparse.Namespace) -> None:
     if args.clear:
         print(f"Freed {size_text(cache.clear(folder, None if args.lake is None else files))}")
     if args.warm and parts:
-        Maps(folder, [list(part) for part in parts]).build_all("warm fewer episodes")
+        with Maps(folder, [list(part) for part in parts]).all_built("warm fewer episodes"):
+            pass
     count, size = cache.usage(folder)
     print(
         f"{folder}: {counted(count, 'file')}, {size_text(size)}" + (f", of at most {size_text(limit)}" if limit else "")

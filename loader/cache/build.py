@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...query.parts import Part
 from ...schema.arrays import Columns, Indices
 from ...schema.arrow import from_arrow
-from ...schema.format.files import open_checked, read_columns, read_finals
+from ...schema.format.files import open_checked, read_finals
 from ...schema.layout import TIME, Field
 from ..returns import returns_in_pieces
 from .draft import Draft
@@ -39,7 +39,7 @@ def _build(targets: Mapping[CacheFile, Path], scratch: Path, stack: contextlib.E
     drafts = [Draft(file, stack.enter_context(path.open("wb")), *finals) for file, path in targets.items()]
     spool = tempfile.SpooledTemporaryFile
     rewards = {
-        name: stack.enter_context(spool(8 * MOST_REWARDS_IN_MEMORY, dir=scratch.parent))
+        name: stack.enter_context(spool(8 * MOST_REWARDS_IN_MEMORY, dir=str(scratch.parent)))
         for name in {field.name for file in targets if file.group.returns for field in file.group.fields}
     }
     read = [field for name, field in fields.items() if name != TIME or first.segment.clock]
@@ -51,7 +51,7 @@ def _build(targets: Mapping[CacheFile, Path], scratch: Path, stack: contextlib.E
             if draft.file.group.returns is None:
                 draft.write(done, episodes, firsts, columns)
         for name, file in rewards.items():
-            file.write(np.ascontiguousarray(columns[name], np.float64))
+            file.write(np.ascontiguousarray(columns[name], np.float64).data)
         starts.append(done + firsts)
         done, episodes = done + count, episodes + len(firsts)
     for draft in drafts:
@@ -80,9 +80,12 @@ def _write_returns(draft: Draft, rewards: Mapping[str, IO[bytes]], bounds: Indic
 
 def _row_groups(file: CacheFile, fields: list[Field], scratch: Path) -> Iterator[Chunk]:
     with open_checked(file.store, file.segment.steps, scratch) as handle:
-        parquet = pq.ParquetFile(handle)
+        parquet = pq.ParquetFile(handle, pre_buffer=False)
+        # By position, as in `read_columns`, but looked up once.
+        positions = {name: index for index, name in enumerate(parquet.schema_arrow.names)}
+        wanted = [positions["step"], *(positions[field.name] for field in fields)]
         for group in range(parquet.num_row_groups):
-            steps, *arrays = read_columns(parquet, group, ["step", *(field.name for field in fields)]).columns
+            steps, *arrays = parquet.reader.read_row_group(group, column_indices=wanted, use_threads=False).columns
             columns = {field.name: from_arrow(array, field.shape) for field, array in zip(fields, arrays, strict=True)}
             yield len(steps), np.flatnonzero(from_arrow(steps) == 0), columns
 

@@ -1,7 +1,6 @@
 """Writing a cache file in pieces: columns in, rows out."""
 
 import functools
-import itertools
 import mmap
 import os
 from collections.abc import Iterator
@@ -18,6 +17,9 @@ from ...schema.errors import DataError
 from .groups import CacheFile
 
 _PIECE_BYTES = 400 << 10  # Rows that stay in the processor's cache from being put together to being written.
+_WRITE_BYTES = 1 << 18
+SMALL_BYTES = 1 << 15
+"""A file up to this size is not synced, but checked whenever it is opened, which costs far less."""
 _LEAST_ROWS = 1024  # Each column of a piece costs a call.
 
 
@@ -25,11 +27,10 @@ class Draft:
     """Its steps may be written in any order, each once."""
 
     def __init__(self, file: CacheFile, sink: IO[bytes], has_final: Mask, finals: Columns) -> None:
-        self.file, self._sink, self._has_gaps, group = file, sink, False, file.group
+        self.file, self._out, self._has_gaps, group = file, _Output(sink, file.size), False, file.group
         self._row_bytes = file.size // file.rows
         self._is_tensor = bool(group.fields[0].shape)
         self._start = len(self._frame()[0])
-        self._checksums: list[tuple[int, int, int]] = []
         rows = max(1 if self._is_tensor else _LEAST_ROWS, _PIECE_BYTES // self._row_bytes)
         self._piece = np.empty((min(rows, file.rows), group.width), group.dtype)
         self._finals = np.zeros((len(has_final), group.width), group.dtype)
@@ -50,23 +51,21 @@ class Draft:
         size, finals = self._row_bytes, _bytes(self._finals)
         for first, rows in self._pieces(columns):
             low, high = ends.searchsorted([first, first + len(rows)]).tolist()
-            content, bounds = _bytes(rows), [0, *((ends[low:high] - first) * size).tolist(), rows.nbytes]
-            runs = [content[: bounds[1]]]
-            for episode, (start, stop) in enumerate(itertools.pairwise(bounds[1:]), ended + low):
-                runs += finals[episode * size : (episode + 1) * size], content[start:stop]
-            self._put(self._start + (step + first + ended + low) * size, b"".join(runs) if high > low else content)
+            self._out.seek(self._start + (step + first + ended + low) * size)
+            content, start = _bytes(rows), 0
+            for episode, end in enumerate(((ends[low:high] - first) * size).tolist(), ended + low):
+                self._out.write(content[start:end])
+                self._out.write(finals[episode * size : (episode + 1) * size])
+                start = end
+            self._out.write(content[start:])
 
     def finish(self) -> int:
-        """The checksum of the whole file, which is then on the disk."""
-        (header, footer), end = self._frame(), self._start + self.file.size
-        self._put(end - self._row_bytes, self._finals[-1].tobytes() + footer)
-        self._put(0, header)
-        self._sink.flush()
-        os.fsync(self._sink.fileno())
-        checksum = 0
-        for _, own, length in sorted(self._checksums):
-            checksum = crc32_combine(checksum, own, length)
-        return checksum
+        """The checksum of the whole file."""
+        (header, footer), last_row = self._frame(), self._start + self.file.size - self._row_bytes
+        for position, content in ((last_row, self._finals[-1].tobytes() + footer), (0, header)):
+            self._out.seek(position)
+            self._out.write(memoryview(content))
+        return self._out.finish()
 
     def _pieces(self, columns: Columns) -> Iterator[tuple[int, NDArray[Any]]]:
         """Rows, and the number of the first. They last until the next."""
@@ -77,15 +76,9 @@ class Draft:
             if self._is_tensor:
                 rows[:] = values[0][first : first + size].reshape(rows.shape)
             else:
-                for target, column in zip(rows.T, values, strict=True):
-                    target[:] = column[first : first + size]
+                np.concatenate([column[first : first + size, None] for column in values], axis=1, out=rows)
                 self._has_gaps = self._has_gaps or not np.isfinite(rows).all()
             yield first, rows
-
-    def _put(self, position: int, content: bytes | memoryview) -> None:
-        self._checksums.append((position, crc32(content), len(content)))
-        self._sink.seek(position)
-        self._sink.write(content)
 
     def _frame(self) -> tuple[bytes, bytes]:
         # Arrow packs bools into bits, which cannot be gathered.
@@ -96,6 +89,8 @@ class Draft:
         group, field = self.file.group, self.file.group.fields[index]
         if group.centres and group.centres[index]:
             values = values.astype(np.float64) - group.centres[index]
+        if values.dtype == self._piece.dtype:
+            return values
         narrow = narrowed(values, group.dtype, exact=field.role == "action" and field.is_discrete)
         if narrow is None:
             cause = "too large" if np.dtype(group.dtype).kind == "f" else "that are fractions, gaps or out of range"
@@ -105,6 +100,44 @@ class Draft:
                 "source, or ingest without it (--key ignore=...)."
             )
         return narrow
+
+
+class _Output:
+    """A file whose checksum is taken as it is written. Writes are aligned, which lets the kernel use large pages."""
+
+    def __init__(self, sink: IO[bytes], size: int) -> None:
+        if size > _WRITE_BYTES and hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(sink.fileno(), 0, size)
+        self._sink, self._buffer, self._position, self._filled = sink, np.empty(_WRITE_BYTES, np.uint8).data, 0, 0
+        self._checksums: list[tuple[int, int, int]] = []
+
+    def seek(self, position: int) -> None:
+        if position != self._position + self._filled:
+            self._flush()
+            self._position = position
+
+    def write(self, content: memoryview) -> None:
+        while content:
+            room = _WRITE_BYTES - (self._position + self._filled) % _WRITE_BYTES
+            count = min(room, len(content))
+            self._buffer[self._filled : self._filled + count], content = content[:count], content[count:]
+            self._filled += count
+            if count == room:
+                self._flush()
+
+    def finish(self) -> int:
+        self._flush()
+        self._sink.flush()
+        if self._sink.seek(0, os.SEEK_END) > SMALL_BYTES:
+            os.fsync(self._sink.fileno())
+        return functools.reduce(lambda so_far, piece: crc32_combine(so_far, *piece[1:]), sorted(self._checksums), 0)
+
+    def _flush(self) -> None:
+        content = self._buffer[: self._filled]
+        self._checksums.append((self._position, crc32(content), len(content)))
+        self._sink.seek(self._position)
+        self._sink.write(content)
+        self._position, self._filled = self._position + self._filled, 0
 
 
 def _bytes(array: NDArray[Any]) -> memoryview:
@@ -132,9 +165,9 @@ def _frame(rows: int, width: int, dtype: str, has_gaps: bool) -> tuple[bytes, by
 
 def narrowed(values: NDArray[Any], dtype: str, *, exact: bool = False) -> NDArray[Any] | None:
     """`values` as `dtype`, or None if one overflows. An integer dtype, or `exact`, allows no rounding either."""
-    if values.dtype == dtype:
-        return values
     with np.errstate(all="ignore"):
-        narrow = values.astype(dtype)
+        narrow = values.astype(dtype, copy=False)
+    if narrow is values:
+        return narrow
     lost = narrow != values if exact or narrow.dtype.kind != "f" else np.isinf(narrow) & np.isfinite(values)
     return None if lost.any() else narrow

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from ...query.cache import WAY_OUT, publish, writing_to
 from ...query.cache_limit import Hold, cached_names, locked, remove, spelled
 from .build import build
+from .draft import SMALL_BYTES
 from .groups import CacheFile, scratch_room
 
 
@@ -28,7 +29,7 @@ def is_sound(folder: Path, file: CacheFile) -> bool:
     try:
         stamp, version = json.loads(path.with_suffix(".json").read_bytes()), _version(path)
         if stamp["version"] == version:
-            return True
+            return version[0] > SMALL_BYTES or stamp["crc32"] == _checksum(path)
         if stamp["version"][0] != version[0] or stamp["crc32"] != _checksum(path):
             return False
     except (OSError, ValueError, KeyError, TypeError):
@@ -48,6 +49,7 @@ class Builder(Hold):
 
     def __init__(self, folder: Path, files: Collection[CacheFile], *, wait: bool = True) -> None:
         self._folder, self._scratch = folder, folder / f"{secrets.token_hex(16)}.download"
+        self._checked: set[CacheFile] = set()
         scratch = {self._scratch.name: size} if (size := scratch_room(files)) else {}
         super().__init__(folder, room_of(files) | scratch, brief=True, wait=wait)
 
@@ -55,7 +57,9 @@ class Builder(Hold):
         """The paths of one part's files, once they are built. Other processes that want them wait, not build them."""
         folder = self._folder
         paths = {file: path_of(folder, file) for file in files}
-        if not (missing := [file for file in paths if not is_sound(folder, file)]):
+        missing = [file for file in paths if file not in self._checked and not is_sound(folder, file)]
+        self._checked -= set(paths)
+        if not missing:
             return paths
         # Lock files cannot safely be deleted, so a fixed number of them is shared.
         with writing_to(folder, still_needed or _space(missing)), locked(folder, missing[0].stem[:3]):
@@ -74,9 +78,10 @@ class Builder(Hold):
                     draft.unlink(missing_ok=True)
         return paths
 
-    def ensure_all(self, parts: Iterable[Iterable[CacheFile]]) -> None:
-        missing = [files for part in parts if (files := {file for file in part if not is_sound(self._folder, file)})]
-        if not missing:
+    def ensure_all(self, parts: Sequence[set[CacheFile]]) -> None:
+        """What is found sound here is not checked again by the next `ensure`."""
+        self._checked = {file for part in parts for file in part if is_sound(self._folder, file)}
+        if not (missing := [files for part in parts if (files := part - self._checked)]):
             return
         total = _space([file for files in missing for file in files])
         # Each process starts elsewhere, so that the ranks on one machine share the work.
@@ -125,8 +130,8 @@ def _version(path: Path) -> list[int]:
 
 def _checksum(path: Path) -> int:
     checksum = 0
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(1 << 16):
             checksum = crc32(chunk, checksum)
     return checksum
 

@@ -10,7 +10,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...query.cache_limit import Hold, OverLimitError, check_limit
+from ...query.cache_limit import Hold, OverLimitError, cache_limit, check_limit
 from ...schema.arrays import Indices
 from ...schema.errors import DataError
 from .folder import Builder, room_of
@@ -109,7 +109,10 @@ class Maps:
         self.folder, self.files, self._lazy_parts = folder, files, lazy_parts
         self._hold: Hold | None = None
         self._copied: set[CacheFile] = set()
-        self._most_parts = min(lazy_parts or len(files), self._parts_with_room())
+        # Blocks may also use some of the maps that are left to the rest of the process.
+        room = max(MOST_MAPS - len(_open_maps), MOST_MAPS // 10 if lazy_parts else 0)
+        per_part = max(1, *(len(set(slots) - {None}) for slots in files))
+        self._most_parts = min(lazy_parts or len(files), max(1, room // per_part))
         self._current = MapSet({}, len(files))
         self._lock = threading.RLock()  # The garbage collector may close an abandoned stream while it is held.
         _all_maps.add(self)
@@ -126,37 +129,46 @@ class Maps:
         if len(current.parts) == len(self.files) or current.is_mapped[parts].all():
             return current
         del current  # Its files may have to make room.
-        if not (self._lazy_parts or self._hold):
-            self.open_all()
+        with self._lock:
+            if not (self._lazy_parts or self._hold):  # Unpickled.
+                self.open_all()
         return self._extend(np.unique(parts).tolist())
 
-    def build_all(self, advice: str) -> None:
+    @contextlib.contextmanager
+    def all_built(self, advice: str) -> Iterator[Builder]:
         """`advice` is the way out of too small a limit."""
         parts = range(len(self.files))
         self.check_room(len(parts), "for these episodes", advice)
         with Builder(self.folder, files := self.files_of(parts)) as builder:
             self._hold = Hold(self.folder, room_of(files))
-            builder.ensure_all(self.files_of([part]) for part in parts)
+            builder.ensure_all([self.files_of([part]) for part in parts])
+            yield builder
 
     def open_all(self) -> None:
         """From then on, clearing the cache or vacuuming the lake changes nothing here, if all could be mapped."""
-        self.build_all("select fewer, or read a few files at a time with WindowDataset(block_files=...)")
+        advice = "select fewer, or read a few files at a time with WindowDataset(block_files=...)"
+        with self.all_built(advice) as builder:
+            self._map_all(builder)
+
+    def _map_all(self, builder: Builder) -> None:
         files = self.files_of(parts := range(len(self.files)))
         # A recorder leaves many small files. Those for which no map is left are read into memory.
         smallest = sorted(files, key=lambda file: file.size)[: max(0, len(files) + len(_open_maps) - MOST_MAPS)]
         if sum(file.room for file in smallest) <= _MOST_COPIED_BYTES:
             self._copied, self._most_parts = set(smallest), len(parts)
-            self._extend(parts)
+            self._current = MapSet({part: self._mapped(builder, part) for part in parts}, len(parts))
         else:
             warnings.warn(
                 f"These episodes lie in {len(parts):,} files, of which only {self._most_parts:,} can be mapped at "
                 "once, so reading them at random is very slow. Use WindowDataset(block_files=...), or merge the files: "
                 "trajlake compact",
-                stacklevel=5,
+                stacklevel=6,
             )
 
     def check_room(self, parts: int, purpose: str, advice: str) -> None:
         """Refuse a limit that cannot hold any so many parts at once."""
+        if cache_limit() is None:
+            return
         rooms = sorted(sum(file.room for file in set(slots) if file) for slots in self.files)
         scratch = scratch_room(file for slots in self.files for file in slots if file)
         check_limit(self.folder, sum(rooms[-parts:]) + scratch, purpose, advice)
@@ -171,9 +183,6 @@ class Maps:
         self._lock = threading.RLock()
         if self._lazy_parts:
             self.keep_only(())
-
-    def _parts_with_room(self) -> int:
-        return max(1, (MOST_MAPS - len(_open_maps)) // max(1, *(len(set(slots) - {None}) for slots in self.files)))
 
     def _extend(self, needed: Collection[int]) -> MapSet:
         with contextlib.suppress(OverLimitError):

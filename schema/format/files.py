@@ -89,7 +89,7 @@ def read_table(store: Store, file: DataFile, columns: Sequence[str] | None = Non
 def open_checked(store: Store, file: DataFile, scratch: Path) -> Iterator[Any]:
     """A large file, open once its hash has been checked. A remote one is kept at `scratch` meanwhile."""
     try:
-        with _follow(store, file, lambda key: store.download(key, scratch).open("rb")) as handle:
+        with _follow(store, file, lambda key: pa.OSFile(str(store.download(key, scratch)))) as handle:
             if hashlib.file_digest(handle, "sha256").hexdigest() != file.sha256:
                 raise damaged(store, file)
             yield handle

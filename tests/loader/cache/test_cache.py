@@ -105,6 +105,18 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, cache, damage):
     assert_same(first(lake), expected)
 
 
+def test_a_small_file_that_a_power_cut_emptied_is_rebuilt(tmp_path, cache):
+    """Its stamp reached the disk, and its content did not."""
+    lake = lake_of(tmp_path, episode())
+    expected, path = first(lake), holding(cache, episode())
+    path.chmod(0o644)
+    content, stamp = path.read_bytes(), json.loads(path.with_suffix(".json").read_text())
+    path.write_bytes(content[:600] + bytes(600) + content[1200:])
+    stamp["version"] = [getattr(path.stat(), name) for name in ("st_size", "st_mtime_ns", "st_ctime_ns")]
+    path.with_suffix(".json").write_text(json.dumps(stamp))
+    assert_same(first(lake), expected)
+
+
 BUILD = """
 import os, signal, sys
 from trajlake.loader import WindowDataset

@@ -207,6 +207,12 @@ def test_too_small_a_limit_is_refused_with_one_that_will_do(lake, cache, room_fo
         assert_right(batch, lake)
 
 
+def test_a_batch_that_spans_more_blocks_than_fit_says_so(lake, room_for):
+    room_for(4)
+    with pytest.raises(OSError, match=r"needs 3.9\d MB at once.*more windows"):
+        list(WindowDataset(lake, length=4, batch_size=300, windows=300, block_files=1))
+
+
 def test_a_view_over_the_limit_says_so(lake, cache, monkeypatch):
     monkeypatch.setenv(LIMIT, "20kB")
     with pytest.raises(OSError, match=f"needs .* {LIMIT} is 20kB"):
