@@ -1,5 +1,6 @@
 """For compiled kernels: memory by its address, which also lets the compiler vectorise loops that indexing would not."""
 
+import functools
 from typing import Any
 
 import numba
@@ -43,8 +44,9 @@ prefetch: Any = intrinsic(_typed_prefetch)
 """Asks for the memory at an address without waiting for it. Any address is safe."""
 floats: Any = _pointer_to(types.float32)
 copy: Any = intrinsic(_typed_copy)
-compiled: Any = numba.njit(nogil=True, error_model="numpy", cache=True)
-compiled_step: Any = numba.njit(nogil=True, error_model="numpy", cache=True, _nrt=False, forceinline=True)
+_njit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy", cache=True)
+compiled = _njit()
+compiled_step = _njit(_nrt=False, forceinline=True)
 """For a part of a kernel that allocates nothing. Counting references to its arrays would cost as much as its work."""
 
 
