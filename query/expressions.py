@@ -25,11 +25,11 @@ def as_list(columns: Keys | None) -> list[Key]:
 
 
 def evaluate(table: pl.DataFrame, column: Key) -> pl.Series:
-    """A value for each row."""
+    """A value for each row. It is renamed, since a Series that is named like ^x$ does not find itself."""
     if isinstance(column, str):
         if column not in table.columns:
             raise DataError(unknown_name("column", column, visible(table.columns)))
-        return table[column]
+        return table[column].alias("__value")
     with explained(table.columns):
         return table.with_columns(with_local_dates(column, table.schema).alias("__value"))["__value"]
 

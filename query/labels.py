@@ -52,7 +52,7 @@ def _computed(selection: Selection, labels: dict[str, pl.Expr | str]) -> tuple[p
         if columns[-1].null_count() > values.null_count():
             raise DataError(f"The label {name!r} is too large for a 64-bit number. Cast it to text or a float.")
         if kinds[name] == manifest.labels.get(name) == "number" and name in (table := selection.snapshot.table).columns:
-            kept = table[name].filter(~table["episode_id"].is_in(columns[0].implode()))
+            kept = evaluate(table, name).filter(~table["episode_id"].is_in(columns[0].implode()))
             merge_label_kinds(*({name: column_kind(pa.chunked_array([c.to_arrow()]))} for c in (kept, columns[-1])))
     merge_label_kinds(manifest.labels, kinds)
     return pl.DataFrame(columns), kinds

@@ -30,8 +30,6 @@ def check_label_names(names: Iterable[str], *, partition: bool = False) -> None:
             raise DataError(
                 f"The label {name!r} would collide with a built-in column. Choose another name, such as 'my_{name}'."
             )
-        if name.startswith("^") and name.endswith("$"):
-            raise DataError(f"The label {name!r} would be taken for a pattern of column names. Leave out the ^ or $.")
 
 
 def plain_label(name: str, value: Any) -> Label:

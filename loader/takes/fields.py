@@ -68,15 +68,16 @@ class EpisodeColumn:
     columns, features, has_final_row = (), (), True
 
     def __init__(self, values: pl.Series, dtype: str | None) -> None:
+        name, values = values.name, values.alias("")  # A Series that is named like ^x$ does not find itself.
         self._is_present = values.is_not_null().to_numpy(writable=True)
         if values.dtype.is_temporal():
             values = values.dt.cast_time_unit("us").cast(pl.Int64) / 1e6
         if values.dtype.is_numeric() or values.dtype == pl.Boolean:
             numbers = values.fill_null(strategy="zero").to_numpy(writable=True)
             self.dtype = dtype or numbers.dtype.name
-            self._values = _checked(values.name, numbers, self.dtype)
+            self._values = _checked(name, numbers, self.dtype)
         elif dtype:
-            raise DataError(f"{values.name!r} holds text, so it cannot have dtype={dtype!r}.")
+            raise DataError(f"{name!r} holds text, so it cannot have dtype={dtype!r}.")
         else:
             # Fixed-width bytes: a forked worker would copy every Python string that it touched.
             self.dtype, self._values = "str", np.array([text.encode() for text in values.cast(pl.String).fill_null("")])

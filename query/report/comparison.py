@@ -23,9 +23,8 @@ def compared(selection: Selection, population: Population, baseline: object) -> 
         return None
     chosen = ""
     if baseline is None:
-        counts = (
-            episodes[label].drop_nulls().rename("value").value_counts().sort("count", "value", descending=[True, False])
-        )
+        counts = episodes[label].rename("value").drop_nulls().value_counts()
+        counts = counts.sort("count", "value", descending=[True, False])
         if label != "policy" or len(counts) < 2 or not selection.objectives:
             return None
         values = counts["value"].to_list()

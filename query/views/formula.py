@@ -12,7 +12,7 @@ from ...schema.errors import DataError, listing, unknown_name
 from ...schema.layout import DURATION, NAIVE, TIME
 from ..cache import Result, key_of
 from ..clocks import clock_type, clocks_of, time_series
-from ..expressions import as_expression, explained
+from ..expressions import as_expression, evaluate, explained
 from ..parts import Part
 from ..selection import Selection
 from ..steps import as_series, computable, polars_type
@@ -127,11 +127,11 @@ class Formula:
         return self._resolved[part.layout.id]
 
     def _by_episode(self, name: str, part: Part) -> pl.Series:
-        column, clock = self.selection.episodes[name].gather(part.chosen), part.segment.clock
+        column, clock = evaluate(self.selection.episodes, name).gather(part.chosen), part.segment.clock
         is_zoned = (
             isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone and clock not in (None, NAIVE, DURATION)
         )
-        return column.dt.convert_time_zone(str(clock)) if is_zoned else column
+        return (column.dt.convert_time_zone(str(clock)) if is_zoned else column).alias(name)
 
     def _times(self, part: Part, with_finals: bool) -> pl.Series:
         """By the part's own clock. A final observation that is no stored step comes one step's time after the last."""

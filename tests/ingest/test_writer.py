@@ -83,7 +83,6 @@ def test_an_edited_episode_is_checked_again(tmp_path, columns, cause):
         ({"n": 1}, {"n": 2**63 + 5}, "too large"),
         ({"n": 2**53 + 1}, {"n": 0.5}, "which a float rounds"),
         ({"n": 0.5}, {"n": -(2**53) - 1}, "which a float rounds"),
-        ({"n": 1}, {"^a.*$": 1}, "pattern"),
     ],
 )
 def test_a_label_that_cannot_be_kept_exactly_is_refused_alone(tmp_path, is_reopened, first, second, cause):
@@ -116,7 +115,6 @@ def test_a_lake_with_labels_that_the_first_release_let_in_opens_and_compacts(tmp
     values = [2**53 + 1, 0.5, 2**53 + 3, 1.5]
     with monkeypatch.context() as patch, Writer(tmp_path) as writer:
         patch.setattr("trajlake.ingest.writer.merge_label_kinds", operator.or_)
-        patch.setattr("trajlake.schema.episode.check_label_names", lambda names: None)
         for value in values:
             writer.add(episode(labels={"n": value, "^a.*$": "x"}))
             writer.commit()
