@@ -237,7 +237,8 @@ class Soak:
             live, commits = {file.path for file in transaction.manifest.files()}, transaction.manifest.commit
         # What other programs see. On object storage, what the dead had staged stays for a week.
         folders = ["steps", "episodes", "_meta/stats", "_meta/details", *["_meta/staging"] * (not store.is_remote)]
-        assert {entry.key for folder in folders for entry in store.entries(folder)} == live
+        found = {entry.key for folder in folders for entry in store.entries(folder)}
+        assert found == live, f"left over: {found - live}; missing: {live - found}"
         assert _states(self.path) == self.states
         by_job = ", ".join(f"{job} {self.kills[job, 'old'] + self.kills[job, 'new']}" for job in JOBS)
         landed = sum(count for (_, outcome), count in self.kills.items() if outcome == "new")

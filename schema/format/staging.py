@@ -53,7 +53,11 @@ class Lease:
     """A lock beside a writer's drafts, which the operating system releases however its process ends."""
 
     def __init__(self, store: Store) -> None:
-        folder = _drafts(store)
+        while not self._take(_drafts(store)):
+            self.release()
+
+    def _take(self, folder: Path) -> bool:
+        """False if another writer cleared it away in the moment before it was locked."""
         self.writer = _lock_scope(folder) + secrets.token_hex(5)
         self._path = folder / f"{self.writer}{_LEASE}"
         self._file = self._path.open("xb")
@@ -62,6 +66,8 @@ class Lease:
         except OSError:
             # No locks here, so only silence can tell.
             self.release()
+            return True
+        return self._path.exists()
 
     def release(self) -> None:
         with contextlib.suppress(OSError):
@@ -95,12 +101,13 @@ def abandoned(stage: Stage) -> list[Entry]:
             continue
         try:
             with lease.open("rb") as file:
-                # Held while listing: a writer that has only just made its lease stages nothing meanwhile.
+                # A writer that has only just made its lease waits for this lock, and then sees that the lease is gone.
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                if store.is_remote:
-                    _delete_drafts(store, writer)
+                own = [] if store.is_remote else [e for e in store.entries(STAGING) if _writer_of(e.key) == writer]
+                if any(map(is_committable, own)):
+                    found += own
                 else:
-                    found += [entry for entry in store.entries(STAGING) if _writer_of(entry.key) == writer]
+                    _delete_drafts(store, writer)
         except OSError:
             alive.add(writer)
     others = [entry for entry in store.entries(STAGING) if _writer_of(entry.key) not in alive and entry not in found]

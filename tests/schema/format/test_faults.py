@@ -146,3 +146,14 @@ def test_a_namesake_on_another_machine_is_left_alone_until_a_week_of_silence(tmp
         os.utime(path / "_meta/staging" / name, (0, time.time() - 8 * 86400))
     vacuum(path)
     assert_tidy(path)
+
+
+def test_a_lease_that_is_cleared_before_it_is_locked_is_taken_again(tmp_path, monkeypatch):
+    committed(tmp_path, 5)
+    before_first(monkeypatch, fcntl, "flock", lambda: vacuum(tmp_path))
+    writer = Writer(tmp_path)
+    writer.add(episode(6))
+    writer._pool.finish()
+    writer._transaction._lease._file.close()  # As when its process is killed.
+    vacuum(tmp_path)
+    assert_tidy(tmp_path)
