@@ -17,8 +17,10 @@ def returns_to_go(
     No sum runs across episodes, so the result for an episode does not depend on its neighbours.
     """
     if gamma == 1 and horizon is None and (is_long := lengths >= _LONG).any():
-        total, in_short = rewards.astype(np.float64), np.repeat(~is_long, lengths)
-        total[in_short] = returns_to_go(rewards[in_short], lengths[~is_long])
+        total = rewards.astype(np.float64)
+        if not is_long.all():
+            in_short = np.repeat(~is_long, lengths)
+            total[in_short] = returns_to_go(rewards[in_short], lengths[~is_long])
         for stop, length in zip(np.cumsum(lengths)[is_long].tolist(), lengths[is_long].tolist(), strict=True):
             backwards = total[stop - length : stop][::-1]
             np.cumsum(backwards, out=backwards)

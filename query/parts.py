@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..schema.arrays import Columns, Indices, Mask, run_rows
+from ..schema.arrays import Columns, Indices, Mask, run_rows, run_taker
 from ..schema.arrow import from_arrow
 from ..schema.format.files import StepReader, read_finals, read_table
 from ..schema.format.manifest import Segment
@@ -49,7 +49,7 @@ class Derived:
         if values.dtype.kind == "U":
             values = values.astype(object)
             values[nulls] = None
-        return values if part.lengths.sum() == len(values) else values[run_rows(self._firsts(part), part.lengths)]
+        return run_taker(self._firsts(part), part.lengths)(values)
 
     def finals(self, part: "Part") -> NDArray[Any]:
         owners, (values, finals) = self.owners(part), self.result.read("values", "finals")
@@ -157,9 +157,7 @@ class Part:
             found = {}
             for name, origin in zip(names, map(self.origin, names), strict=True):
                 values = [columns[t] if isinstance(t, str) else loaded[t][where] for t in terms_of(origin)]
-                found[name] = (
-                    np.sum(values, 0, np.float64) if isinstance(origin, Summed) else self._typed(name, values[0])
-                )
+                found[name] = _added(values) if isinstance(origin, Summed) else self._typed(name, values[0])
             yield where, found
 
     def read(self, names: Sequence[str]) -> Columns:
@@ -231,11 +229,18 @@ class Part:
         if not names or not len(firsts):
             return
         shapes, done = {field.name: field.shape for field in self.stored.fields}, 0
-        for table, inside in StepReader(self.store, self.segment.steps, self.stored).groups(firsts, lengths, names):
-            dense = inside[-1] - inside[0] + 1 == len(inside)
-            where = slice(inside[0], inside[-1] + 1) if dense else inside
-            yield slice(done, done + len(inside)), {n: from_arrow(table[n], shapes.get(n, ()))[where] for n in names}
-            done += len(inside)
+        reader = StepReader(self.store, self.segment.steps, self.stored)
+        for table, starts, counts in reader.groups(firsts, lengths, names):
+            take, stop = run_taker(starts, counts), done + int(counts.sum())
+            yield slice(done, stop), {name: take(from_arrow(table[name], shapes.get(name, ()))) for name in names}
+            done = stop
+
+
+def _added(terms: Sequence[NDArray[Any]]) -> NDArray[np.float64]:
+    total = terms[0].astype(np.float64)
+    for term in terms[1:]:
+        total += term
+    return total
 
 
 def _joined(chunks: Iterator[tuple[slice, Columns]]) -> Columns:

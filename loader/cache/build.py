@@ -1,17 +1,16 @@
 """Making cache files from a segment, a row group at a time. No polars: this may run in a forked worker."""
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from ...query.parts import Part
-from ...schema.arrays import Columns, Indices
+from ...schema.arrays import Columns, Floats, Indices
 from ...schema.arrow import from_arrow
 from ...schema.format.files import open_checked, read_finals
 from ...schema.layout import TIME, Field
@@ -33,49 +32,68 @@ def build(targets: Mapping[CacheFile, Path], scratch: Path) -> dict[CacheFile, i
 
 
 def _build(targets: Mapping[CacheFile, Path], scratch: Path, stack: contextlib.ExitStack) -> dict[CacheFile, int]:
-    """Files that have the same rows, in one pass. Returns run backwards, so their rewards are put aside until then."""
+    """Files that have the same rows, in one pass."""
     first, fields = next(iter(targets)), {field.name: field for file in targets for field in file.group.fields}
     finals = first.view.finals(list(fields)) if first.view else read_finals(first.store, first.segment, first.layout)
     drafts = [Draft(file, stack.enter_context(path.open("wb")), *finals) for file, path in targets.items()]
-    spool = tempfile.SpooledTemporaryFile
-    rewards = {
-        name: stack.enter_context(spool(8 * MOST_REWARDS_IN_MEMORY, dir=str(scratch.parent)))
-        for name in {field.name for file in targets if file.group.returns for field in file.group.fields}
-    }
+    returns = _Returns([draft for draft in drafts if draft.file.group.returns], scratch.parent, stack)
     read = [field for name, field in fields.items() if name != TIME or first.segment.clock]
-    done, episodes, starts = 0, 0, []
+    done, episodes = 0, 0
     for count, firsts, columns in _view_groups(first.view, read) if first.view else _row_groups(first, read, scratch):
         if TIME in fields:
             columns[TIME] = columns[TIME].view(np.int64) / 1e6 if TIME in columns else np.full(count, np.nan)
         for draft in drafts:
             if draft.file.group.returns is None:
                 draft.write(done, episodes, firsts, columns)
-        for name, file in rewards.items():
-            file.write(np.ascontiguousarray(columns[name], np.float64).data)
-        starts.append(done + firsts)
+        returns.add(done, firsts, columns)
         done, episodes = done + count, episodes + len(firsts)
-    for draft in drafts:
-        if draft.file.group.returns is not None:
-            _write_returns(draft, rewards, np.concatenate([*starts, [done]]))
+    returns.write_until(done)
     return {draft.file: draft.finish() for draft in drafts}
 
 
-def _write_returns(draft: Draft, rewards: Mapping[str, IO[bytes]], bounds: Indices) -> None:
-    group = draft.file.group
-    assert group.returns is not None
-    names = [field.name for field in group.fields]
+class _Returns:
+    """Returns run backwards, so an episode's rewards are put aside until it has ended."""
 
-    def read(start: int, stop: int) -> NDArray[Any]:
+    def __init__(self, drafts: list[Draft], folder: Path, stack: contextlib.ExitStack) -> None:
+        spool = functools.partial(tempfile.SpooledTemporaryFile, 8 * MOST_REWARDS_IN_MEMORY, dir=str(folder))
+        names = {field.name for draft in drafts for field in draft.file.group.fields}
+        self._drafts, self._rewards = drafts, {name: stack.enter_context(spool()) for name in names}
+        self._waiting, self._episodes = np.zeros(0, np.int64), 0
+
+    def add(self, step: int, firsts: Indices, columns: Columns) -> None:
+        last = int(firsts[-1]) if len(firsts) else 0
+        self._put_aside(columns, slice(last))
+        if len(firsts):
+            self._waiting = np.append(self._waiting, step + firsts[:-1])
+            self.write_until(step + last)
+        self._put_aside(columns, slice(last, None))
+
+    def write_until(self, stop: int) -> None:
+        """The episodes that are waiting. The next begins at `stop`."""
+        bounds, self._waiting = np.append(self._waiting, stop), np.array([stop])
+        step, bounds = int(bounds[0]), bounds - bounds[0]
+        for draft in self._drafts:
+            group = draft.file.group
+            assert group.returns is not None
+            names = [field.name for field in group.fields]
+            for start, to_go in returns_in_pieces(functools.partial(self._read, names), bounds, *group.returns):
+                before, after = bounds.searchsorted([start, start + to_go.shape[1]]).tolist()
+                columns = {names[0]: to_go.sum(axis=0)} if group.summed else dict(zip(names, to_go, strict=True))
+                draft.write(step + start, self._episodes + before, bounds[before:after] - start, columns)
+        self._episodes += len(bounds) - 1
+        for file in self._rewards.values():
+            file.seek(0)
+
+    def _put_aside(self, columns: Columns, where: slice) -> None:
+        for name, file in self._rewards.items():
+            file.write(np.ascontiguousarray(columns[name][where], np.float64).data)
+
+    def _read(self, names: list[str], start: int, stop: int) -> Floats:
         values = np.empty((len(names), stop - start))
         for name, row in zip(names, values, strict=True):
-            rewards[name].seek(8 * start)
-            row[:] = np.frombuffer(rewards[name].read(row.nbytes))
+            self._rewards[name].seek(8 * start)
+            self._rewards[name].readinto(row.data)
         return values
-
-    for start, to_go in returns_in_pieces(read, bounds, *group.returns):
-        before, after = bounds.searchsorted([start, start + to_go.shape[1]])
-        columns = {names[0]: to_go.sum(axis=0)} if group.summed else dict(zip(names, to_go, strict=True))
-        draft.write(start, int(before), bounds[before:after] - start, columns)
 
 
 def _row_groups(file: CacheFile, fields: list[Field], scratch: Path) -> Iterator[Chunk]:

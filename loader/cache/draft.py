@@ -21,6 +21,7 @@ _WRITE_BYTES = 1 << 18
 SMALL_BYTES = 1 << 15
 """A file up to this size is not synced, but checked whenever it is opened, which costs far less."""
 _LEAST_ROWS = 1024  # Each column of a piece costs a call.
+_MANY_COLUMNS = 16  # So many are put together faster by stacking them, and transposing that.
 
 
 class Draft:
@@ -33,6 +34,8 @@ class Draft:
         self._start = len(self._frame()[0])
         rows = max(1 if self._is_tensor else _LEAST_ROWS, _PIECE_BYTES // self._row_bytes)
         self._piece = np.empty((min(rows, file.rows), group.width), group.dtype)
+        # An odd length keeps the columns from competing for the same lines of the processor's cache.
+        self._by_column = np.empty((len(group.fields), len(self._piece) | 1), group.dtype)
         self._finals = np.zeros((len(has_final), group.width), group.dtype)
         if all(field.role == "obs" for field in group.fields):
             if finals:
@@ -75,9 +78,12 @@ class Draft:
             rows = self._piece[: len(values[0]) - first]
             if self._is_tensor:
                 rows[:] = values[0][first : first + size].reshape(rows.shape)
-            else:
+            elif len(values) < _MANY_COLUMNS:
                 np.concatenate([column[first : first + size, None] for column in values], axis=1, out=rows)
-                self._has_gaps = self._has_gaps or not np.isfinite(rows).all()
+            else:
+                block = self._by_column[:, : len(rows)]
+                rows[:] = np.concatenate([column[None, first : first + size] for column in values], out=block).T
+            self._has_gaps = self._has_gaps or not (self._is_tensor or np.isfinite(rows).all())
             yield first, rows
 
     def _frame(self) -> tuple[bytes, bytes]:

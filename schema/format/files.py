@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ..arrays import Columns, Indices, run_rows
+from ..arrays import Columns, Indices
 from ..arrow import from_arrow
 from ..errors import DataError
 from ..layout import TIME, Layout
@@ -135,8 +135,10 @@ class StepReader:
         for group in np.flatnonzero(np.diff(cuts)).tolist():
             yield group, rows[cuts[group] : cuts[group + 1]] - self._bounds[group]
 
-    def groups(self, firsts: Indices, lengths: Indices, names: list[str]) -> Iterator[tuple[pa.Table, Indices]]:
-        """Each row group that holds some of these runs of rows, which ascend, and where in it they lie."""
+    def groups(
+        self, firsts: Indices, lengths: Indices, names: list[str]
+    ) -> Iterator[tuple[pa.Table, Indices, Indices]]:
+        """Each row group that holds some of these runs of rows, which ascend, and their starts and lengths in it."""
         ends = firsts + lengths
         lows, highs = ends.searchsorted(self._bounds[:-1], "right"), firsts.searchsorted(self._bounds[1:])
         with self._opened() as parquet:
@@ -145,8 +147,8 @@ class StepReader:
             for group in np.flatnonzero(lows < highs).tolist():
                 begin, end, runs = *self._bounds[group : group + 2], slice(lows[group], highs[group])
                 starts = np.maximum(firsts[runs], begin)
-                inside = run_rows(starts - begin, np.minimum(ends[runs], end) - starts)
-                yield parquet.reader.read_row_group(group, column_indices=positions, use_threads=len(names) > 4), inside
+                table = parquet.reader.read_row_group(group, column_indices=positions, use_threads=len(names) > 4)
+                yield table, starts - begin, np.minimum(ends[runs], end) - starts
 
     def __call__(self, rows: NDArray[np.int64]) -> Columns:
         """Fresh arrays holding `rows`, which ascend."""
