@@ -95,7 +95,7 @@ def _building(space: Workspace) -> Iterator[Result]:
             return run
 
         taken = seconds(
-            {"now": building("now"), "then": building("then", PYTHONPATH=str(release))}, lambda: spent[0], 5
+            {"now": building("now"), "then": building("then", PYTHONPATH=str(release))}, lambda: spent[0], 15
         )
     now, then = (sizes[name] / 1e6 / taken[name] for name in ("now", "then"))
     basis = f"{taken['then']:.2f} ÷ {taken['now']:.2f} s for one lake; {now:.0f} against {then:.0f} MB a second"

@@ -28,7 +28,7 @@ TITLES = {
 
 def _ingest(space: Workspace) -> dict[str, dict[str, float]]:
     """One building, since a Minari dataset has one layout. Both start from the npz files."""
-    source = space.data / "TrajectoryData_officesmall"
+    source = space.unrepeated / "TrajectoryData_officesmall"
     folders: dict[str, Path] = {}
 
     def ours() -> None:

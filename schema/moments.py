@@ -23,19 +23,21 @@ class Moments(NamedTuple):
     @staticmethod
     def of(rows: NDArray[Any], starts: Indices = _ONE_RUN) -> "Moments":
         """Of `rows` [..., rows], in the runs that begin at `starts`."""
-        values, sizes = rows.astype(np.float64), np.diff(starts, append=rows.shape[-1])
+        values, sizes = rows.astype(np.float64), np.concatenate([starts[1:], rows.shape[-1:]]) - starts
         with np.errstate(all="ignore"):
             total, gaps = np.add.reduceat(values, starts, -1), None
-            size = np.broadcast_to(sizes, total.shape).astype(np.float64)
+            size = np.zeros(total.shape) + sizes
             if np.isfinite(total).all():
-                low, high = np.minimum.reduceat(values, starts, -1), np.maximum.reduceat(values, starts, -1)
+                narrow = rows if rows.dtype == np.float32 else values
+                low, high = (end.reduceat(narrow, starts, -1).astype(np.float64) for end in (np.minimum, np.maximum))
             else:
                 gaps = ~np.isfinite(values)
                 values[gaps] = np.nan
                 low, high = np.fmin.reduceat(values, starts, -1), np.fmax.reduceat(values, starts, -1)
                 values[gaps] = 0
                 size, total = size - np.add.reduceat(gaps, starts, -1, np.float64), np.add.reduceat(values, starts, -1)
-            values -= np.repeat(total / np.maximum(size, 1), sizes, -1)
+            means = total / np.maximum(size, 1)
+            values -= means if len(starts) == 1 else np.repeat(means, sizes, -1)
             if gaps is not None:
                 values[gaps] = 0
             return Moments(size, total, np.add.reduceat(np.square(values, out=values), starts, -1), low, high)

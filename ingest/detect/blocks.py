@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...schema.arrays import Columns, Indices
 from ...schema.arrow import as_times
@@ -23,6 +25,7 @@ from .names import Roles
 from .roles import checked_row_count
 from .side_fields import side_fields
 
+_CACHED_BYTES = 1 << 17
 _SHORT_BYTES = 4 << 20
 
 
@@ -45,7 +48,7 @@ def block_of(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -
     obs_keys, action_keys, reward_keys = (_feature_names(arrays, roles, role) for role in ("obs", "action", "reward"))
 
     def taken(group: dict[str, str], rows: Indices) -> Columns:
-        return {key.replace("/", "_"): take_rows(arrays.fields[name], rows) for key, name in group.items()}
+        return {key.replace("/", "_"): _by_column(take_rows(arrays.fields[name], rows)) for key, name in group.items()}
 
     def read(steps: Indices) -> Columns:
         rows = bounds.source_rows(steps)
@@ -106,6 +109,16 @@ def _exported_clock(arrays: Arrays, roles: Roles) -> tuple[Indices | None, str |
         return None, None, roles
     others = [name for name in roles.others if name not in (TIME, CLOCK_NAME)]
     return whole(times), str(clock), replace(roles, others=others)
+
+
+def _by_column(rows: NDArray[Any]) -> NDArray[Any]:
+    """Taking one column after another from a large matrix would read all of it from memory each time."""
+    if rows.ndim != 2 or rows.nbytes <= 2 * _CACHED_BYTES or not rows.flags.c_contiguous:
+        return rows
+    columns, size = np.empty_like(rows, order="F"), max(1, _CACHED_BYTES // rows[0].nbytes)
+    for first in range(0, len(rows), size):
+        columns[first : first + size] = rows[first : first + size]
+    return columns
 
 
 def _feature_names(arrays: Arrays, roles: Roles, role: str) -> list[str] | None:

@@ -70,7 +70,7 @@ def _by_zeros(
     arrays: Arrays, roles: Roles, bounds: Boundaries, firsts: Indices, lasts: Indices, reading: Reading
 ) -> Shift:
     """Every first reward is zero. That is a real value too, so it takes more to call it a filler."""
-    others = np.setdiff1d(np.arange(min(bounds.ends[-1], _SAMPLE_ROWS)), firsts)
+    others = np.setdiff1d(np.arange(min(bounds.ends[-1], _SAMPLE_ROWS)), firsts, assume_unique=True)
     if not len(others):
         return "none"
     idle, unrewarded = (_are_zero(arrays, group, others).mean() for group in (roles.action, roles.reward))

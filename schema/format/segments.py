@@ -228,7 +228,7 @@ class _SegmentWriter:
         # As many columns at a time as stay in the processor's cache.
         width = max(1, _MOMENT_VALUES // len(owners))
         groups = (features[at : at + width] for at in range(0, len(features), width))
-        measured = [np.array(Moments.of(np.stack(group) if width > 1 else group[0][None], starts)) for group in groups]
+        measured = [np.array(Moments.of(np.array(group) if width > 1 else group[0][None], starts)) for group in groups]
         self._moments.append(Moments(*np.concatenate([np.empty((5, 0, len(starts))), *measured], axis=1)))
         ids = pa.array(self._ids[owners[0] : owners[-1] + 1], pa.string()).take(to_arrow(owners - owners[0]))
         fields = [pa.field("episode_id", pa.string()), pa.field("step", pa.int64())]
