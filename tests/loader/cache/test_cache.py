@@ -167,6 +167,7 @@ def test_a_large_file_is_built_outside_memory(tmp_path, cache):
 
 def test_a_long_episode_is_built_in_less_memory_than_its_rewards_take(tmp_path, cache, monkeypatch):
     monkeypatch.setattr(segments, "_ROW_GROUP_BYTES", 1 << 20)
+    monkeypatch.setattr(draft, "_WRITE_BYTES", 1 << 18)
     steps = np.arange(1_500_000)
     lake = lake_of(tmp_path, Episode(steps.astype(np.float32), steps % 2, np.ones(len(steps))))
     tracemalloc.start()
