@@ -17,7 +17,7 @@ from workspace import Workspace
 
 TITLES = {
     "windows": "Raw windows a second",
-    "indexed": "Windows a second through a shuffling DataLoader",
+    "indexed": "DataLoader: windows a second",
     "sample": "Replay: sample(256) a second",
     "prioritized": "Prioritized sample + update a second",
     "add": "Replay: single adds a second",
