@@ -1,5 +1,6 @@
 """The control example with a toy building in place of EnergyPlus. test_sinergym.py has the real one."""
 
+import functools
 import importlib
 from datetime import date
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ import torch
 
 from trajlake.loader import Samples
 
-from support import ROOT
+from support import ROOT, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(reward_total is now|remains of the target)")
 
@@ -95,16 +96,23 @@ def test_only_what_is_not_wholly_recorded_is_run_again(example, tmp_path):
     assert len(example.run.recording(tmp_path / "lake", example.period, None, "stopped")) == 1
 
 
-def test_resumed_training_ends_exactly_as_an_uninterrupted_one(example, tmp_path, monkeypatch):
-    train, real, calls = example.train, example.train.loss_of, []
+def test_resumed_training_ends_exactly_as_an_uninterrupted_one(example, tmp_path, monkeypatch, request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # As run.py does.
+    train, real, calls, unstopped = example.train, example.train.loss_of, [], []
+
+    def loss_of_whole(logits, batch):
+        unstopped.append(batch)
+        return real(logits, batch)
 
     def loss_until_stopped(*args):
-        calls.append(None)
+        calls.append(args[1])
         if len(calls) == 6:
             raise InterruptedError
         return real(*args)
 
     monkeypatch.setattr(train, "SAVE_EVERY", 4)
+    monkeypatch.setattr(train, "loss_of", loss_of_whole)
     train.train(example.all, example.tokenizer, tmp_path / "whole.pt", goals=None, seed=1, steps=10)
     monkeypatch.setattr(train, "loss_of", loss_until_stopped)
     with pytest.raises(InterruptedError):
@@ -114,6 +122,8 @@ def test_resumed_training_ends_exactly_as_an_uninterrupted_one(example, tmp_path
     whole, resumed = (
         train.load(example.tokenizer, tmp_path / name).state_dict() for name in ("whole.pt", "resumed.pt")
     )
+    for again, first in zip(calls[:4] + calls[6:], unstopped, strict=True):
+        assert_same(again, first)
     assert len(calls) == 6 + 6 and all(torch.equal(whole[name], resumed[name]) for name in whole)
 
 
