@@ -23,7 +23,7 @@ from trajlake.schema.storage import open_store
 from measure import Result, in_new_process, rates, seconds, streaming
 from pages import ROOT
 from s3_server import Server
-from workspace import BATCH, Workspace, random_rows
+from workspace import BATCH, Workspace, files_in, folder_bytes, random_rows
 
 FIRST_RELEASE = "862a2f0"
 FILES, BLOCK = 40, 2
@@ -53,14 +53,10 @@ print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) /
 """
 
 
-def _files(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.is_file()]
-
-
-def _size(folder: Path) -> int:
+def _changing_size(folder: Path) -> int:
     """By the files' numbers, so that one that is renamed meanwhile counts once."""
     sizes = {}
-    for path in _files(folder):
+    for path in files_in(folder):
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
             sizes[status.st_ino] = status.st_size
@@ -102,7 +98,7 @@ def _building(space: Workspace) -> Iterator[Result]:
     yield Result(
         "Building the cache: speed ÷ the first release's", taken["then"] / taken["now"], at_least=2, basis=basis
     )
-    yield Result("The cache ÷ the lake", sizes["now"] / _size(Path(lake.path)), basis=f"{sizes['now'] / 1e6:.0f} MB")
+    yield Result("The cache ÷ the lake", sizes["now"] / folder_bytes(lake.path), basis=f"{sizes['now'] / 1e6:.0f} MB")
 
 
 def _epoch(lake: Lake, **options: int) -> WindowDataset:
@@ -125,7 +121,7 @@ def _watching(cache: Path) -> Iterator[list[int]]:
     def watch() -> None:
         while not done.wait(0.01):
             with locked(cache, "room"):  # So that nothing is counted both before and after it is evicted.
-                sizes.append(_size(cache))
+                sizes.append(_changing_size(cache))
 
     (watcher := threading.Thread(target=watch)).start()
     try:
@@ -138,7 +134,7 @@ def _watching(cache: Path) -> Iterator[list[int]]:
 def _limited(space: Workspace, lakes: dict[str, Lake]) -> Iterator[Result]:
     with _cache_in(whole := space.folder()):
         expected = _digest(cached := _epoch(lakes["local disk"]))
-    limit, caches = _size(whole) // 5, {name: space.folder() for name in lakes}
+    limit, caches = folder_bytes(whole) // 5, {name: space.folder() for name in lakes}
 
     def emptied(name: str, read: Callable[[WindowDataset], object]) -> Callable[[], object]:
         def run() -> object:
@@ -201,7 +197,7 @@ def _larger_than_the_limit(space: Workspace) -> Iterator[Result]:
         return
     with Server(space.folder()) as server:
         store = open_store("s3://bucket/lake")
-        for path in _files(Path(lake.path)):
+        for path in files_in(lake.path):
             store.write(path.relative_to(lake.path).as_posix(), path.read_bytes())
         yield from _limited(space, {"local disk": lake, "S3 on loopback": Lake(store.root)})
         with server.relayed() as requests:

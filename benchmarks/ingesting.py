@@ -9,7 +9,7 @@ import numpy as np
 from trajlake.ingest import ingest
 
 from measure import Result, in_new_process, seconds
-from workspace import Workspace, random_rows
+from workspace import Workspace, folder_bytes, random_rows
 
 # VmHWM, since ru_maxrss carries over the size of the parent.
 PEAK = """
@@ -19,10 +19,6 @@ began = time.process_time()
 ingest(sys.argv[1], sys.argv[2], workers=1)
 print(time.process_time() - began, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000)
 """
-
-
-def folder_bytes(folder: Path | str, pattern: str = "*") -> int:
-    return sum(path.stat().st_size for path in Path(folder).rglob(pattern) if path.is_file())
 
 
 def run(space: Workspace) -> Iterator[Result]:

@@ -10,10 +10,9 @@ import torch
 from trajlake.ingest import ingest
 
 import peers
-from ingesting import folder_bytes
 from measure import Result, markdown, rates
 from pages import ROOT, machine, write_section
-from workspace import Workspace
+from workspace import Workspace, folder_bytes
 
 TITLES = {
     "windows": "Raw windows a second",

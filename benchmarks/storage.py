@@ -4,7 +4,6 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from trajlake.schema.storage import open_store
 
 from measure import Result, seconds
 from s3_server import Server
-from workspace import Workspace, random_rows
+from workspace import Workspace, files_in, folder_bytes, random_rows
 
 _STEPS, _FILES = 20, 10_000
 _CYCLE = BACKLOG // 2  # Commits of one file from one summary to the next.
@@ -25,10 +24,6 @@ _CYCLE = BACKLOG // 2  # Commits of one file from one summary to the next.
 def _short(number: int, width: int = 4, **labels: int) -> Episode:
     rows = random_rows(_STEPS, width + 2, number)
     return Episode(rows[:, :width], rows[:, -2], rows[:, -1], truncated=True, final_obs=rows[0, :width], labels=labels)
-
-
-def _files(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 def _commits(space: Workspace) -> Iterator[Result]:
@@ -56,7 +51,7 @@ def _commits(space: Workspace) -> Iterator[Result]:
 
     compact(lakes[2_000])
     vacuum(lakes[2_000])
-    size = sum(path.stat().st_size for path in _files(lakes[2_000]))
+    size = folder_bytes(lakes[2_000])
     raw = sum(column.nbytes for episode in episodes for column in episode.columns.values())
     basis = f"{size / 1e6:.2f} ÷ {raw / 1e6:.2f} MB"
     yield Result("That lake after compact and vacuum ÷ its raw steps", size / raw, at_most=3, basis=basis)
@@ -89,7 +84,8 @@ def _requests(space: Workspace) -> Iterator[Result]:
         shutil.rmtree(folder / unread)
     with Server(space.folder()) as server, ThreadPoolExecutor(4) as pool:
         store, counts = open_store("s3://bucket/lake"), []
-        list(pool.map(lambda path: store.write(path.relative_to(folder).as_posix(), path.read_bytes()), _files(folder)))
+        files = files_in(folder)
+        list(pool.map(lambda path: store.write(path.relative_to(folder).as_posix(), path.read_bytes()), files))
         with Writer(store.root) as writer:
             for number in range(_FILES, _FILES + 2 * _CYCLE):
                 with server.relayed() as requests:

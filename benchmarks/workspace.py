@@ -78,5 +78,13 @@ def _lengthened(folder: Path) -> Path:
     return folder
 
 
+def files_in(folder: Path | str, pattern: str = "*") -> list[Path]:
+    return [path for path in Path(folder).rglob(pattern) if path.is_file()]
+
+
+def folder_bytes(folder: Path | str, pattern: str = "*") -> int:
+    return sum(path.stat().st_size for path in files_in(folder, pattern))
+
+
 def random_rows(steps: int, width: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).random((steps, width), np.float32)
