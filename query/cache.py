@@ -23,6 +23,7 @@ FOLDER_VARIABLE = "TRAJLAKE_CACHE"
 WAY_OUT = f"Set {FOLDER_VARIABLE} to a folder with room, or free some: trajlake cache --clear"
 
 _VERSION = 1
+# zipfile takes a damaged header for an unknown compression or for encryption: NotImplementedError, RuntimeError.
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile)
 _MEMBER_BYTES = 400  # What an npz file adds to each array, at most.
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from ...query.parts import Part
 from ...schema.arrays import Columns, Floats, Indices
 from ...schema.arrow import from_arrow
-from ...schema.format.files import open_checked, read_finals
+from ...schema.format.files import column_positions, open_checked, read_finals
 from ...schema.layout import TIME, Field
 from ..returns import returns_in_pieces
 from .draft import Draft
@@ -99,8 +99,7 @@ class _Returns:
 def _row_groups(file: CacheFile, fields: list[Field], scratch: Path) -> Iterator[Chunk]:
     with open_checked(file.store, file.segment.steps, scratch) as handle:
         parquet = pq.ParquetFile(handle, pre_buffer=False)
-        # By position, as in `read_columns`, but looked up once.
-        positions = {name: index for index, name in enumerate(parquet.schema_arrow.names)}
+        positions = column_positions(parquet)
         wanted = [positions["step"], *(positions[field.name] for field in fields)]
         for group in range(parquet.num_row_groups):
             steps, *arrays = parquet.reader.read_row_group(group, column_indices=wanted, use_threads=False).columns

@@ -95,8 +95,6 @@ class Draft:
         group, field = self.file.group, self.file.group.fields[index]
         if group.centres and group.centres[index]:
             values = values.astype(np.float64) - group.centres[index]
-        if values.dtype == self._piece.dtype:
-            return values
         narrow = narrowed(values, group.dtype, exact=field.role == "action" and field.is_discrete)
         if narrow is None:
             cause = "too large" if np.dtype(group.dtype).kind == "f" else "that are fractions, gaps or out of range"
@@ -171,9 +169,9 @@ def _frame(rows: int, width: int, dtype: str, has_gaps: bool) -> tuple[bytes, by
 
 def narrowed(values: NDArray[Any], dtype: str, *, exact: bool = False) -> NDArray[Any] | None:
     """`values` as `dtype`, or None if one overflows. An integer dtype, or `exact`, allows no rounding either."""
+    if values.dtype == dtype:
+        return values
     with np.errstate(all="ignore"):
-        narrow = values.astype(dtype, copy=False)
-    if narrow is values:
-        return narrow
+        narrow = values.astype(dtype)
     lost = narrow != values if exact or narrow.dtype.kind != "f" else np.isinf(narrow) & np.isfinite(values)
     return None if lost.any() else narrow

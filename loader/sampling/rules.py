@@ -1,6 +1,7 @@
 """Which window stands at each index of an epoch. Any index can be computed alone."""
 
 import warnings
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +33,7 @@ class SamplingOptions:
             raise ValueError(f"shards={self.shards} shares out blocks of files, so it needs block_files as well.")
 
 
-class Rule:
+class Rule(ABC):
     """`total` is the number of windows in an epoch."""
 
     total: int
@@ -48,8 +49,9 @@ class Rule:
         """Called once, when the cache is ready."""
         self.rows, self.starts = rows, Starts.of_windows(rows.lengths, self.options.length, self.options.stride)
 
+    @abstractmethod
     def draw(self, epoch: int, indices: Indices) -> Picks:
-        raise NotImplementedError
+        """The episode and the start of the window at each index of this epoch."""
 
     def _deal(self, mass: Floats, *, once: bool = False) -> None:
         if size := self.options.block_files:

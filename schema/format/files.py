@@ -111,7 +111,7 @@ class StepReader:
         self._store, self._file = store, file
         self._group: tuple[int, Columns] = (-1, {})
         with self._opened() as parquet:
-            self._positions = {name: index for index, name in enumerate(parquet.schema_arrow.names)}
+            self._positions = column_positions(parquet)
             times = [TIME] if TIME in self._positions else []
             groups = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
         self._shapes = {field.name: field.shape for field in layout.fields} | dict.fromkeys(times, ())
@@ -155,8 +155,9 @@ class StepReader:
         parts = []
         for group, inside in self._by_group(rows):
             if self._group[0] != group:
+                positions = [self._positions[name] for name in self._shapes]
                 with self._opened() as parquet:
-                    table = read_columns(parquet, group, list(self._shapes))
+                    table = parquet.reader.read_row_group(group, column_indices=positions, use_threads=False)
                 self._group = group, {name: from_arrow(table[name], shape) for name, shape in self._shapes.items()}
             parts.append({name: array[inside] for name, array in self._group[1].items()})
         if len(parts) == 1:
@@ -164,7 +165,6 @@ class StepReader:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def read_columns(parquet: pq.ParquetFile, group: int, names: Sequence[str]) -> pa.Table:
-    """By position, since pyarrow takes a dot in a name for nesting. Every column of a lake is one leaf."""
-    positions = {name: index for index, name in enumerate(parquet.schema_arrow.names)}
-    return parquet.reader.read_row_group(group, column_indices=[positions[name] for name in names], use_threads=False)
+def column_positions(parquet: pq.ParquetFile) -> dict[str, int]:
+    """Columns are read by position, since pyarrow takes a dot in a name for nesting. Each of a lake's is one leaf."""
+    return {name: index for index, name in enumerate(parquet.schema_arrow.names)}
