@@ -231,13 +231,16 @@ class Soak:
     def run(self, kills: int, forks: Any) -> list[str]:
         while self.kills.total() < kills:
             self.round(forks)
-        vacuum(self.path)
         store = open_store(self.path)
-        with Transaction(store) as transaction:
-            live, commits = {file.path for file in transaction.manifest.files()}, transaction.manifest.commit
         # What other programs see. On object storage, what the dead had staged stays for a week.
         folders = ["steps", "episodes", "_meta/stats", "_meta/details", *["_meta/staging"] * (not store.is_remote)]
-        found = {entry.key for folder in folders for entry in store.entries(folder)}
+        # There, too, a dead writer's last copy may land just after a vacuum has looked. The next one must take it.
+        for _ in range(3 if store.is_remote else 1):
+            vacuum(self.path)
+            with Transaction(store) as transaction:
+                live, commits = {file.path for file in transaction.manifest.files()}, transaction.manifest.commit
+            if (found := {entry.key for folder in folders for entry in store.entries(folder)}) == live:
+                break
         assert found == live, f"left over: {found - live}; missing: {live - found}"
         assert _states(self.path) == self.states
         by_job = ", ".join(f"{job} {self.kills[job, 'old'] + self.kills[job, 'new']}" for job in JOBS)

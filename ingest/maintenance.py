@@ -1,6 +1,8 @@
 """Looking after a lake: remove, compact, vacuum and verify."""
 
+import contextlib
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +12,16 @@ from ..schema.format.changes import removal, restage, trimmed_selections
 from ..schema.format.files import at_latest, open_checked, read_table
 from ..schema.format.history import load_manifest
 from ..schema.format.index import EpisodeIndex
-from ..schema.format.manifest import LOGS, RETIRED, Change, DataFile, Manifest, Segment
+from ..schema.format.manifest import LOGS, RETIRED, VACUUMED, Change, DataFile, Manifest, Segment
 from ..schema.format.segments import SEGMENT_BYTES, episode_cost, step_cost, stored_block
+from ..schema.format.staging import Stage
 from ..schema.format.transaction import Transaction
 from ..schema.labels import FLOAT, LARGE
-from ..schema.storage import Location, Store, open_store
+from ..schema.storage import Entry, Location, Store, open_store
 from .logs.records import Records
 
 _PUBLISHED = ("steps", "episodes", "_meta/stats", "_meta/details", "_meta/selections", LOGS)
+_REMEMBERED_SECONDS = 7 * 24 * 3600
 
 
 def remove(lake: Location, episode_ids: Iterable[str], *, force: bool = False) -> int:
@@ -95,12 +99,28 @@ def vacuum(lake: Location) -> int:
         published = [entry for folder in _PUBLISHED for entry in store.entries(folder)]
         live = {file.path for file in transaction.refresh().files()}
         retired = store.entries(RETIRED)
-        names = {entry.key.rpartition("/")[2] for entry in retired}
-        # Object storage moves by copying, so a slow writer can put a retired file back.
-        returned = [e for e in published if e.key not in live and e.key.rpartition("/")[2] in names]
-        for entry in returned + retired:
-            store.delete(entry.key)
+        _delete_retired(transaction.stage, retired, [entry for entry in published if entry.key not in live])
         return sum(entry.size for entry in retired) + transaction.checkpoint()
+
+
+def _delete_retired(stage: Stage, retired: list[Entry], strays: list[Entry]) -> None:
+    """Of the `strays`, which are published but not in the manifest, only those go that are known to be retired.
+
+    Object storage moves by copying, and a slow copy can put a file back after it was retired, or even vacuumed.
+    So there each vacuum leaves a list of the names that it deletes.
+    """
+    store, names = stage.store, {entry.name for entry in retired}
+    lists = store.entries(VACUUMED)
+    if store.is_remote and names:
+        # A bucket that is over its quota must not keep a vacuum from freeing space.
+        with contextlib.suppress(OSError):
+            store.write(stage.new_key("txt", VACUUMED), "\n".join(names).encode())
+    for entry in lists if strays else ():
+        with contextlib.suppress(FileNotFoundError):
+            names.update(store.read(entry.key).decode().splitlines())
+    expired = [entry for entry in lists if entry.modified < time.time() - _REMEMBERED_SECONDS]
+    for entry in [entry for entry in strays if entry.name in names] + retired + expired:
+        store.delete(entry.key)
 
 
 def verify(lake: Location, *, selection: str | None = None, drop_damaged: bool = False) -> list[tuple[str, str]]:

@@ -15,6 +15,7 @@ CHECKPOINTS = "_meta/checkpoints"
 SUMMARIES = "_meta/summaries"
 STAGING = "_meta/staging"
 RETIRED = "_meta/retired"
+VACUUMED = "_meta/vacuumed"
 LOGS = "_meta/logs"
 _KINDS = ("steps", "episodes", "stats", "details")
 

@@ -33,8 +33,8 @@ class Stage:
     store: Store
     writer: str
 
-    def new_key(self, suffix: str = "parquet") -> str:
-        return f"{STAGING}/{self.writer}-{secrets.token_hex(6)}.{suffix}"
+    def new_key(self, suffix: str = "parquet", folder: str = STAGING) -> str:
+        return f"{folder}/{self.writer}-{secrets.token_hex(6)}.{suffix}"
 
     def seal(self, key: str, folder: str) -> DataFile:
         """Finish the draft of `key`, which a commit will publish in `folder`."""

@@ -13,6 +13,10 @@ class Entry:
     size: int
     modified: float
 
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
 
 class Store(ABC):
     """Files below one root, named by keys with forward slashes. A missing key raises `FileNotFoundError`."""

@@ -164,6 +164,26 @@ def test_a_claim_that_arrives_after_its_writer_gave_up_finds_its_files(monkeypat
     assert_tidy(url)
 
 
+def test_a_copy_that_lands_after_its_file_was_vacuumed_goes_with_the_next_vacuum(monkeypatch):
+    url = "s3://bucket/late-copy"
+    with Writer(url) as writer:
+        for steps in (7, 8):
+            writer.add(episode(steps))
+            writer.commit()
+    store = open_store(url)
+    copies = {file.path: store.read(file.path) for file in selection_of(Lake(url)).snapshot.manifest.files()}
+    compact(url)
+    assert vacuum(url) > 0 and vacuum(url) == 0
+    for key, content in (copies | {"steps/by-the-user.parquet": b"kept"}).items():
+        store.write(key, content)
+    with monkeypatch.context() as patch:
+        patch.setattr("trajlake.ingest.maintenance._REMEMBERED_SECONDS", -60)
+        vacuum(url)
+    assert [key for key in copies if store.exists(key)] == [] and store.entries("_meta/vacuumed") == []
+    assert store.read("steps/by-the-user.parquet") == b"kept"
+    assert [len(item) for item in Lake(url)] == [7, 8] and verify(url) == []
+
+
 def test_a_transfer_that_outlasts_the_timeout_ends(server, tmp_path, monkeypatch):
     content = np.random.default_rng(0).bytes(3 << 20)
     monkeypatch.setenv("AWS_TIMEOUT", "1s")
