@@ -14,6 +14,7 @@ from .compressed import open_bytes, pieces
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _WESTERN = "cp1252"
+_WESTERN_ODDS = 1.5  # A close call goes to it, since the first release read such files so.
 _ENCODINGS = (*_UNICODE, _WESTERN, "cp1250", "cp1251", "cp932", "gb18030")
 _SAMPLE_BYTES = 200_000
 _BETWEEN_WORDS = re.compile(rb"[,;\s]|(?<![\x80-\xff])_")  # After a high byte, _ may be half of a character.
@@ -68,11 +69,14 @@ def measure_text(path: Path, options: Options, line_bytes: int) -> TextFile:
     import chardet  # Slow to import, and ASCII files never need it.
 
     words = sample if b"\0" in sample else _foreign_words(_UNIT_SIGN.sub(b" ", sample))
-    guess = chardet.detect(words, include_encodings=_ENCODINGS, empty_input_encoding=_WESTERN, compat_names=False)
-    if (encoding := guess["encoding"]) is None:
+    guesses = chardet.detect_all(
+        words, ignore_threshold=True, include_encodings=_ENCODINGS, empty_input_encoding=_WESTERN, compat_names=False
+    )
+    best = max(guesses, key=lambda guess: guess["confidence"] * (_WESTERN_ODDS if guess["encoding"] == _WESTERN else 1))
+    if (encoding := best["encoding"]) is None:
         raise DataError("it is not text: it has NUL bytes. Save it as UTF-8 CSV, or name its format with --format.")
     said = [] if encoding in _UNICODE else [f"the text was read as {encoding}, which --encoding (encoding=...) changes"]
-    is_western = sample.decode(encoding, "replace") == sample.decode(_WESTERN, "replace")
+    is_western = sample.decode(guesses[0]["encoding"] or encoding, "replace") == sample.decode(_WESTERN, "replace")
     return TextFile(path, options.limits, encoding, longest, has_quotes, *((said, []) if is_western else ([], said)))
 
 

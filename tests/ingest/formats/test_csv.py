@@ -162,6 +162,12 @@ def test_a_doubtful_encoding_is_a_warning_that_the_option_settles(tmp_path):
         ingest(tmp_path / "a.csv", tmp_path / "wrong", encoding="utf-8")
 
 
+@pytest.mark.parametrize("name", ["pièce", "Århus", "½h"])
+def test_a_close_call_is_read_as_the_first_release_read_it_and_warns(tmp_path, name):
+    with pytest.warns(UserWarning, match="read as cp1252.*--encoding"):
+        assert read(tmp_path, f"obs_{name},action\n1,2\n", "cp1252")[0].obs_keys == [name]
+
+
 @pytest.mark.parametrize("name", ["T (°C)", "W/m²", "Außentemperatur"])
 def test_ordinary_western_headers_give_no_warning(tmp_path, name):
     (tmp_path / "a.csv").write_bytes(f"obs_{name},action\n1,2\n".encode("cp1252"))
