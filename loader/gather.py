@@ -82,10 +82,10 @@ class Rows:
 
 
 class Positions:
-    """A batch of episodes, and a step inside each. With `compiled`, Numba copies the rows: short ones come faster."""
+    """A batch of episodes, and a step inside each."""
 
-    def __init__(self, rows: Rows, episodes: Indices, starts: Indices, *, compiled: bool = False) -> None:
-        self.rows, self.episodes, self.starts, self._compiled = rows, episodes, starts, compiled
+    def __init__(self, rows: Rows, episodes: Indices, starts: Indices) -> None:
+        self.rows, self.episodes, self.starts = rows, episodes, starts
         self.ahead: Indices = rows.lengths[episodes] - starts
         """Steps from each position to its episode's end."""
         self.least_ahead = int(self.ahead[self.ahead.argmin()])  # Several times faster than min().
@@ -109,7 +109,7 @@ class Positions:
                 return iter([(present[0], ALL, self)])
             for layout in present:
                 where = np.flatnonzero(self.layouts == layout)
-                own = Positions(self.rows, self.episodes[where], self.starts[where], compiled=self._compiled)
+                own = Positions(self.rows, self.episodes[where], self.starts[where])
                 self._by_layout.append((layout, where, own))
         return iter(self._by_layout)
 
@@ -172,33 +172,26 @@ class Positions:
             first, count = offsets.start, len(offsets)
             runs = at + first * width if first else at
             if first >= 0 and offsets.stop <= self.least_ahead + (final is True):
-                return self._copy(column.dtype, runs, count * width)
+                return self._maps.read(column.dtype, runs, count * width)
             crosses = (self.ahead + final < offsets.stop) | (self.starts < -first)
             if not crosses.all():
                 # Runs that leave their episode borrow the place of one that does not, and are then filled in by row.
                 runs = np.where(crosses, runs[crosses.argmin()], runs)
-                rows = self._copy(column.dtype, runs, count * width).reshape(-1, count, width)
+                rows = self._maps.read(column.dtype, runs, count * width).reshape(-1, count, width)
                 if not len(outside := np.flatnonzero(crosses)):
                     return rows
         elif offsets.ndim == 2 and offsets.min() >= 0 and (offsets.max(axis=1) < self.ahead + final).all():
-            return self._copy(column.dtype, at[:, None] + (offsets if width == 1 else offsets * width), width)
+            return self._maps.read(column.dtype, at[:, None] + (offsets if width == 1 else offsets * width), width)
         nearest = self.nearest(offsets, final, outside)
-        single = self._copy(column.dtype, at[outside, None] + nearest * width, width).reshape(*nearest.shape, width)
+        single = self._maps.read(column.dtype, at[outside, None] + nearest * width, width).reshape(
+            *nearest.shape, width
+        )
         if not edge:
             single[nearest != _as_array(offsets)] = 0
         if rows is None:
             return single
         rows[outside] = single
         return rows
-
-    def _copy(self, dtype: np.dtype[Any], offsets: Indices, count: int) -> NDArray[Any]:
-        if not self._compiled:
-            return self._maps.read(dtype, offsets, count)
-        from .pointers import copy_runs
-
-        runs = np.empty((offsets.size, count), dtype)
-        copy_runs(runs.view(np.uint8), self._maps.low, offsets.ravel(), dtype.itemsize)
-        return runs
 
 
 def _as_array(offsets: Offsets) -> Indices:

@@ -9,8 +9,6 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-_AHEAD = 12
-
 
 def _pointer_to(item: Any) -> Any:
     def typed(_: Any, address: Any) -> Any:
@@ -53,16 +51,3 @@ compiled_step = _njit(_nrt=False, forceinline=True)
 @compiled_step
 def at(array: Any, index: int) -> Any:
     return np.int64(array.ctypes.data) + index * array.strides[0]
-
-
-@compiled
-def copy_runs(out: Any, low: int, offsets: Any, item_bytes: int) -> None:
-    """Row i of `out` gets the bytes at `low` + `offsets[i]` items. Waiting for many at once is what makes it fast."""
-    size = out.strides[0]
-    for row in range(-_AHEAD, len(offsets)):
-        if row + _AHEAD < len(offsets):
-            source = low + offsets[row + _AHEAD] * item_bytes
-            for line in range(source & -64, source + min(size, 512), 64):
-                prefetch(line)
-        if row >= 0:
-            copy(at(out, row), low + offsets[row] * item_bytes, size)

@@ -124,6 +124,11 @@ class Maps:
     def files_of(self, parts: Collection[int]) -> set[CacheFile]:
         return {file for part in parts for file in self.files[part] if file}
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether all parts are mapped now."""
+        return len(self._current.parts) == len(self.files)
+
     def holding(self, parts: Indices) -> MapSet:
         current = self._current
         if len(current.parts) == len(self.files) or current.is_mapped[parts].all():

@@ -21,8 +21,10 @@ from .source import CHUNK_BYTES, ReplaySource, check_sample, on_rank
 
 if TYPE_CHECKING:
     from ..pytorch.tensors import Tensors
+    from .compiled_rows import RowCopier
 
 _STOCK_ROWS, _STOCK_BYTES = 2048, 1 << 20
+_USUAL_ORDER = ("obs", "action", "reward", "next_obs", "terminated", "discount")  # As people unpack them.
 
 
 class Transitions(ReplaySource):
@@ -47,19 +49,23 @@ class Transitions(ReplaySource):
         raw = raw_columns(layouts)
         self.obs_keys, self.action_keys = list(raw["obs"].keys), list(raw["action"].keys)
         self._masks = {name: table for name, table in layout_masks(raw).items() if name != "reward_mask"}
-        self._columns = {name: column for name, column in raw.items() if name not in ("reward", "rtg")}
+        columns = {name: column for name, column in raw.items() if name not in ("reward", "rtg")}
         weights = {objective: 1.0} if isinstance(objective, str) else dict(objective)
-        self._reward = None if not raw["reward"].keys and objective == "total" else _reward_column(layouts, weights)
+        self._wanted: dict[str, tuple[Column, str]] = {}
+        for name, column in columns.items():
+            self._wanted[name] = column, "first"
+            if name.startswith("obs"):
+                self._wanted[f"next_{name}"] = column, "next"
+        if raw["reward"].keys or objective != "total":
+            self._wanted["reward"] = _reward_column(layouts, weights), "each"
         self._reward_weights = np.outer(self.gamma ** np.arange(self.n_step), list(weights.values())).astype(np.float32)
         self._discounts = (self.gamma ** np.arange(self.n_step + 1)).astype(np.float32)
-        warn_if_coarse(lake, self._columns.values())
-        self._rows = Rows(selection, filter(None, [*self._columns.values(), self._reward]))
-        self._terminated, self._has_final = (
-            selection.ordered["terminated"].to_numpy(writable=True),
-            has_final_obs(selection),
-        )
+        warn_if_coarse(lake, columns.values())
+        self._rows = Rows(selection, [column for column, _ in self._wanted.values()])
+        terminated, self._has_final = selection.ordered["terminated"].to_numpy(), has_final_obs(selection)
         # A last step with no stored successor is of use only if nothing follows it.
-        self._starts = Starts(self._rows.lengths - ~(self._terminated | self._has_final))
+        self._starts = Starts(self._rows.lengths - ~(terminated | self._has_final))
+        self._terminates_from = self._starts.counts - terminated * self.n_step
         self._weights: Floats = selection.ordered["weight"].to_numpy(writable=True)
         self._mass = None if np.ptp(self._weights) == 0 else np.cumsum(self._weights * self._starts.counts)
         self._row_bytes = 2 * max(layout.step_bytes for layout in layouts)
@@ -67,6 +73,7 @@ class Transitions(ReplaySource):
         self._stock_size, self._stock_left = min(_STOCK_ROWS, _STOCK_BYTES // self._row_bytes), 0
         self._stock_drawn_at: Any = None
         self._kernel = KernelChoice(after=200_000)
+        self._copier: RowCopier | None = None
         objectives = [[name, float(weight)] for name, weight in weights.items()]
         self._settings = {
             "selection": selection.fingerprint,
@@ -74,6 +81,10 @@ class Transitions(ReplaySource):
             "gamma": self.gamma,
             "objective": objectives,
         }
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The copier holds addresses in this process.
+        return self.__dict__ | {"_copier": None}
 
     def __len__(self) -> int:
         return self._starts.total
@@ -142,33 +153,43 @@ class Transitions(ReplaySource):
             yield chunk
 
     def _gather(self, episodes: Indices, steps: Indices, absent: float = 0.0) -> Columns:
-        positions = Positions(self._rows, episodes, steps, compiled=self._kernel.use_compiled(len(steps)))
-        left = self._starts.counts[episodes] - steps
-        spans = np.minimum(left, self.n_step)
-        terminated = (spans == left) & self._terminated[episodes]
-        later, batch = range(1, 2) if self.n_step == 1 else spans[:, None], {}
-        for name, column in self._columns.items():
-            batch[name] = positions.gather(column, range(1))[:, 0]
-            if name.startswith("obs"):
-                batch[f"next_{name}"] = positions.gather(column, later, final=True)[:, 0]
-        ended, discounts = np.flatnonzero(terminated), self._discounts[spans]
-        batch["next_obs"][ended[~self._has_final[episodes[ended]]]], discounts[ended] = absent, 0
-        if self._reward is not None:
-            rewards = positions.gather(self._reward, range(self.n_step))
-            if self.n_step > 1:
-                rewards[np.arange(self.n_step) >= spans[:, None]] = 0
-            weights = self._reward_weights
+        terminated = steps >= self._terminates_from.take(episodes)
+        if self.n_step == 1:
+            spans, discounts = np.ones(len(steps), np.int64), np.full(len(steps), self._discounts[1])
+        else:
+            spans = np.minimum(self._starts.counts.take(episodes) - steps, self.n_step)
+            discounts = self._discounts.take(spans)
+        batch = self._read(episodes, steps, spans) | {"terminated": terminated, "discount": discounts}
+        if len(ended := terminated.nonzero()[0]):
+            batch["next_obs"][ended[~self._has_final[episodes[ended]]]], discounts[ended] = absent, 0
+        if "reward" in batch:
+            rewards, weights = batch["reward"], self._reward_weights
             batch["reward"] = (
                 rewards.ravel() * weights.item() if weights.size == 1 else np.einsum("bkr,kr->b", rewards, weights)
             )
-        batch["terminated"], batch["discount"] = terminated, discounts
-        # In the order in which people unpack them.
-        usual = {
-            name: batch[name]
-            for name in ("obs", "action", "reward", "next_obs", "terminated", "discount")
-            if name in batch
-        }
-        return usual | batch | {name: table[positions.layouts] for name, table in self._masks.items()}
+        masks = {name: table[self._rows.layout_of[episodes]] for name, table in self._masks.items()}
+        return {name: batch[name] for name in _USUAL_ORDER if name in batch} | batch | masks
+
+    def _read(self, episodes: Indices, steps: Indices, spans: Indices) -> Columns:
+        """Each `_wanted` array: the first row of its span, the one after the span, or each in it and then zeros."""
+        if self._kernel.use_compiled(len(steps)) and (self._copier or self._rows.maps.is_whole):
+            if not self._copier:
+                from .compiled_rows import RowCopier
+
+                self._copier = RowCopier(self._rows, self._wanted, self.n_step)
+            return self._copier(episodes, steps, spans)
+        positions, batch = Positions(self._rows, episodes, steps), {}
+        for name, (column, which) in self._wanted.items():
+            if which == "each":
+                batch[name] = positions.gather(column, range(self.n_step))
+                if self.n_step > 1:
+                    batch[name][np.arange(self.n_step) >= spans[:, None]] = 0
+            elif which == "next":
+                later = range(1, 2) if self.n_step == 1 else spans[:, None]
+                batch[name] = positions.gather(column, later, final=True)[:, 0]
+            else:
+                batch[name] = positions.gather(column, range(1))[:, 0]
+        return batch
 
 
 def _reward_column(layouts: list[Layout], weights: dict[str, float]) -> Column:

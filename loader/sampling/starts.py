@@ -34,9 +34,9 @@ class Starts:
     def numbered(self, numbers: Indices) -> Picks:
         """A number past the last gives episode -1."""
         episodes = self._begins.take(numbers >> self._shift, mode="clip")
-        later = np.flatnonzero(numbers >= self._ends[episodes])
+        later = (numbers >= self._ends.take(episodes)).nonzero()[0]
         episodes[later] = self._firsts.searchsorted(numbers[later], side="right") - 1
-        starts = numbers - self._firsts[episodes]
+        starts = numbers - self._firsts.take(episodes)
         if self.stride > 1:
             starts *= self.stride
         if len(past := later[episodes[later] == len(self.counts)]):

@@ -1,5 +1,6 @@
 import copy
 import json
+import pickle
 import threading
 
 import numpy as np
@@ -16,7 +17,7 @@ from trajlake.loader.compiling import KernelChoice
 from trajlake.loader.replay import priorities
 from trajlake.schema import DataError, Episode
 
-from support import assert_same, episode, lake_of
+from support import assert_same, episode, lake_of, python
 
 
 def filled(values, capacity=None, **options):
@@ -154,8 +155,9 @@ def test_no_row_is_half_written_while_another_thread_adds(options):
             break
 
 
+@pytest.mark.parametrize("kernel", ["numpy", "numba"])
 @given(st.lists(st.tuples(st.integers(1, 6), st.booleans(), st.booleans()), min_size=1, max_size=4), st.integers(1, 4))
-def test_transitions_equal_a_slow_loop(tmp_path_factory, shapes, n_step):
+def test_transitions_equal_a_slow_loop(tmp_path_factory, kernel, shapes, n_step):
     episodes, expected = [], []
     for number, (steps, terminated, has_final) in enumerate([(3, False, False), *shapes]):
         obs = 100.0 * number + np.arange(1, steps + 2)
@@ -171,6 +173,7 @@ def test_transitions_equal_a_slow_loop(tmp_path_factory, shapes, n_step):
                 (obs[t], sum(0.5**k * obs[t + k] for k in range(span)), following, ends, 0 if ends else 0.5**span)
             )
     source = Transitions(lake_of(tmp_path_factory.getbasetemp(), *episodes), n_step=n_step, gamma=0.5)
+    source._kernel = KernelChoice(kernel)
     batch = source.sample(len(source), replace=False)
     columns = (batch[name].flatten().tolist() for name in ("obs", "reward", "next_obs", "terminated", "discount"))
     assert sorted(zip(*columns, strict=True)) == sorted(expected) and torch.equal(batch["obs"], batch["action"])
@@ -344,8 +347,49 @@ def test_the_compiled_sum_tree_equals_numpy_s(monkeypatch, size):
         assert_same(theirs, ours)
 
 
+def with_each_kernel(lake, **options):
+    plain, fast = (Transitions(lake, **options) for _ in range(2))
+    plain._kernel, fast._kernel = KernelChoice("numpy"), KernelChoice("numba")
+    return plain, fast
+
+
 @pytest.mark.parametrize("n_step", [1, 3])
 def test_compiled_transitions_equal_numpy_s(sample, n_step):
-    plain, fast = (Transitions(sample, n_step=n_step) for _ in range(2))
-    plain._kernel, fast._kernel = KernelChoice("numpy"), KernelChoice("numba")
+    plain, fast = with_each_kernel(sample, n_step=n_step, objective={"comfort": 2, "energy": 0.5})
     assert_same(fast.sample(5000), plain.sample(5000))
+    assert fast._copier is not None
+
+
+@given(
+    st.lists(st.tuples(st.lists(st.integers(0, 89), min_size=1, unique=True), st.booleans()), min_size=1, max_size=3),
+    st.integers(1, 150),
+    st.integers(1, 4),
+    st.booleans(),
+)
+def test_compiled_transitions_equal_numpy_s_for_any_layouts(tmp_path_factory, layouts, pixels, n_step, is_discrete):
+    rng, episodes = np.random.default_rng(0), []
+    for keys, has_image in layouts:
+        for steps, has_final, terminated in ((1, False, True), (5, True, False), (4, False, False)):
+            obs = {f"x{key}": rng.random(steps + has_final) for key in keys}
+            obs |= {"im": rng.integers(0, 255, (steps + has_final, pixels, 1), np.uint8)} if has_image else {}
+            actions = rng.integers(0, 9, steps) if is_discrete else rng.random((steps, len(keys)))
+            episodes.append(Episode(obs, actions, rng.random(steps), terminated=terminated))
+    plain, fast = with_each_kernel(lake_of(tmp_path_factory.getbasetemp(), *episodes), n_step=n_step)
+    theirs, ours = fast.sample(100), plain.sample(100)
+    assert_same(theirs, ours)
+    assert list(theirs) == list(ours)
+
+
+def test_compiled_transitions_of_a_view_s_pieces_equal_numpy_s(sample):
+    plain, fast = with_each_kernel(sample.keep_steps("step >= 7").cut(11), n_step=2)
+    assert_same(fast.sample(5000), plain.sample(5000))
+
+
+def test_compiled_transitions_go_on_in_another_process(sample, tmp_path):
+    plain, fast = with_each_kernel(sample)
+    fast.sample(5000), plain.sample(5000)
+    (tmp_path / "source").write_bytes(pickle.dumps(fast))
+    script = "import pickle, sys, torch; source = pickle.load(open(sys.argv[1], 'rb'))"
+    python(f"{script}; torch.save([source.sample(5000) for _ in range(2)], sys.argv[1])", tmp_path / "source")
+    for batch in torch.load(tmp_path / "source"):
+        assert_same(batch, plain.sample(5000))
