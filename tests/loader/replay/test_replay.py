@@ -17,7 +17,7 @@ from trajlake.loader.compiling import KernelChoice
 from trajlake.loader.replay import priorities
 from trajlake.schema import DataError, Episode
 
-from support import assert_same, episode, lake_of, python
+from support import assert_same, episode, lake_of, numbered_files, python
 
 
 def filled(values, capacity=None, **options):
@@ -361,7 +361,7 @@ def test_compiled_transitions_equal_numpy_s(sample, n_step):
 
 
 @given(
-    st.lists(st.tuples(st.lists(st.integers(0, 89), min_size=1, unique=True), st.booleans()), min_size=1, max_size=3),
+    st.lists(st.tuples(st.lists(st.integers(0, 89), unique=True), st.booleans()), min_size=1, max_size=3),
     st.integers(1, 150),
     st.integers(1, 4),
     st.booleans(),
@@ -371,8 +371,10 @@ def test_compiled_transitions_equal_numpy_s_for_any_layouts(tmp_path_factory, la
     for keys, has_image in layouts:
         for steps, has_final, terminated in ((1, False, True), (5, True, False), (4, False, False)):
             obs = {f"x{key}": rng.random(steps + has_final) for key in keys}
-            obs |= {"im": rng.integers(0, 255, (steps + has_final, pixels, 1), np.uint8)} if has_image else {}
-            actions = rng.integers(0, 9, steps) if is_discrete else rng.random((steps, len(keys)))
+            obs |= (
+                {"im": rng.integers(0, 255, (steps + has_final, pixels, 1), np.uint8)} if has_image or not keys else {}
+            )
+            actions = rng.integers(0, 9, steps) if is_discrete else rng.random((steps, 1 + len(keys)))
             episodes.append(Episode(obs, actions, rng.random(steps), terminated=terminated))
     plain, fast = with_each_kernel(lake_of(tmp_path_factory.getbasetemp(), *episodes), n_step=n_step)
     theirs, ours = fast.sample(100), plain.sample(100)
@@ -383,6 +385,15 @@ def test_compiled_transitions_equal_numpy_s_for_any_layouts(tmp_path_factory, la
 def test_compiled_transitions_of_a_view_s_pieces_equal_numpy_s(sample):
     plain, fast = with_each_kernel(sample.keep_steps("step >= 7").cut(11), n_step=2)
     assert_same(fast.sample(5000), plain.sample(5000))
+
+
+def test_transitions_from_more_files_than_can_be_mapped_leave_the_kernel_aside(tmp_path, monkeypatch):
+    monkeypatch.setattr("trajlake.loader.cache.maps.MOST_MAPS", 6)
+    monkeypatch.setattr("trajlake.loader.cache.maps._MOST_COPIED_BYTES", 0)
+    with pytest.warns(UserWarning, match="can be mapped"):
+        _, fast = with_each_kernel(numbered_files(tmp_path, [5] * 9))
+    batch = fast.sample(2, replace=False)
+    assert torch.equal(batch["next_obs"], batch["obs"] + 1) and fast._copier is None
 
 
 def test_compiled_transitions_go_on_in_another_process(sample, tmp_path):
