@@ -20,6 +20,7 @@ _SAMPLE_BYTES = 200_000
 _BETWEEN_WORDS = re.compile(rb"[,;\s]|(?<![\x80-\xff])_")  # After a high byte, _ may be half of a character.
 # Alone, the signs of m³, m², °C and µg say nothing of a language, yet each is a letter in some other encoding.
 _UNIT_SIGN = re.compile(rb"(?<![\x80-\xff])(?:(?<=m)[\xb2\xb3](?![a-z])|[\xa0\xb0\xb5])(?![\x80-\xff])")
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}")  # Western words do not have three accents in a row.
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ class TextFile:
             try:
                 yield io.TextIOWrapper(open_bytes(self.path, self.limits, stack), self.encoding, newline="")
             except UnicodeError:
+                other = "cp932" if self.encoding == _WESTERN else _WESTERN
                 raise DataError(
-                    f"it is not {self.encoding} text throughout. Name its encoding, as in --encoding cp1252 "
+                    f"it is not {self.encoding} text throughout. Name its encoding, as in --encoding {other} "
                     "(encoding=...), or save it as UTF-8."
                 ) from None
 
@@ -77,7 +79,8 @@ def measure_text(path: Path, options: Options, line_bytes: int) -> TextFile:
         raise DataError("it is not text: it has NUL bytes. Save it as UTF-8 CSV, or name its format with --format.")
     said = [] if encoding in _UNICODE else [f"the text was read as {encoding}, which --encoding (encoding=...) changes"]
     is_western = sample.decode(guesses[0]["encoding"] or encoding, "replace") == sample.decode(_WESTERN, "replace")
-    return TextFile(path, options.limits, encoding, longest, has_quotes, *((said, []) if is_western else ([], said)))
+    is_clear = is_western and not _NOT_WESTERN.search(sample)
+    return TextFile(path, options.limits, encoding, longest, has_quotes, *((said, []) if is_clear else ([], said)))
 
 
 def _foreign_words(text: bytes) -> bytes:

@@ -162,10 +162,24 @@ def test_a_doubtful_encoding_is_a_warning_that_the_option_settles(tmp_path):
         ingest(tmp_path / "a.csv", tmp_path / "wrong", encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["pièce", "Århus", "½h"])
-def test_a_close_call_is_read_as_the_first_release_read_it_and_warns(tmp_path, name):
-    with pytest.warns(UserWarning, match="read as cp1252.*--encoding"):
-        assert read(tmp_path, f"obs_{name},action\n1,2\n", "cp1252")[0].obs_keys == [name]
+@pytest.mark.parametrize(("lead", "encoding", "name"), [(1.2, "cp1252", "pièce"), (2, "cp1250", "pičce")])
+def test_a_close_call_is_read_as_the_first_release_read_it_and_warns(tmp_path, monkeypatch, lead, encoding, name):
+    # Which words are close calls changes with each release of chardet.
+    guesses = [{"encoding": "cp1250", "confidence": 0.1 * lead}, {"encoding": "cp1252", "confidence": 0.1}]
+    monkeypatch.setattr("chardet.detect_all", lambda *_, **__: guesses)
+    with pytest.warns(UserWarning, match=f"read as {encoding}.*--encoding"):
+        assert read(tmp_path, "obs_pièce,action\n1,2\n", "cp1252")[0].obs_keys == [name]
+
+
+def test_a_header_of_kana_warns_however_it_is_read(tmp_path):
+    with pytest.warns(UserWarning, match="--encoding"):
+        read(tmp_path, "obs_と似すぎています,action\n1,2\n", "shift_jis")
+
+
+def test_the_hint_does_not_offer_the_encoding_that_failed(tmp_path):
+    (tmp_path / "a.csv").write_bytes("obs_ヒーター,action\n1,2\n".encode("cp932"))
+    with pytest.raises(DataError, match=r"is not cp1252 text throughout.*--encoding cp932"):
+        ingest(tmp_path / "a.csv", tmp_path / "wrong", encoding="cp1252")
 
 
 @pytest.mark.parametrize("name", ["T (°C)", "W/m²", "Außentemperatur"])
