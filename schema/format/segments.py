@@ -1,7 +1,7 @@
 """Segments: written from blocks in bounded memory, and read back as blocks."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import quote
@@ -9,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from ..arrays import Columns, Indices, run_starts
 from ..arrow import arrow_field, from_arrow, parquet_options, time_type, to_arrow
@@ -179,6 +180,27 @@ def _microseconds(times: Indices) -> pa.Array:
     return pa.array(times, mask=missing) if missing.any() else to_arrow(times)
 
 
+def _joined(layout: Layout, parts: Sequence[Columns], starts: Indices, count: int) -> tuple[Columns, Moments]:
+    """The `count` rows of all parts, and their features' moments in the runs that begin at `starts`."""
+    features, columns = layout.features, dict[str, NDArray[Any]]()
+    moments = np.empty((len(Moments._fields), len(features), len(starts)))
+    # As many columns at a time as stay in the processor's cache.
+    width = max(1, _MOMENT_VALUES // count)
+    for dtype in {feature.dtype for feature in features}:
+        members = [index for index, feature in enumerate(features) if feature.dtype == dtype]
+        # One large array is given huge pages, where many small ones fault page by page.
+        matrix = np.empty((len(members), count), dtype)
+        for at in range(0, len(members), width):
+            group, rows = members[at : at + width], matrix[at : at + width]
+            for index, row in zip(group, rows, strict=True):
+                name = features[index].name
+                columns[name] = np.concatenate([part[name] for part in parts], out=row)
+            moments[:, group] = Moments.of(rows, starts)
+    names = [field.name for field in layout.fields]
+    columns |= {name: np.concatenate([part[name] for part in parts]) for name in names if name not in columns}
+    return {name: columns[name] for name in names}, Moments(*moments)
+
+
 class _SegmentWriter:
     def __init__(
         self, stage: Stage, layout: Layout, partition: tuple[str, ...], clock: str | None, folder: str
@@ -221,15 +243,10 @@ class _SegmentWriter:
         parts, owner_parts, step_parts = zip(*self._pending, strict=True)
         self._pending, self.pending_bytes = [], 0
         owners = np.concatenate(owner_parts)
-        columns = {field.name: np.concatenate([part[field.name] for part in parts]) for field in self._layout.fields}
         starts = run_starts(owners)
         self._owners.append(owners[starts])
-        features = [columns[field.name] for field in self._layout.features]
-        # As many columns at a time as stay in the processor's cache.
-        width = max(1, _MOMENT_VALUES // len(owners))
-        groups = (features[at : at + width] for at in range(0, len(features), width))
-        measured = [np.array(Moments.of(np.array(group) if width > 1 else group[0][None], starts)) for group in groups]
-        self._moments.append(Moments(*np.concatenate([np.empty((5, 0, len(starts))), *measured], axis=1)))
+        columns, moments = _joined(self._layout, parts, starts, len(owners))
+        self._moments.append(moments)
         ids = pa.array(self._ids[owners[0] : owners[-1] + 1], pa.string()).take(to_arrow(owners - owners[0]))
         fields = [pa.field("episode_id", pa.string()), pa.field("step", pa.int64())]
         fields += map(arrow_field, self._layout.fields)
