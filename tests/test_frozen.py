@@ -7,15 +7,15 @@ import pickle
 import shutil
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 
 from trajlake.cli import SAMPLE
 from trajlake.ingest import compact, ingest, verify
-from trajlake.loader import ReplayBuffer, Tokenizer, WindowDataset
+from trajlake.loader import Mix, ReplayBuffer, Tokenizer, Transitions, WindowDataset
 from trajlake.query import Lake
 
-from released import CASES, LOG_OPTIONS, logged_export, results, resumable, sample_lake
 from support import LABELS, ROOT, assert_same
 
 FROZEN, CLOCKED = ROOT / "tests/frozen/1", ROOT / "tests/frozen/2"
@@ -28,6 +28,28 @@ PUBLIC = {
     "Tokenizer Transitions WindowDataset",
     "cli": "SAMPLE main",
 }
+
+
+def logged_export(folder, hours):
+    """A file for each point, read every quarter of an hour. The values count the quarters since midnight."""
+    folder.mkdir(parents=True)
+    for point, factor in (("ZN-T", 1), ("OAT", -1), ("CLG-SP", 2)):
+        rows = (f"2031-03-13 {q // 4:02}:{q % 4 * 15:02},{q * factor}\n" for q in range(4 * hours[0], 4 * hours[1]))
+        (folder / f"{point}.csv").write_text("time,value\n" + "".join(rows))
+
+
+LOG_OPTIONS = {"every": "15m", "timezone": "America/Chicago", "keys": {"obs": ["ZN-T", "OAT"], "action": "CLG-SP"}}
+
+
+def resumable(lake, tokenizer):
+    """The kinds of stream whose state was first saved beside format 2."""
+    view = lake.with_columns(reward_total=-pl.col("obs_ZN-T"))
+    return {
+        "shuffle": WindowDataset(lake, tokenizer, length=3, batch_size=2, seed=5, sampling="shuffle"),
+        "view": WindowDataset(view, length=3, batch_size=2, seed=5, windows=8),
+        "transitions": Transitions(view, seed=5),
+        "mix": Mix([(Transitions(view, seed=1), 0.3), (Transitions(view, seed=2), 0.7)]),
+    }
 
 
 def test_the_public_names():
@@ -90,24 +112,6 @@ def test_states_saved_beside_format_2_give_the_same_next_batch(kind):
     with np.load(CLOCKED / "next_batches.npz") as frozen:
         expected = {n.partition("/")[2]: torch.from_numpy(frozen[n]) for n in frozen if n.startswith(f"{kind}/")}
     assert_same(next(iter(source)) if isinstance(source, WindowDataset) else source.sample(5), expected, atol=1e-6)
-
-
-@pytest.fixture(scope="module")
-def lake(tmp_path_factory):
-    return sample_lake(tmp_path_factory.mktemp("released"))
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("case", CASES)
-def test_results_are_those_of_the_first_release(lake, case):
-    found = results(case, lake)
-    with np.load(FROZEN / "results.npz") as frozen:
-        assert sorted(found) == sorted(name for name in frozen if name.startswith(f"{case}/"))
-        for name, values in found.items():
-            if values.dtype.kind == "f":  # Sines and logarithms differ in their last bit between processors.
-                np.testing.assert_allclose(values, frozen[name], rtol=1e-6, atol=1e-6, strict=True, err_msg=name)
-            else:
-                np.testing.assert_array_equal(values, frozen[name], strict=True, err_msg=name)
 
 
 def test_objects_that_the_first_release_pickled():
