@@ -1,6 +1,5 @@
 """Cutting episodes into pieces, by a condition, a number of steps or the calendar."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +8,10 @@ import polars as pl
 from ...schema.arrays import Columns, Indices, Mask, run_rows, run_starts
 from ...schema.errors import DataError, whole_number
 from ...schema.layout import DURATION, TIME
+from ...schema.times import HOUR, Duration, parse_duration
 from ..cache import Result, key_of
 from ..clocks import clock_type, time_series
-from ..expressions import explained, warn
+from ..expressions import warn
 from ..parts import Part
 from ..selection import Selection
 from .formula import Formula
@@ -40,8 +40,8 @@ def keep_steps(selection: Selection, condition: pl.Expr | str) -> Selection:
 def cut(selection: Selection, every: int | str) -> Selection:
     check_not_empty(selection)
     if isinstance(every, str):
-        _check_calendar(selection, every)
-        cuts = [_by_calendar(part, every) for part in selection.parts]
+        period = _period(selection, every)
+        cuts = [_by_calendar(part, period) for part in selection.parts]
     else:
         cuts = [_by_steps(part, whole_number("every", every)) for part in selection.parts]
     parts = [
@@ -56,37 +56,33 @@ def _by_steps(part: Part, size: int) -> Indices:
     return np.repeat(part.starts, counts) + size * run_rows(np.zeros_like(counts), counts)
 
 
-def _check_calendar(selection: Selection, every: str) -> None:
-    if not re.fullmatch(r"(0*[1-9]\d{0,8}(ms|s|m|h|d|w|mo|q|y))+", every):
-        raise ValueError(
-            f"cut takes a number of steps, or a duration such as '6h', '1d', '1w' or '1mo', not {every!r}."
-        )
+def _period(selection: Selection, every: str) -> Duration:
+    period = parse_duration("cut takes a number of steps, or its `every`", every)
     if without := sum(len(part.rows) for part in selection.parts if not part.segment.clock):
         raise DataError(
             f"cut({every!r}) needs `time`, and {without:,} of these {len(selection.rows):,} episodes have no clock. "
             "Cut by a number of steps, or select those with a start_time."
         )
-    if re.search("mo|q|y", every) and any(part.segment.clock == DURATION for part in selection.parts):
+    if period.unit == "mo" and any(part.segment.clock == DURATION for part in selection.parts):
         raise DataError(f"cut({every!r}) needs dates, and the clock here counts seconds. Cut by days, as with '30d'.")
+    return period
 
 
-def _by_calendar(part: Part, every: str) -> Indices:
+def _by_calendar(part: Part, period: Duration) -> Indices:
+    every = f"{period.count}{period.unit}" if period.unit else f"{period.microseconds}us"
+
     def compute() -> Columns:
         times, clock = part.read([TIME])[TIME].view(np.int64), str(part.segment.clock)
-        with explained((), f"cut({every!r}): "):
-            if clock == DURATION:
-                periods = (
-                    times
-                    // time_series(TIME, np.zeros(1, np.int64), pl.Datetime("us"))
-                    .dt.offset_by(every)
-                    .to_physical()
-                    .item()
-                )
-            else:
-                periods = time_series(TIME, times, clock_type(clock)).dt.truncate(every).to_physical().to_numpy()
-        return {"starts": np.union1d(part.starts, run_starts(periods))}
+        if clock == DURATION:
+            return {"starts": np.union1d(part.starts, run_starts(times // period.microseconds))}
+        # By the clock on the wall: where that is put back to midnight, the day does not begin again.
+        wall = time_series(TIME, times, clock_type(clock)).dt.replace_time_zone(None)
+        starts = np.union1d(part.starts, run_starts(wall.dt.truncate(every).to_physical().to_numpy()))
+        if period.microseconds <= HOUR:  # The repeated hour is another hour.
+            starts = np.union1d(starts, run_starts(wall.to_physical().to_numpy() - times))
+        return {"starts": starts}
 
-    return Result.of(part.segment, key_of("cut", every, part.key([TIME])), compute).read("starts")[0]
+    return Result.of(part.segment, key_of("periods", every, part.key([TIME])), compute).read("starts")[0]
 
 
 def kept_runs(part: Part, is_kept: Mask) -> tuple[Indices, Indices]:

@@ -73,3 +73,29 @@ def test_a_layout_that_lacks_the_condition_s_column_stays_whole(tmp_path):
     lake = lake_of(tmp_path, Episode({"x": [0, 1, 1]}, [0, 0, 0]), Episode({"y": [0] * 5}, [0] * 5))
     with pytest.warns(UserWarning, match="lacks obs_x"):
         assert sorted(map(len, lake.keep_steps("obs_x = 1"))) == [2, 5]
+
+
+def quarter_hours(folder, zone, first, count):
+    """`first` is in UTC."""
+    item = Episode(np.zeros(count), np.zeros(count))
+    item.columns["time"], item.clock = np.datetime64(first, "us") + np.arange(count) * np.timedelta64(15, "m"), zone
+    return lake_of(folder, item)
+
+
+@pytest.mark.parametrize(
+    ("zone", "first", "every", "hours"),
+    [
+        ("America/Havana", "2023-11-04T04:00", "1d", [24, 25, 24]),  # 01:00 becomes midnight.
+        ("America/Havana", "2023-11-04T04:00", "12h", [12, 12, 13, 12]),
+        ("America/Havana", "2020-10-31T04:00", "1mo", [24, 49]),
+        ("America/Havana", "2023-11-05T03:00", "1h0m", [1, 1, 1, 1]),
+        ("America/Havana", "2023-03-11T05:00", "1d", [24, 23, 24]),  # There is no midnight.
+        ("America/Sao_Paulo", "2018-02-17T02:00", "24h", [25, 24]),  # Midnight becomes 23:00.
+        ("Europe/Berlin", "2023-10-28T22:00", "2h", [2, 3, 2]),
+        ("naive", "1970-01-01T00:00", "1d12h", [36, 36]),
+        ("naive", "2024-01-06T00:00", "1w", [48, 168, 24]),
+    ],
+)
+def test_a_cut_follows_the_clock_on_the_wall(tmp_path, zone, first, every, hours):
+    pieces = quarter_hours(tmp_path, zone, first, 4 * sum(hours)).cut(every).episodes().sort("start_time")
+    assert (pieces["length"] / 4).to_list() == hours
