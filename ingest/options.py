@@ -2,17 +2,18 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 from ..schema.errors import DataError, unknown_name, whole_number
 from ..schema.labels import check_label_names
 from .patterns import LabelPattern
+from .questions import merged
 from .recipes import read_recipe
-
-Keys = Mapping[str, str | Sequence[str]]
+from .roles import Keys
+from .rules import Rules
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ class Options:
     every: str | None = None
     hold: str | Mapping[str, str] | None = None
     how: Mapping[str, str] = field(default_factory=dict)
+    rules: Rules = field(default_factory=Rules)
+    guess: bool = True
+    """False in a complete recipe: nothing is inferred, and what it does not state does not apply."""
     limits: Limits = Limits()
     skip_bad: bool = False
     replace: bool = False
@@ -92,6 +96,7 @@ class Options:
                 raise ValueError(unknown_name("limit", key, vars(default.limits)))
             given["limits"] = Limits(**{key: whole_number(key, limit) for key, limit in limits.items()})
         given["values"] = _checked_values(given.get("values", {}))
+        given["rules"] = Rules.of(given.get("rules", {}))
         names = given.get("partition_by", ())
         given["partition_by"] = (names,) if isinstance(names, str) else tuple(names)
         options = Options(**given)
@@ -111,6 +116,12 @@ class Options:
         check_label_names(options.pattern.names if options.pattern else ())
         return options
 
+    def deciding(self, decided: Mapping[str, Any]) -> "Options":
+        """With these options and rules, as `Reading.decided` has them."""
+        rules = {name: value for name, value in decided.items() if hasattr(self.rules, name)}
+        others = merged({n: getattr(self, n) for n in decided.keys() - rules}, decided)
+        return replace(self, rules=replace(self.rules, **rules), **{n: others[n] for n in others.keys() - rules})
+
     @cached_property
     def pattern(self) -> LabelPattern | None:
         return None if self.labels is None else LabelPattern(self.labels)
@@ -123,6 +134,7 @@ class Options:
         """Those that were given and bear on what a source becomes, as the lake keeps them."""
         given = {name: getattr(self, name) for name in _FOR_READING}
         given["keys"] = {role: names if isinstance(names, str) else list(names) for role, names in self.keys.items()}
+        given["rules"] = self.rules.decided()
         return {name: dict(v) if isinstance(v, Mapping) else v for name, v in given.items() if v not in (None, {})}
 
 

@@ -10,8 +10,8 @@ from ..schema.storage import Location, local_path
 
 _TEXT, _SWITCH = ((str,), 'text in quotes, such as "15m"'), ((bool,), "true or false")
 _KINDS: dict[str, tuple[tuple[type, ...], str]] = {
-    **dict.fromkeys(("keys", "values", "how", "limits"), ((dict,), "a table, with a line for each entry")),
-    **dict.fromkeys(("skip_bad", "replace", "force", "rescan", "dry_run", "day_first"), _SWITCH),
+    **dict.fromkeys(("keys", "values", "how", "rules", "limits"), ((dict,), "a table, with a line for each entry")),
+    **dict.fromkeys(("skip_bad", "replace", "force", "rescan", "dry_run", "day_first", "guess"), _SWITCH),
     **dict.fromkeys(("time_axis", "workers"), ((int,), "a whole number")),
     "partition_by": ((str, list), "a list of labels"),
     "hold": ((str, dict), "a duration in quotes, or a table of them"),

@@ -5,20 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..schema.errors import counted
+from .questions import Question
+from .reading import Reading
 
 _SHOWN = 5
-
-
-@dataclass
-class Reading:
-    """How a source was understood: a line for each role, and notes on all that was assumed or left out."""
-
-    roles: dict[str, str] = field(default_factory=dict)
-    notes: set[str] = field(default_factory=set)
-    warnings: set[str] = field(default_factory=set)
-    """Guesses that would change the training data if they were wrong. Each names the option that settles it."""
-    attributes: set[str] = field(default_factory=set)
-    """Labels that the file brought unasked. One that the lake cannot take is left out, and rejects nothing."""
 
 
 @dataclass
@@ -36,10 +26,12 @@ class Outcome:
     replaces: bool = False
     """It was read again, and takes the place of what the lake has of the same content."""
     reading: Reading = field(default_factory=Reading)
+    question: Question | None = None
 
     def fail(self, error: Exception, *, passes: bool) -> None:
         self.status, self.reading = "passed over" if passes else "rejected", Reading()
         self.cause = " ".join(str(error).splitlines())
+        self.question = error if isinstance(error, Question) else None
 
 
 @dataclass
@@ -57,6 +49,8 @@ class IngestReport:
     moved: list[str] = field(default_factory=list)
     """Those known files that lie elsewhere than when they were ingested."""
     rejected: list[tuple[str, str]] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
+    """One for each kind of file that can be read in several ways. Those files are among the rejected."""
     passed_over: list[tuple[str, str]] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
     """What was assumed or left out, with the number of files."""
@@ -82,6 +76,8 @@ class IngestReport:
     def _count(self, outcome: Outcome, *, is_moved: bool) -> None:
         for text in sorted(outcome.reading.warnings):
             self._warned.setdefault(text, []).append(outcome.path)
+        if outcome.question:
+            self.questions.append(Question(outcome.question.text, outcome.question.answers, [outcome.path]))
         if outcome.status == "known":
             self.known += 1
             self.moved += [outcome.path] if is_moved else []

@@ -18,11 +18,11 @@ from ..schema.storage import Location, open_store
 from .cluster import run_tasks
 from .detect.alignment import ROW_FORMATS
 from .detect.clock import check_clock_options
-from .detect.names import check_keys
 from .formats import known_formats
 from .logs import Hint, check_log_options, ingest_logs, log_hint, without_logged
 from .options import Keys, Limits, Options
 from .report import IngestReport, Outcome
+from .roles import check_keys
 from .sources import Source, find_sources
 from .tasks import Job, run_task
 from .vocabulary import Vocabulary
@@ -59,6 +59,7 @@ def ingest(
     every: str | None = None,
     hold: str | Mapping[str, str] | None = None,
     how: Mapping[str, str] | None = None,
+    rules: Mapping[str, bool | int | str] | None = None,
 ) -> IngestReport:
     """Add trajectory files to the lake `into`, making it if need be. docs/ingest.md describes the options.
 

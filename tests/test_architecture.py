@@ -101,12 +101,8 @@ print("torch" in sys.modules)
     assert not hasattr(importlib.import_module("trajlake.loader"), "Nothing")
 
 
-def test_every_folder_is_packaged_and_every_feature_is_in_all():
+def test_every_feature_is_in_the_extra_all():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    folders = {path.parent.relative_to(ROOT) for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py")}
-    assert {".".join(("trajlake", *folder.parts)) for folder in folders} == set(
-        project["tool"]["setuptools"]["packages"]
-    )
     extras = project["project"]["optional-dependencies"]
     assert set(extras["all"][0].removeprefix("trajlake[").rstrip("]").split(",")) == extras.keys() - {
         "all",

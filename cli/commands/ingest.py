@@ -87,6 +87,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WORD=NUMBER",
         help="what a word or sentinel stands for; none is a sensor gap",
     )
+    reading.add_argument(
+        "--rule",
+        type=_pair("RULE=VALUE, as in padding=true"),
+        action="append",
+        default=[],
+        metavar="RULE=VALUE",
+        help="a finer rule of the plan, as a question or --dry-run gives it",
+    )
     # Otherwise argparse takes the -999=none of `--value -999=none` for a flag.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
     clocks = parser.add_argument_group("clocks and logs")
@@ -129,7 +137,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         "rows": args.max_rows,
     }
     holds = {glob or "*": text for glob, _, text in (hold.rpartition("=") for hold in args.hold)}
-    return {field.name: getattr(args, field.name, None) for field in fields(Options)} | {
+    return {field.name: getattr(args, field.name, None) for field in fields(Options) if field.name != "guess"} | {
         "recipe": args.recipe,
         "partition_by": names(args.partition_by),
         "keys": {role: given[0] if len(given) == 1 else given for role, given in keys.items()},
@@ -137,6 +145,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         "values": dict(args.value),
         "hold": holds["*"] if list(holds) == ["*"] else holds or None,
         "how": dict(args.how),
+        "rules": dict(args.rule),
     }
 
 

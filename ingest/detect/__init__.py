@@ -6,14 +6,15 @@ from typing import Any
 from ...schema.block import Block
 from ...schema.errors import DataError
 from ..arrays import EPISODE_NAME_LABEL, Arrays, NotTrajectoriesError
+from ..infer.nesting import runs
+from ..infer.roles import checked_roles
 from ..options import Options
-from ..report import Reading
+from ..questions import Question
+from ..reading import Reading
 from .blocks import block_of
 from .buffers import filled_slots, without_blank_end
 from .environments import by_environment
 from .fillers import without_first_reward
-from .nesting import runs
-from .roles import checked_roles
 
 
 def detect(contents: Iterable[Any], options: Options, reading: Reading) -> Iterator[Block]:
@@ -30,6 +31,8 @@ def detect(contents: Iterable[Any], options: Options, reading: Reading) -> Itera
                     reading.warnings.update(run.warnings)
                     yield block_of(run, roles, options, reading)
                     found = True
+            except Question:
+                raise
             except DataError as error:
                 where = arrays.labels.get(EPISODE_NAME_LABEL)
                 kind = DataError if found else type(error)

@@ -7,13 +7,13 @@ import numpy as np
 from ...schema.arrays import Indices, Mask
 from ...schema.errors import DataError
 from ..arrays import Arrays, take_rows
+from ..infer.roles import expect_rows
 from ..options import Options
-from ..report import Reading
+from ..reading import Reading
+from ..roles import Roles
 from .boundaries import Boundaries, next_obs_differs
 from .fillers import Shift, find_shift, rows_without_action
 from .flags import has_reset_rows, reset_rows
-from .names import Roles
-from .roles import expect_rows
 
 ROW_FORMATS = ("ogbench", "autoreset", "flat")
 """Values of `format` that say which rows are steps, whatever the kind of file."""

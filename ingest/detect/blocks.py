@@ -14,15 +14,15 @@ from ...schema.columns import check_finite, extra_columns, feature_columns, rewa
 from ...schema.errors import DataError, listing
 from ...schema.layout import TIME, Layout
 from ..arrays import CLOCK_NAME, Arrays, as_text, take_rows, whole
+from ..infer.roles import checked_row_count
 from ..options import Options
-from ..report import Reading
+from ..reading import Reading
+from ..roles import Roles
 from .alignment import align
 from .boundaries import find_boundaries
 from .clock import timed_boundaries
 from .doubts import role_doubts
 from .flags import with_checked_flags
-from .names import Roles
-from .roles import checked_row_count
 from .side_fields import side_fields
 
 _CACHED_BYTES = 1 << 17

@@ -11,8 +11,8 @@ from ...schema.arrays import Indices, Mask
 from ...schema.errors import DataError
 from ..arrays import Arrays, as_text, key_flag, take_rows, whole
 from ..options import Keys, Options
-from ..report import Reading
-from .names import Roles
+from ..reading import Reading
+from ..roles import Roles
 
 _COMPARE_BYTES = 16 << 20
 _BREAKS = "breaks between next_obs and obs"

@@ -8,7 +8,7 @@ import numpy as np
 from ...schema.arrays import Indices
 from ..arrays import Array, Arrays, LazyArray, take_rows, whole
 from ..options import Options
-from .names import FLAGS, Roles, plain
+from ..roles import FLAGS, Roles, plain
 
 _POINTERS = ("pos", "ptr", "pointer", "idx", "top", "cursor", "position", "next_idx", "insert_index", "mem_cntr")
 _SIZES = ("size", "current_size", "curr_size", "count")

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from ...schema.errors import listing
 from ..arrays import EXTRA_PREFIX, Arrays, key_flag
+from ..infer.names import is_next_obs
 from ..options import Keys
-from .names import Roles, is_next_obs, plain
+from ..roles import Roles, plain
 
 _PICTURE = re.compile(r"(\w*_)?(img|image|pixel|rgb|depth|camera)s?(_\w+|\d+)?")
 _SENSOR = re.compile(r"position|velocity|orientations?|proprio\w*|joint_pos\w*|agent_pos|vector|goal|desired_goal")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...schema.errors import DataError, counted
 from ..arrays import Array, Arrays, LazyArray, key_flag, whole
-from .names import FLAGS, Roles
+from ..roles import FLAGS, Roles
 
 _LOAD_BYTES = 64 << 20
 

@@ -14,9 +14,9 @@ from ...schema.arrays import Indices, Mask
 from ...schema.errors import DataError, listing
 from ..arrays import Arrays, take_rows, whole
 from ..options import Options
-from ..report import Reading
+from ..reading import Reading
+from ..roles import FLAGS, Roles, plain
 from .boundaries import Boundaries
-from .names import FLAGS, Roles, plain
 
 Shift = Literal["none", "last row", "reward", "both"]
 """What lies a row ahead. With "last row" nothing does, but each episode's last row is only a final observation."""

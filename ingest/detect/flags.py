@@ -7,9 +7,9 @@ import numpy as np
 from ...schema.arrays import Floats, Indices, Mask
 from ..arrays import Arrays, key_flag, take_rows, whole
 from ..options import Options
-from ..report import Reading
+from ..reading import Reading
+from ..roles import Roles
 from .boundaries import Boundaries, next_obs_differs
-from .names import Roles
 
 _SAMPLE = 64
 _CLEAR = 3  # A reset moves the observation at least this many times as far as a step does.

@@ -14,10 +14,10 @@ from ...schema.columns import is_number_dtype
 from ...schema.labels import is_reserved
 from ...schema.layout import check_distinct
 from ..arrays import EPISODE_NAME_LABEL, EXTRA_PREFIX, Array, Arrays, as_text, take_rows, whole
-from ..report import Reading
+from ..reading import Reading
+from ..roles import Roles, plain
 from .alignment import Alignment
 from .boundaries import Boundaries
-from .names import Roles, plain
 
 _OF_THE_ACTION = re.compile(r"act|agent|log_?p")
 _OF_THE_REWARD = re.compile(r"rew|info|discount|cost|success|\w*penalty")

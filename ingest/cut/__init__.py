@@ -1,0 +1,1 @@
+"""A plan and arrays to episodes. Nothing here guesses."""

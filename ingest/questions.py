@@ -1,0 +1,93 @@
+"""What ingest asks when a file can be read in several ways, and the one place where answers are printed."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ..schema.errors import DataError
+
+_PAIR_FLAGS = {"keys": "--key", "values": "--value", "how": "--how", "hold": "--hold", "rules": "--rule"}
+_LIMIT_FLAGS = {"decoded_bytes": "bytes"}
+
+
+class Answer:
+    """One way to read the files: its `meaning` in words, and the `options` of `ingest` that choose it."""
+
+    def __init__(self, meaning: str, **options: Any) -> None:
+        self.meaning, self.options = meaning, options
+        self._added = options
+
+    def after(self, given: Mapping[str, Any]) -> "Answer":
+        """With the entries that were given for its dicts, such as `keys`, so that its options can replace them."""
+        answer = Answer(self.meaning, **merged({n: given[n] for n in self.options if n in given}, self.options))
+        answer._added = self._added
+        return answer
+
+    @property
+    def flags(self) -> str:
+        """What to add to the command."""
+        return as_flags(self._added)
+
+    def __str__(self) -> str:
+        keywords = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+        return f"{self.meaning}: {self.flags} ({keywords})"
+
+    def __repr__(self) -> str:
+        return f"Answer({self.meaning!r}, **{self.options!r})"
+
+
+class Question(DataError):
+    """Raised where the readings of a file give different steps, and the evidence does not choose among them.
+
+    Files of one kind with the same answers share a question, and `files` lists them. They stay out of the lake.
+    """
+
+    def __init__(self, text: str, answers: Iterable[Answer], files: Iterable[str] = ()) -> None:
+        self.text, self.answers, self.files = text, list(answers), list(files)
+        super().__init__(self.text, self.answers, self.files)
+
+    def __str__(self) -> str:
+        return "\n".join([self.text, *(f"  {answer}" for answer in self.answers)])
+
+
+def merged(given: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """Options with `more` over them. Dicts are joined, and so are the names to ignore."""
+    both = {**given, **more}
+    for name in given.keys() & more.keys():
+        first, second = given[name], more[name]
+        if isinstance(first, Mapping) and isinstance(second, Mapping):
+            both[name] = {**first, **second}
+            if name == "keys" and "ignore" in first and "ignore" in second:
+                both[name]["ignore"] = list(dict.fromkeys([*_listed(first["ignore"]), *_listed(second["ignore"])]))
+    return both
+
+
+def as_flags(options: Mapping[str, Any]) -> str:
+    """Options of `ingest` as a shell needs them."""
+    return shlex.join(word for name, value in options.items() for word in _words(name, value))
+
+
+def _words(name: str, value: Any) -> Iterator[str]:
+    flag = f"--{name.replace('_', '-')}"
+    if name == "day_first":
+        yield flag if value else "--month-first"
+    elif name == "limits":
+        for limit, most in value.items():
+            yield from (f"--max-{_LIMIT_FLAGS.get(limit, limit)}", str(most))
+    elif isinstance(value, Mapping):
+        for key, entry in value.items():
+            items = [_spelt(item) for item in _listed(entry)] or [""]
+            for text in items if any("," in item for item in items) else [",".join(items)]:
+                yield from (_PAIR_FLAGS[name], f"{key}={text}")
+    elif isinstance(value, bool):
+        yield flag if value else f"--no-{flag[2:]}"
+    else:
+        yield from (flag, ",".join(map(str, _listed(value))))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _spelt(value: Any) -> str:
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
