@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .questions import merged
+from .roles import Naming
 
 Tally = Counter[Any]
 """Counts, which add up over runs and files in any order."""
@@ -23,6 +24,7 @@ class Totals:
 class Reading:
     """Handed to the reader, to `infer` and to `cut`. It holds no rows, and travels back from a task."""
 
+    naming: Naming = field(default_factory=Naming)
     kind: Hashable = None
     """Files of one format and kind pool their evidence. Unless the reader sets it, it is the arrays' names."""
     totals: Totals | None = None

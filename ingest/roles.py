@@ -33,6 +33,31 @@ class Roles:
         return [name for group in groups for name in group.values()]
 
 
+@dataclass(frozen=True)
+class Naming:
+    """Roles by names alone, for a reader that must tell a header from a title. Here only `keys` gives them."""
+
+    keys: Keys = field(default_factory=dict)
+
+    def roles(self, names: Iterable[str], *, is_table: bool = False) -> Roles:
+        """The result is shared between calls and must not be changed."""
+        names, roles = list(names), Roles()
+        ignored = apply_keys(roles, names, tuple(self.keys.items()), is_table)
+        roles.others = [name for name in names if name not in ignored.union(roles.used())]
+        return roles
+
+    def roles_if_any(self, names: Iterable[str], *, is_table: bool = False) -> Roles:
+        """None at all, if `keys` gives a name that is not among these."""
+        try:
+            return self.roles(names, is_table=is_table)
+        except MissingKeyError:
+            return Roles()
+
+    def recognised(self, names: Sequence[str]) -> int:
+        """How many of these names have a role, or look like observations, actions or rewards."""
+        return len({name for value in self.keys.values() for name in matching(names, value)})
+
+
 def check_keys(keys: Keys) -> None:
     for role, value in keys.items():
         if not isinstance(value, str) and not (isinstance(value, Iterable) and all(isinstance(n, str) for n in value)):
@@ -62,7 +87,7 @@ class MissingKeyError(DataError):
 
 
 def apply_keys(
-    roles: Roles, names: list[str], keys: tuple[tuple[str, str | tuple[str, ...]], ...], is_table: bool
+    roles: Roles, names: list[str], keys: tuple[tuple[str, str | Sequence[str]], ...], is_table: bool
 ) -> set[str]:
     """Fill in the roles that the user named, and return the names to ignore."""
     ignored: set[str] = set()

@@ -21,7 +21,9 @@ from .detect import detect
 from .formats import BUILT_IN, Format
 from .formats.blame import blaming_the_file
 from .formats.signatures import confirmed_format
+from .infer.names import UsualNaming
 from .options import Options
+from .reading import Reading
 from .report import Outcome
 from .rereading import is_worth_a_look, reread
 from .sources import Source
@@ -65,7 +67,7 @@ class _Task:
         self._seen: set[str] = set()
 
     def ingest(self, source: Source) -> Outcome:
-        outcome = Outcome(source.path)
+        outcome = Outcome(source.path, reading=Reading(UsualNaming(self._job.options.keys)))
         try:
             if source.stored:
                 block = stored_block(source.store, *source.stored)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ...schema.errors import DataError
 from ..arrays import EXTRA_PREFIX, key_flag
-from ..roles import FLAGS, Keys, Roles, apply_keys, matching, plain
+from ..roles import FLAGS, Keys, Naming, Roles, apply_keys, matching, plain
 
 # Roles with several arrays. Each list of spellings is used only if the file has none of an earlier one.
 _OBS = ("obs_old old_obs obs_t observations observation obs", "states state", "images image pixels rgb", "imgs img")
@@ -53,6 +53,16 @@ def is_descriptive(key: str) -> bool:
 
 def is_next_obs(name: str) -> bool:
     return any(_members([name], spellings) for spellings in _NEXT_OBS)
+
+
+class UsualNaming(Naming):
+    """What `keys` leaves open is filled in from the usual names."""
+
+    def roles(self, names: Iterable[str], *, is_table: bool = False) -> Roles:
+        return assign_roles(names, self.keys, is_table=is_table)
+
+    def recognised(self, names: Sequence[str]) -> int:
+        return recognised(names, self.keys)
 
 
 def assign_roles(names: Iterable[str], keys: Keys, *, is_table: bool = False) -> Roles:
