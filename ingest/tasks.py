@@ -107,7 +107,9 @@ class _Task:
                     format = confirmed_format(root / source.key, format, job.formats, asked, source.is_named)
             outcome.format = format.name
             with blaming_the_file(format.name):
-                found = detect(format.contents(root / source.key, job.options), job.options, outcome.reading)
+                found = detect(
+                    format.contents(root / source.key, job.options, outcome.reading), job.options, outcome.reading
+                )
                 # Rows wait for their segment while the reader goes on, and one from outside may reuse its arrays.
                 found = found if format.name in _BUILT_IN else map(_copying, found)
                 yield from _identified(found, key, source, outcome, job.options)

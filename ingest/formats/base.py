@@ -1,13 +1,15 @@
 """What every format gives: a way to know its files, and a way to read them."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ...schema.errors import DataError
 from ..options import Options
+from ..reading import Reading
 from .values import with_sentinels_mapped
 
 
@@ -26,15 +28,24 @@ class Companions:
 
 
 @dataclass(frozen=True)
+class Flaw:
+    """Yielded where a source is not what its metadata says. It rejects the source, but `skip_bad` takes the rest."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
 class Format:
     """`recognise(path)` is asked of each folder and file. `read(path)` yields mappings of names to arrays.
 
     Roles and episodes are found in what `read` yields. A mapping may be nested, and may hold "@labels", a dict, and
     "@notes", a list of text, for the episodes below it. Each is written before the next is asked for. A `read` with
-    a parameter `options` also gets the options of the ingest.
+    a parameter `options` also gets the options of the ingest, and one with `reading` a place for evidence and fates.
 
     `signatures` are the ways in which a file may begin, by which a misnamed one is known; text has none, `()`.
     `companions(path)` names the other files of a source. Without it, a folder is all the files below it.
+    `promised(path)` is asked of each file. If that is metadata, it yields the files that must exist, each with the
+    cause to give if it does not. `is_general` says that such files also hold settings, statistics and models.
     """
 
     name: str
@@ -43,19 +54,32 @@ class Format:
     _: KW_ONLY
     signatures: tuple[bytes, ...] | None = None
     companions: Callable[[Path], Companions] | None = None
+    promised: Callable[[Path], Iterable[tuple[Path, str]]] | None = None
+    is_general: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         # A task only reads, and `recognise` is often a lambda, which cannot be sent to another process.
         return self.__dict__ | {"recognise": None}
 
-    def contents(self, path: Path, options: Options) -> Iterable[Any]:
-        contents = self.read(path, options=options) if _takes_options(self.read) else self.read(path)
-        return with_sentinels_mapped(contents, options)
+    def contents(self, path: Path, options: Options, reading: Reading) -> Iterable[Any]:
+        offered = {"options": options, "reading": reading}
+        contents = self.read(path, **{name: offered[name] for name in _wanted(self.read)})
+        return with_sentinels_mapped(_without_flaws(contents, options, reading), options)
 
 
 @cache
-def _takes_options(read: Callable[..., Any]) -> bool:
-    return "options" in inspect.signature(read).parameters
+def _wanted(read: Callable[..., Any]) -> list[str]:
+    return [name for name in list(inspect.signature(read).parameters)[1:] if name in ("options", "reading")]
+
+
+def _without_flaws(contents: Iterable[Any], options: Options, reading: Reading) -> Iterator[Any]:
+    for content in contents:
+        if not isinstance(content, Flaw):
+            yield content
+        elif options.skip_bad:
+            reading.notes.add(content.cause)
+        else:
+            raise DataError(content.cause)
 
 
 def suffixed(*suffixes: str) -> Callable[[Path], bool]:

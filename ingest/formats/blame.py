@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from ...schema.errors import DataError, MissingExtraError
+from ..arrays import NotTrajectoriesError, UnopenedError
+from ..questions import Question
 
 
 @contextmanager
@@ -25,3 +27,15 @@ def blaming_the_file(format: str) -> Iterator[None]:
     except Exception as error:
         detail = " ".join(str(error).split())[:160] or type(error).__name__
         raise DataError(f"it is truncated, damaged or not {format} ({detail}). Write or copy it again.") from None
+
+
+@contextmanager
+def looking_into(format: str) -> Iterator[None]:
+    """For as long as a file is not known to hold steps, a fault in it is no reason to fail its whole folder."""
+    try:
+        with blaming_the_file(format):
+            yield
+    except (NotTrajectoriesError, Question):
+        raise
+    except DataError as error:
+        raise UnopenedError(str(error)) from None
