@@ -5,24 +5,18 @@ import polars as pl
 
 from ..schema.arrays import Floats
 from ..schema.errors import DataError, listing, unknown_name
-from .expressions import Keys, as_list, evaluate, warn
+from .expressions import Keys, as_list, evaluate
 from .selection import Selection
 
-_RESAMPLES = 4_000
-_DRAWS_AT_ONCE = 4_000_000
-_MOST_DRAWN = 5_000
 _NUMBERS = ("mean", "baseline", "difference", "low", "high")
+_SAME_LENGTH = 1e-3  # A step more or less in a month.
+
+
+class UnequalLengthsError(DataError):
+    """The returns would differ by how long the episodes were recorded."""
 
 
 def compare(selection: Selection, label: str, baseline: object, within: Keys) -> pl.DataFrame:
-    table, doubt = comparison(selection, label, baseline, within)
-    if doubt:
-        warn(doubt)
-    return table
-
-
-def comparison(selection: Selection, label: str, baseline: object, within: Keys) -> tuple[pl.DataFrame, str]:
-    """The table, and a reason to doubt it, if there is one."""
     episodes, objectives = selection.episodes, selection.objectives
     if not isinstance(label, str) or label in ("objective", "groups", *_NUMBERS):
         raise ValueError(f"compare takes the name of a label that is no column of its table, not {label!r}.")
@@ -38,44 +32,71 @@ def comparison(selection: Selection, label: str, baseline: object, within: Keys)
         lacks = f"no {label} but {base!r}" if objectives else "no rewards"
         raise DataError(f"These episodes have {lacks}, so there is nothing to compare.")
     keys = {f"key{number}": evaluate(episodes, key) for number, key in enumerate(as_list(within))}
-    table = pl.DataFrame({"side": sides, "length": episodes["length"], **keys}).with_columns(all=0)
-    group, rows, uneven = ["all", *keys], {}, {}
+    table = episodes["length", "terminated"].with_columns(side=sides, all=0, **keys)
+    group, rows, unfinished = ["all", *keys], [], pl.col("length").filter(~pl.col("terminated"))
     for objective in objectives:
         scored = table.with_columns(value=episodes[f"return_{objective}"]).drop_nulls(["side", "value"])
-        cells = scored.group_by("side", *group).agg("value", pl.col("length").mean(), mean=pl.col("value").mean())
+        cells = scored.group_by("side", *group).agg(
+            "value",
+            mean=pl.col("value").mean(),
+            longest=pl.col("length").max(),
+            first_stop=unfinished.min(),
+            mean_stop=unfinished.mean(),
+            last_stop=unfinished.max(),
+        )
         is_base = pl.col("side") == base
-        pairs = cells.filter(~is_base).join(cells.filter(is_base), group, nulls_equal=True).sort(group)
+        pairs = cells.filter(~is_base).join(cells.filter(is_base), group, nulls_equal=True).sort("side", *group)
+        _check_lengths(pairs, base)
         by_side = pairs.partition_by("side", as_dict=True)
         for side in (value for value in values if value != base):
             own = by_side.get((side,), pairs.clear())
-            rows[side, objective] = (side, objective, len(own), *_difference(own))
-            if ((own["length"] / own["length_right"] - 1).abs() > 0.1).any():
-                uneven[side] = None
-    doubt = (
-        f"Episodes of {listing(uneven)} differ in length from the baseline's, and a return is a sum. Unless "
-        "lasting long is the goal, add 'length' to within, or cut the episodes to one length."
-    )
+            rows.append((side, objective, len(own), *_difference(own)))
     schema = {label: sides.dtype, "objective": pl.String, "groups": pl.Int64} | dict.fromkeys(_NUMBERS, pl.Float64)
-    return pl.DataFrame(sorted(rows.values(), key=lambda row: row[0]), schema, orient="row"), doubt if uneven else ""
+    return pl.DataFrame(sorted(rows, key=lambda row: row[0]), schema, orient="row")
+
+
+def _check_lengths(pairs: pl.DataFrame, base: object) -> None:
+    """An episode that terminated earned its length. Any other was stopped, and both sides must be stopped alike."""
+
+    def exceeds(long: str, short: str) -> pl.Expr:
+        return pl.col(long) > pl.col(short) * (1 + _SAME_LENGTH)
+
+    faults = []
+    for own, other in (("", "_right"), ("_right", "")):
+        faults += [exceeds(f"mean_stop{own}", f"mean_stop{other}"), exceeds(f"longest{own}", f"last_stop{other}")]
+        faults += [exceeds(f"last_stop{own}", f"first_stop{own}") & pl.col(f"last_stop{other}").is_null()]
+    if len(uneven := pairs.filter(pl.any_horizontal(faults))):
+        lengths = uneven.select(pl.concat_list(pl.col("^(longest|first_stop).*$"))).item(0, 0)
+        raise UnequalLengthsError(
+            f"Unfinished episodes of {listing(uneven['side'].unique(maintain_order=True))} and {base} differ in length "
+            f"({lengths.min():,} to {lengths.max():,} steps), and a return is a sum over steps. Add 'length' to within "
+            "(--within), filter on length, or cut the episodes to one length."
+        )
 
 
 def _difference(pairs: pl.DataFrame) -> tuple[float | None, ...]:
-    """Groups are resampled. Within a single group its episodes are, and a single episode gives no interval."""
+    """A paired t interval over the groups. Within a single group it is Welch's, over the episodes."""
     if pairs.is_empty():
         return (None,) * len(_NUMBERS)
-    own, base, random = pairs["mean"].to_numpy(), pairs["mean_right"].to_numpy(), np.random.default_rng(0)
-    interval = [None, None]
-    if len(pairs) > 1:
-        interval = np.quantile(_resampled_means(own - base, random), [0.025, 0.975]).tolist()
-    elif min(len(pairs["value"][0]), len(pairs["value_right"][0])) > 1:
-        first, second = (_resampled_means(pairs[name][0].to_numpy(), random) for name in ("value", "value_right"))
-        interval = np.quantile(first - second, [0.025, 0.975]).tolist()
-    return float(own.mean()), float(base.mean()), float((own - base).mean()), *interval
+    own, base = pairs["mean"].to_numpy(), pairs["mean_right"].to_numpy()
+    difference = float((own - base).mean())
+    samples = [own - base] if len(pairs) > 1 else [pairs[name][0].to_numpy() for name in ("value", "value_right")]
+    margin = _margin(samples) if min(map(len, samples)) > 1 else None
+    interval = (None, None) if margin is None else (difference - margin, difference + margin)
+    return float(own.mean()), float(base.mean()), difference, *interval
 
 
-def _resampled_means(values: Floats, random: np.random.Generator) -> Floats:
-    """Of very many values fewer are drawn, and the spread of their means is scaled to match."""
-    drawn = min(len(values), _MOST_DRAWN)
-    rounds = np.array_split(np.arange(_RESAMPLES), -(-_RESAMPLES * drawn // _DRAWS_AT_ONCE))
-    means = np.concatenate([values[random.integers(len(values), size=(len(r), drawn))].mean(axis=1) for r in rounds])
-    return means if drawn == len(values) else values.mean() + (means - values.mean()) * (drawn / len(values)) ** 0.5
+def _margin(samples: list[Floats]) -> float:
+    """Half the 95% interval of a sum or difference of the means of independent samples."""
+    variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+    if not (variance := variances.sum()):
+        return 0.0
+    freedom = 1 / sum((part / variance) ** 2 / (len(s) - 1) for part, s in zip(variances, samples, strict=True))
+    return _t_quantile(0.975, float(freedom)) * float(variance) ** 0.5
+
+
+def _t_quantile(share: float, freedom: float) -> float:
+    # With t = sqrt(freedom) tan(angle), the density is cos(angle) ** (freedom - 1), which is easy to sum.
+    edges = np.linspace(0, min(np.pi / 2, 12 / freedom**0.5), 20_001)
+    mass = np.append(0, np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1)))
+    return float(freedom**0.5 * np.tan(np.interp(2 * share - 1, mass / mass[-1], edges)))

@@ -1,6 +1,6 @@
 """Compare each policy's mean returns with a baseline's.
 
-Only groups of --within that hold both count. low and high are a 95% bootstrap interval of the difference.
+Only groups of --within that hold both count. low and high are a 95% t interval of the difference.
 """
 
 import argparse

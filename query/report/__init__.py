@@ -44,7 +44,9 @@ def render(
         ("Feature ranges", *figures.ranges(stats), stats),
     ]
     if comparison := compared(selection, population, baseline):
-        sections.insert(2, ("Comparison", comparison[0], figures.differences(population, comparison[1]), comparison[1]))
+        caption, table = comparison
+        figure = None if table is None else figures.differences(population, table)
+        sections.insert(2, ("Comparison", caption, figure, table))
     body = "".join(_section(*section) for section in sections)
     summary = {name: html.escape(text) for name, text in selection.summary().items()}
     view = summary.pop("view", "")  # Folded away, since its expressions can fill a screen.

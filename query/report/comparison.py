@@ -6,7 +6,7 @@ import polars as pl
 
 from ...schema.errors import DataError, listing
 from ..audit.episodes import explanations, grouping_labels
-from ..compare import comparison
+from ..compare import UnequalLengthsError, compare
 from ..selection import Selection
 from .population import Population
 
@@ -14,7 +14,7 @@ _BASELINE = re.compile(r"(?i)base|rule|rbc|default")
 _FEW_LENGTHS = 10
 
 
-def compared(selection: Selection, population: Population, baseline: object) -> tuple[str, pl.DataFrame] | None:
+def compared(selection: Selection, population: Population, baseline: object) -> tuple[str, pl.DataFrame | None] | None:
     """A caption and the table, by the label that gives the colours. None if there is nothing to compare."""
     label, episodes = population.color, selection.episodes
     if label is None and baseline is not None:
@@ -38,12 +38,25 @@ def compared(selection: Selection, population: Population, baseline: object) -> 
         ]
         further += [name for found in explanations(selection) for name in found.labels]
     within = [name for name in population.within if name != label]
-    table, doubt = comparison(selection, label, baseline, within)
+    table = _attempt(selection, label, baseline, within)
     # Like with like, as far as that leaves each side something to be compared with.
     for name in (name for name in dict.fromkeys(further) if name not in (label, *within)):
-        finer = comparison(selection, label, baseline, [*within, name])
-        if finer[0]["mean"].null_count() == table["mean"].null_count():
-            (table, doubt), within = finer, [*within, name]
-    groups = f", in the groups of {listing(within)} that hold both" * bool(within)
-    caption = f"The mean return of each {label} minus that of {baseline}{groups}, with a 95% bootstrap interval."
-    return f"{caption}{chosen} {doubt}".strip(), table
+        finer = _attempt(selection, label, baseline, [*within, name])
+        if isinstance(table, str) or (not isinstance(finer, str) and _blanks(finer) == _blanks(table)):
+            table, within = finer, [*within, name]
+    if isinstance(table, str):
+        return table, None
+    groups = f", in the groups of {listing(within)} that hold both" if within else ""
+    return f"The mean return of each {label} minus that of {baseline}{groups}, with a 95% interval.{chosen}", table
+
+
+def _attempt(selection: Selection, label: str, baseline: object, within: list[str]) -> pl.DataFrame | str:
+    """The table, or why there is none."""
+    try:
+        return compare(selection, label, baseline, within)
+    except UnequalLengthsError as error:
+        return str(error)
+
+
+def _blanks(table: pl.DataFrame) -> int:
+    return table["mean"].null_count()

@@ -1,6 +1,6 @@
 import numpy as np
-import polars as pl
 import pytest
+from scipy import stats
 
 from trajlake.schema import DataError, Episode
 
@@ -18,23 +18,33 @@ def test_means_are_of_the_groups_that_hold_both(tmp_path):
     new = [("new", 1, 11), ("new", 1, 13), ("new", 1, 15), ("new", 2, 107), ("new", 4, 5), ("lone", 4, 0)]
     table = lake_with(tmp_path, base + new).compare("policy", baseline="base", within="site")
     assert table.columns == ["policy", "objective", "groups", "mean", "baseline", "difference", "low", "high"]
+    margin = 12.706205 * 2  # The differences 3 and 7 have a standard error of 2.
     assert table.rows() == [
         ("lone", "a", 0, None, None, None, None, None),
         ("lone", "b", 0, None, None, None, None, None),
-        ("new", "a", 2, 60, 55, 5, 3, 7),
-        ("new", "b", 2, -60, -55, -5, -7, -3),
+        ("new", "a", 2, 60, 55, 5, pytest.approx(5 - margin), pytest.approx(5 + margin)),
+        ("new", "b", 2, -60, -55, -5, pytest.approx(-5 - margin), pytest.approx(-5 + margin)),
     ]
 
 
+@pytest.mark.parametrize("count", [2, 3, 4, 30, 700])
 @pytest.mark.parametrize("within", ["site", ()])
-def test_the_interval_is_seeded_and_as_wide_as_theory_says(tmp_path, within):
-    base, gain = np.random.default_rng(0).normal(size=(2, 200)) * [[10], [1]]
+def test_the_interval_is_scipy_s(tmp_path, within, count):
+    base, gain = np.random.default_rng(0).normal(size=(2, count)) * [[10], [7]]
     rows = [(p, s, r) for p, returns in ((0, base), (1, base + gain)) for s, r in enumerate(returns)]
-    table = lake_with(tmp_path, rows).compare("policy", baseline=0, within=within)
-    error = (gain.var() if within else base.var() + (base + gain).var()) ** 0.5 / 200**0.5
-    expected = gain.mean() + np.array([-1.96, 1.96]) * error
-    assert table.select("low", "high").row(0) == pytest.approx(expected, abs=0.15 * error)
-    assert table.equals(lake_with(tmp_path, rows[::-1]).compare("policy", baseline="0", within=within))
+    table = lake_with(tmp_path, rows).compare("policy", baseline="0", within=within)
+    test = stats.ttest_rel(base + gain, base) if within else stats.ttest_ind(base + gain, base, equal_var=False)
+    assert table.select("low", "high").row(0) == pytest.approx(test.confidence_interval(), rel=1e-4)
+
+
+def test_equal_policies_seem_to_differ_in_one_trial_of_twenty(tmp_path):
+    trials = np.random.default_rng(1).normal(size=(2, 2, 400))
+    episodes = (
+        Episode([0], [0], {str(n): [r] for n, r in enumerate(trials[p, s])}, labels={"policy": p, "site": s})
+        for p, s in np.ndindex(2, 2)
+    )
+    table = lake_of(tmp_path, *episodes).compare("policy", baseline=0, within="site")
+    assert 0.025 < (table["low"] * table["high"] > 0).mean() < 0.075
 
 
 def test_one_episode_of_each_gives_no_interval(tmp_path):
@@ -42,9 +52,41 @@ def test_one_episode_of_each_gives_no_interval(tmp_path):
     assert table.select("difference", "low", "high").row(0) == (2, None, None)
 
 
-def test_unequal_lengths_are_warned_of_and_a_wrong_baseline_is_named(sample):
-    with pytest.warns(UserWarning, match="noisy differ in length"):
-        sample.keep_steps((pl.col("policy") != "noisy") | (pl.col("step") < 9)).compare("policy", baseline="random")
+def lasting(folder, base, new):
+    """Lengths, negative where the episode terminated. Each step earns 1."""
+    return lake_of(
+        folder,
+        *(
+            Episode(*np.ones((3, abs(n))), terminated=n < 0, labels={"policy": policy})
+            for policy, lengths in (("base", base), ("new", new))
+            for n in lengths
+        ),
+    )
+
+
+@pytest.mark.parametrize(
+    ("base", "new"),
+    [([31, 365], [31, 31]), ([30], [31]), ([-20, -30], [7]), ([-20], [50, 50, 27]), ([31, -365], [31, 31])],
+)
+def test_episodes_that_were_stopped_at_other_lengths_are_refused(tmp_path, base, new):
+    for sides in ((base, new), (new, base)):
+        with pytest.raises(DataError, match=r"differ in length .* Add 'length' to within"):
+            lasting(tmp_path, *sides).compare("policy", baseline="base")
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "difference"), [([28, 31], [31, 28], 0), ([-20, -30], [-45], 20), ([-20, 50], [50, 50], 15)]
+)
+def test_lengths_that_were_earned_or_are_alike_are_compared(tmp_path, base, new, difference):
+    assert lasting(tmp_path, base, new).compare("policy", baseline="base")["difference"].item() == difference
+
+
+def test_the_way_out_compares_like_with_like(tmp_path):
+    table = lasting(tmp_path, [31, 365], [31, 31]).compare("policy", baseline="base", within="length")
+    assert table.select("groups", "difference").row(0) == (1, 0)
+
+
+def test_a_wrong_baseline_is_named(sample):
     with pytest.raises(DataError, match="Did you mean 'rule_based'"):
         sample.compare("policy", baseline="rulebased")
     with pytest.raises(DataError, match="nothing to compare"):

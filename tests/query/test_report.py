@@ -99,7 +99,7 @@ def test_a_hundred_thousand_episodes_stay_small_and_say_that_they_are_sampled(sh
 def test_buildings_get_panels_and_policies_are_compared_like_with_like(show, sample):
     page = show(sample)
     assert {"officesmall", "warehouse"} <= set(page.locator(".figure >> nth=0 >> .annotation-text").all_text_contents())
-    section = page.locator("section", has_text="bootstrap")
+    section = page.locator("section", has_text="95% interval")
     expected = sample.compare("policy", baseline="rule_based", within=["building", "climate"])
     assert "minus that of rule_based, in the groups of building, climate" in section.inner_text()
     assert section.locator("td:nth-child(6)").all_inner_texts() == [f"{x:.6g}" for x in expected["difference"]]
