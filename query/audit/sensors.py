@@ -7,6 +7,10 @@ import numpy as np
 import polars as pl
 
 from ...schema.errors import counted, listing
+from ...schema.layout import TIME
+from ...schema.times import time_text
+from ..selection import Selection
+from ..steps import read_episode
 from .evidence import Evidence
 from .findings import Finding
 from .signals import LONG_RUN, Run, Signal
@@ -45,13 +49,23 @@ def stuck_sensors(evidence: Evidence) -> Iterator[Finding]:
         least = max(LONG_RUN, _TIMES_USUAL * signal.short_steps / signal.short_runs)
         if runs := [run for run in signal.long_runs if run.length >= least and not _is_at_rest(signal, run)]:
             longest, total = max(runs), sum(run.length for run in runs)
-            episode = evidence.selection.ordered["episode_id"][longest.episode]
             text = (
-                f"It is stuck at {longest.value:g} for {longest.length:,} steps, from step {longest.first:,} of "
-                f"{episode}, though it usually changes often."
-            ) + f" There are {len(runs):,} such runs, with {total:,} steps." * (len(runs) > 1)
+                f"It is stuck at {longest.value:g} for {longest.length:,} steps, {_when(evidence.selection, longest)}, "
+                "though it usually changes often."
+            )
+            if len(runs) > 1:
+                text += f" There are {len(runs):,} such runs, with {total:,} steps."
             remedy = "If the sensor failed, make those readings gaps (with_columns), or leave them out (keep_steps)."
             yield Finding("warning", "stuck_sensor", name, text, remedy)
+
+
+def _when(selection: Selection, run: Run) -> str:
+    name = selection.ordered["episode_id"][run.episode]
+    episode = read_episode(selection, name)
+    if episode.clock is None:
+        return f"from step {run.first:,} of {name}"
+    first, last = episode.columns[TIME].view(np.int64)[[run.first, run.first + run.length - 1]]
+    return f"from {time_text(first, episode.clock)} to {time_text(last, episode.clock)} in {name}"
 
 
 def _is_at_rest(signal: Signal, run: Run) -> bool:

@@ -107,6 +107,10 @@ def test_stuck_sensors_are_found_and_resting_ones_are_not(tmp_path):
     texts = found(lake.audit(), "stuck_sensor")
     assert texts.keys() == {"obs_stuck", "obs_dead"} and "21.5 for 4,000 steps, from step 1,000" in texts["obs_stuck"]
     assert found(lake.cut(500).audit(), "stuck_sensor").keys() >= texts.keys()
+    (item,) = lake
+    item.columns["time"], item.clock = np.datetime64("2024-01-01T06:00") + steps.astype("m8[m]"), "America/Chicago"
+    text = found(lake_of(tmp_path, item).audit(), "stuck_sensor")["obs_stuck"]
+    assert "from 2024-01-01 16:40 to 2024-01-04 11:19" in text
 
 
 def test_shared_weather_is_found_wherever_it_lies_in_an_episode(hvac):
