@@ -1,9 +1,8 @@
 """`Recorder`: episodes in a lake from the records of interleaved workers."""
 
-import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from multiprocessing.util import Finalize
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +13,11 @@ from ...schema.fragments import StepRecord
 from ...schema.labels import Label, check_label_names
 from ...schema.storage import Location
 from ...schema.trees import map_leaves
-from ..writer import Writer
+from .timed_writer import TimedWriter
 from .values import copied, stacked
+
+FeatureKeys = tuple[Sequence[str] | None, Sequence[str] | None]
+"""The names of the observations and of the actions."""
 
 
 @dataclass
@@ -34,8 +36,8 @@ class Recorder:
     """Episodes get the labels worker_uuid, session_id, episode_uuid and model_version (of their first step), and the
     step column extra_model_version.
 
-    Finished episodes are committed by the first push that comes `commit_seconds` after the last commit. Closing also
-    keeps the unfinished ones, up to their last confirmed reward.
+    A finished episode is committed within `commit_seconds`. Closing, which the end of the program also does, keeps the
+    unfinished ones too, up to their last confirmed reward.
     """
 
     def __init__(
@@ -49,11 +51,13 @@ class Recorder:
         commit_seconds: float = 5.0,
     ) -> None:
         check_label_names(labels or {})
-        self._labels, self._obs_keys, self._action_keys = dict(labels or {}), obs_keys, action_keys
-        self._writer = Writer(into, partition_by=partition_by)
+        self._labels, self._keys = dict(labels or {}), (obs_keys, action_keys)
+        self._keys_by_worker: dict[str, FeatureKeys] = {}
+        self._writer = TimedWriter(into, partition_by, commit_seconds)
         self._running: dict[str, _Running] = {}
-        self._commit_seconds, self._committed_at, self._uncommitted = commit_seconds, -math.inf, 0
         self._closed = False
+        # Unlike atexit, this also runs in a child of multiprocessing, and never in a fork of the recorder's process.
+        self._at_exit = Finalize(None, self.close, exitpriority=0)
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +92,6 @@ class Recorder:
             running.actions.append(copied(record.action))
             running.versions.append(int(record.model_version))
             running.extras.append(copied(dict(extras)) if extras else {})
-        self._commit_if_due()
 
     def end_episode(
         self, worker_uuid: str, reward: Any, *, terminated: bool = False, truncated: bool = False, final_obs: Any = None
@@ -97,21 +100,21 @@ class Recorder:
         if worker_uuid not in self._running:
             raise ValueError(f"The worker {worker_uuid!r} has no episode under way.")
         self._end(worker_uuid, reward, terminated, truncated, final_obs)
-        self._commit_if_due()
 
     def abandon_episode(self, worker_uuid: str) -> None:
         """Keep a worker's episode as unfinished. Its last record has no reward, so it gives the final observation."""
         running = self._running.pop(worker_uuid, None)
         if running and running.rewards:
-            self._write(running, False, False, running.obs[-1])
+            following = running.obs[len(running.rewards) :]  # Empty if a push was interrupted.
+            self._write(running, False, False, following[0] if following else None)
 
     def commit(self) -> None:
         """Make every finished episode visible to readers, and safe from a crash."""
         self._writer.commit()
-        self._committed_at, self._uncommitted = time.monotonic(), 0
 
     def close(self) -> None:
         self._closed, refusals = True, []
+        self._at_exit.cancel()
         try:
             for worker in list(self._running):
                 try:
@@ -123,10 +126,6 @@ class Recorder:
         if refusals:
             raise refusals[0]
 
-    def _commit_if_due(self) -> None:
-        if self._uncommitted and time.monotonic() - self._committed_at >= self._commit_seconds:
-            self.commit()
-
     def _end(self, worker: str, reward: Any, terminated: bool, truncated: bool, final_obs: Any) -> None:
         running = self._running.pop(worker)
         running.rewards.append(copied(reward))
@@ -134,6 +133,7 @@ class Recorder:
 
     def _write(self, running: _Running, terminated: bool, truncated: bool, final_obs: Any) -> None:
         steps = len(running.rewards)
+        obs_keys, action_keys = self._keys_by_worker.get(str(running.labels["worker_uuid"]), self._keys)
         try:
             # Always float64: an episode whose rewards happen to be ints must not get a layout of its own.
             rewards = map_leaves(lambda leaf: leaf.astype(np.float64), stacked("last_reward", running.rewards))
@@ -141,8 +141,8 @@ class Recorder:
                 _named(stacked("obs", running.obs[:steps])),
                 _named(stacked("action", running.actions[:steps])),
                 rewards,
-                obs_keys=self._obs_keys,
-                action_keys=self._action_keys,
+                obs_keys=obs_keys,
+                action_keys=action_keys,
                 final_obs=_named(final_obs),
                 terminated=terminated,
                 truncated=truncated,
@@ -153,7 +153,6 @@ class Recorder:
             self._writer.add(episode)
         except DataError as error:
             raise DataError(f"The episode {running.labels['episode_uuid']!r} was not recorded: {error}") from None
-        self._uncommitted += 1
 
 
 def _named(value: Any) -> Any:

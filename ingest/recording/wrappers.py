@@ -13,7 +13,7 @@ from ...schema.columns import to_numpy
 from ...schema.errors import DataError
 from ...schema.fragments import StepRecord
 from .outcomes import Info, Outcomes, info_of, simulated_time
-from .recorder import Recorder
+from .recorder import FeatureKeys, Recorder
 from .values import copied
 
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -40,13 +40,47 @@ def _conformed(space: Any, value: Any) -> Any:
     return {str(key): _conformed(part, value[key]) for key, part in _parts(space).items()}
 
 
+def _own_names(env: Any, attribute: str, space: Any) -> list[list[str] | None]:
+    """For each environment, its names for the features of `space`, unless a wrapper has changed what those are."""
+    if not isinstance(env, gymnasium.vector.VectorEnv):
+        found = [env.get_wrapper_attr(attribute) if env.has_wrapper_attr(attribute) else ()]
+    # Reading a name that is missing would end the processes of a vector environment.
+    elif hasattr(inner := env.unwrapped, "call") and all(inner.call("has_wrapper_attr", attribute)):
+        found = inner.call("get_wrapper_attr", attribute)
+    else:
+        found = [()] * env.num_envs
+    fits = [isinstance(space, spaces.Box) and space.shape == (len(names),) == (len(set(names)),) for names in found]
+    return [list(names) if fit else None for names, fit in zip(found, fits, strict=True)]
+
+
+def _feeds(
+    env: Any, recorder: Recorder, session_id: str | None, outcomes: Outcomes, obs_space: Any, action_space: Any
+) -> "list[_Feed]":
+    """One for each environment. The names that the recorder was given have the say."""
+    session, feeds = session_id or uuid.uuid4().hex, []
+    names = _own_names(env, "observation_variables", obs_space), _own_names(env, "action_variables", action_space)
+    for own in zip(*names, strict=True):
+        obs_keys, action_keys = (
+            its if given is None else given for given, its in zip(recorder._keys, own, strict=True)
+        )
+        feeds.append(_Feed(recorder, session, outcomes, obs_space, action_space, (obs_keys, action_keys)))
+    return feeds
+
+
 class _Feed:
     """One environment's way into the recorder."""
 
     def __init__(
-        self, recorder: Recorder, session_id: str, outcomes: Outcomes, obs_space: Any, action_space: Any
+        self,
+        recorder: Recorder,
+        session_id: str,
+        outcomes: Outcomes,
+        obs_space: Any,
+        action_space: Any,
+        keys: FeatureKeys,
     ) -> None:
         self._recorder, self._session, self._worker = recorder, session_id, uuid.uuid4().hex
+        recorder._keys_by_worker[self._worker] = keys
         self._outcomes, self._obs_space, self.action_space = outcomes, obs_space, action_space
         self._obs: Any = None
         self._reward: Any = None
@@ -77,6 +111,7 @@ class _Feed:
         record = StepRecord(
             self._worker, self._obs, None, action, self._reward, False, False, version, self._episode, self._session
         )
+        self._obs = self._reward = None  # If the push is interrupted, the last reward must not end this step.
         self._recorder.push(record, extras)
         self._obs, self._reward = _conformed(self._obs_space, obs), copied(reward)
         if terminated or truncated:
@@ -98,7 +133,7 @@ class RecordedEnv(gymnasium.Wrapper):
     def __init__(self, env: Any, recorder: Recorder, session_id: str | None, outcomes: Outcomes) -> None:
         super().__init__(env)
         self.recorder, self.model_version = recorder, 0
-        self._feed = _Feed(recorder, session_id or uuid.uuid4().hex, outcomes, env.observation_space, env.action_space)
+        (self._feed,) = _feeds(env, recorder, session_id, outcomes, env.observation_space, env.action_space)
         self._autoresets = _autoresets(env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -133,11 +168,7 @@ class RecordedVectorEnv(VectorWrapper):
     def __init__(self, env: Any, recorder: Recorder, session_id: str | None, outcomes: Outcomes) -> None:
         super().__init__(env)
         self.recorder, self.model_version = recorder, 0
-        session = session_id or uuid.uuid4().hex
-        self._feeds = [
-            _Feed(recorder, session, outcomes, env.single_observation_space, env.single_action_space)
-            for _ in range(env.num_envs)
-        ]
+        self._feeds = _feeds(env, recorder, session_id, outcomes, env.single_observation_space, env.single_action_space)
         # The attribute first: Gymnasium's vector environments of one class share a single metadata dict.
         mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
         # By value, since Gymnasium 1.0 has no modes: it always resets in the next step.

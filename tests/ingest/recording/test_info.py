@@ -103,16 +103,27 @@ def test_rewards_of_the_wrong_kind_are_refused_before_a_lake_is_made(tmp_path):
     assert not (tmp_path / "lake").exists()
 
 
-@pytest.mark.parametrize("make", [lambda: gym.Wrapper(Named()), lambda: gym.vector.SyncVectorEnv([Named])])
-def test_the_warning_about_names_can_be_pasted(tmp_path, make):
-    env = make()
-    with pytest.warns(UserWarning, match="names its features") as caught:
-        record_env(make(), tmp_path).close()
-    keys = eval(f"dict({str(caught[0].message).partition('names, pass ')[2].rstrip('.')})", {"env": env})
-    assert keys == {"obs_keys": ["temperature"], "action_keys": ["setpoint"]}
+class Renamed(Named):
+    observation_variables = ("humidity",)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_there_is_no_warning_with_names_given_or_none_to_give(tmp_path):
-    record_env(Named(), tmp_path, obs_keys=["temperature"]).close()
-    record_env(gym.vector.SyncVectorEnv([Heated]), tmp_path).close()
+def stacked_twice():
+    return gym.wrappers.FlattenObservation(gym.wrappers.FrameStackObservation(Named(), 2))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("make", "options", "names"),
+    [
+        (lambda: gym.Wrapper(Named()), {}, {"temperature setpoint"}),
+        (Named, {"obs_keys": ["mine"]}, {"mine setpoint"}),
+        (stacked_twice, {}, {"0 1 setpoint"}),
+        (lambda: gym.vector.SyncVectorEnv([Named, Renamed]), {}, {"temperature setpoint", "humidity setpoint"}),
+        (lambda: gym.vector.AsyncVectorEnv([Heated]), {}, {"0 0"}),
+    ],
+)
+def test_features_keep_the_environment_s_own_names(tmp_path, make, options, names):
+    with record_env(make(), tmp_path, **options) as env:
+        env.reset()
+        env.step(env.action_space.sample())
+    assert {" ".join(item.obs_keys + item.action_keys) for item in Lake(tmp_path)} == names
