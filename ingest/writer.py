@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 
 from ..schema.block import episode_block
 from ..schema.episode import Episode, checked_episode
+from ..schema.errors import counted
 from ..schema.format.changes import removal, rewritten
 from ..schema.format.index import EpisodeIndex
 from ..schema.format.manifest import Change, DataFile, Manifest, Segment
@@ -38,7 +40,7 @@ class Writer:
     is a new episode.
     """
 
-    _makes_empty_lake = True
+    _makes_empty_lake, _uncommitted = True, 0
 
     def __init__(self, into: Location, *, partition_by: Sequence[str] = ()) -> None:
         names = [partition_by] if isinstance(partition_by, str) else list(partition_by)
@@ -48,6 +50,14 @@ class Writer:
         self._label_kinds: dict[str, str] | None = None
         self._numbered: Counter[str] = Counter()
         self._closed = False
+
+    def __del__(self) -> None:
+        if self._uncommitted and not self._closed:
+            warnings.warn(
+                f"{self._transaction.store.root}: {counted(self._uncommitted, 'episode')} did not land, since the "
+                "Writer was dropped before it committed. Use it in a `with` block, or call close().",
+                stacklevel=1,
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -79,6 +89,7 @@ class Writer:
         self._numbered.update(numbered)
         with self._releasing_on_error():
             self._pool.append(block)
+        self._uncommitted += len(block)
 
     def commit(self) -> None:
         """Make all that was added visible to readers, and safe from a crash."""
@@ -87,6 +98,7 @@ class Writer:
             if (staged := self._pool.finish()).segments:
                 self._commit_staged(staged)
         self._numbered.clear()
+        self._uncommitted = 0
 
     def close(self) -> None:
         """Commit, and let go of the lake."""

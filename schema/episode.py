@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .columns import check_finite, extra_columns, feature_columns, reward_column
 from .errors import DataError, listing
 from .labels import Label, check_label_names, plain_label
 from .layout import DURATION, NAIVE, TIME, Layout
+from .totals import update_total
 
 Nested = ArrayLike | Mapping[str, Any]
 
@@ -30,7 +32,10 @@ class Episode:
     """
 
     clock: str | None = None
+    # By these, `checked_episode` tells what a user has changed.
     _as_stored: tuple[str, int] | None = None
+    _first_rewards: Mapping[str, NDArray[Any]] = MappingProxyType({})
+    _handed_out: Mapping[str, int] = MappingProxyType({})
 
     def __init__(
         self,
@@ -75,6 +80,7 @@ class Episode:
         self.labels = {name: plain_label(name, value) for name, value in (labels or {}).items()}
         self.source = str(source)
         self.id: str | None = None
+        self._first_rewards = _rewards_copied(columns)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -104,26 +110,30 @@ class Episode:
     @cached_property
     def obs(self) -> NDArray[Any]:
         """[T, len(obs_keys)], or the tensor itself where one tensor is the whole observation."""
-        return self._stacked("obs", self.columns, (len(self),))
+        return self._hand_out("obs", self._stacked("obs", self.columns, (len(self),)))
 
     @cached_property
     def actions(self) -> NDArray[Any]:
         """[T, len(action_keys)], or the tensor itself where one tensor is the whole action."""
-        return self._stacked("action", self.columns, (len(self),))
+        return self._hand_out("actions", self._stacked("action", self.columns, (len(self),)))
 
-    @property
+    @cached_property
     def final_obs(self) -> NDArray[Any] | None:
         """The observation after the last action, shaped like a row of `obs`."""
-        return self._stacked("obs", self.final_columns, ()) if self.final_columns else None
+        return self._hand_out("final_obs", self._stacked("obs", self.final_columns, ())) if self.final_columns else None
 
     @property
     def rewards(self) -> Columns:
         """[T] by objective, `total` included."""
-        return {field.key: self.columns[field.name] for field in self.layout.scalars("reward")}
+        return _ByKey(self, "reward")
 
     @property
     def extras(self) -> Columns:
-        return {field.key: self.columns[field.name] for field in self.layout.fields if field.role == "extra"}
+        return _ByKey(self, "extra")
+
+    def _hand_out(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
+        self._handed_out = {**self._handed_out, name: _checksum(array)}
+        return array
 
     def _stacked(self, role: str, columns: Columns, lead: tuple[int, ...]) -> NDArray[Any]:
         if scalars := self.layout.scalars(role):
@@ -141,20 +151,49 @@ def stored_episode(
     episode.id, episode.source = row["episode_id"], row["source"]
     episode.terminated, episode.truncated = row["terminated"], row["truncated"]
     episode.clock = clock if TIME in columns else None
-    episode._as_stored = row["episode_id"], _checksum(episode)
+    episode._as_stored = row["episode_id"], _steps_checksum(episode)
+    episode._first_rewards = _rewards_copied(columns)
     return episode
 
 
 def checked_episode(episode: Episode) -> Episode:
-    """`episode` as it stands now, checked again. It has lost its id if its steps were edited since it was read."""
-    if episode._as_stored == (episode.id, _checksum(episode) if episode._as_stored else 0):
-        checked = copy.copy(episode)
-    else:
-        checked = _rebuilt(episode)
-        checked.id = None if episode._as_stored and episode._as_stored[0] == episode.id else episode.id
+    """A checked copy. It has lost its id if its steps were edited since it was read."""
+    checked = copy.copy(episode)
+    checked.columns, checked.final_columns = dict(episode.columns), dict(episode.final_columns)
+    for name in ("obs", "actions", "final_obs"):
+        _take_over(checked, name)
+    stored = episode._as_stored
+    if not stored or stored != (episode.id, _steps_checksum(checked)):
+        update_total(checked.columns, episode._first_rewards)
+        checked = _rebuilt(checked)
+        checked.id = None if stored and stored[0] == episode.id else episode.id
     check_label_names(episode.labels)
     checked.labels = {name: plain_label(name, value) for name, value in episode.labels.items()}
     return checked
+
+
+def _take_over(episode: Episode, name: str) -> None:
+    """`obs`, `actions` and `final_obs` are copies of the columns, so an edit of one has yet to reach those."""
+    if name not in vars(episode):
+        return
+    given, as_handed_out = vars(episode).pop(name), episode._handed_out.get(name)
+    if given is not None and _checksum(given) == as_handed_out:
+        return
+    current = getattr(episode, name)
+    if np.array_equal(given, current, equal_nan=given is not None and current is not None):
+        return
+    holder = "final_columns" if name == "final_obs" else "columns"
+    if np.shape(given) != np.shape(current) or current is None:
+        raise DataError(f"{name} has the shape {np.shape(given)}, not {np.shape(current)}. Edit {holder} instead.")
+    if as_handed_out not in (None, _checksum(current)):
+        raise DataError(f"Both {name} and {holder} were edited, and they disagree. Edit only {holder}.")
+    role, given, columns = "action" if name == "actions" else "obs", np.asarray(given), getattr(episode, holder)
+    scalars = episode.layout.scalars(role)
+    fields = scalars or [field for field in episode.layout.tensors if field.role == role]
+    for field, values in zip(fields, np.moveaxis(given, -1, 0) if scalars else [given], strict=True):
+        with np.errstate(invalid="ignore"):
+            narrow = np.asarray(values).astype(columns[field.name].dtype)
+        columns[field.name] = narrow if np.array_equal(narrow, values, equal_nan=True) else np.asarray(values)
 
 
 def _rebuilt(episode: Episode) -> Episode:
@@ -188,14 +227,38 @@ def _rebuilt(episode: Episode) -> Episode:
     return rebuilt
 
 
-def _checksum(episode: Episode) -> int:
+def _steps_checksum(episode: Episode) -> int:
     """Cheap enough to take of every episode that is read."""
-    checksum = crc32(repr((list(episode.columns), episode.terminated, episode.truncated, episode.clock)).encode())
-    for value in (*episode.columns.values(), *episode.final_columns.values()):
-        array = np.ascontiguousarray(value)
-        content = repr(array.tolist()).encode() if array.dtype.hasobject else array.view(np.uint8)
-        checksum = crc32(content, checksum ^ array.dtype.num ^ array.ndim << 8)
-    return checksum
+    value = crc32(repr((list(episode.columns), episode.terminated, episode.truncated, episode.clock)).encode())
+    for array in (*episode.columns.values(), *episode.final_columns.values()):
+        value = _checksum(array, value)
+    return value
+
+
+def _checksum(values: ArrayLike, before: int = 0) -> int:
+    array = np.ascontiguousarray(values)
+    content = repr(array.tolist()).encode() if array.dtype.hasobject else array.reshape(-1).view(np.uint8)
+    return crc32(content, before ^ array.dtype.num ^ array.ndim << 8)
+
+
+def _rewards_copied(columns: Columns) -> Columns:
+    rewards = {name: values for name, values in columns.items() if name.startswith("reward_")}
+    return {name: values.copy() for name, values in rewards.items()} if len(rewards) > 1 else {}
+
+
+class _ByKey(dict[str, NDArray[Any]]):
+    """The columns of one role. Setting one sets it in the episode too."""
+
+    def __init__(self, episode: Episode, role: str) -> None:
+        super().__init__((f.key, episode.columns[f.name]) for f in episode.layout.fields if f.role == role)
+        self._columns, self._role = episode.columns, role
+
+    def __setitem__(self, key: str, values: ArrayLike) -> None:
+        self._columns[f"{self._role}_{key}"] = array = to_numpy(values)
+        super().__setitem__(key, array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 def _one_row(value: Any) -> Any:

@@ -59,6 +59,64 @@ def test_an_edited_episode_is_stored_as_edited_under_a_new_id(tmp_path, edit):
     assert new.terminated == item.terminated and len(Lake(lake.path)) == 2
 
 
+def scored(**rewards):
+    return Episode(np.arange(6.0).reshape(3, 2), [1, 2, 3], {"a": [-1, -2, -3], "b": [10, 20, 30], **rewards})
+
+
+def shortened(item):
+    item.columns = {name: values[:2] for name, values in item.columns.items()}
+    item.columns["reward_a"] = item.columns["reward_a"] * 10
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize(
+    ("edit", "total"),
+    [
+        (lambda item: item.columns["reward_a"].fill(0), [10, 20, 30]),
+        (lambda item: item.rewards.__setitem__("a", [1, 1, 1]), [11, 21, 31]),
+        (lambda item: item.columns.update(reward_c=np.ones(3)), [10, 19, 28]),
+        (lambda item: item.columns.pop("reward_b"), [-1, -2, -3]),
+        (shortened, [0, 0]),
+        (lambda item: item.columns.update(reward_a=np.ones(3), reward_total=np.full(3, 9)), [9, 9, 9]),
+    ],
+)
+def test_a_total_that_was_the_sum_is_summed_again_unless_it_was_set(tmp_path, is_stored, edit, total):
+    (item,) = lake_of(tmp_path, scored()) if is_stored else [scored()]
+    edit(item)
+    (written,) = (lake := lake_of(tmp_path, item))
+    assert written.rewards["total"].tolist() == total and lake.episodes()["return_total"].item() == sum(total)
+
+
+def test_a_weighted_total_is_kept_until_an_objective_changes_and_is_then_asked_for(tmp_path):
+    (item,) = lake_of(tmp_path, scored(total=[0, 0, 0]))
+    item.columns["obs_0"] = np.ones(3)
+    assert lake_of(tmp_path, item).episodes()["return_total"].item() == 0
+    item.columns["reward_a"] = np.ones(3)
+    with pytest.raises(DataError, match="reward_a changed, and reward_total is not the plain sum"):
+        lake_of(tmp_path, item)
+
+
+def test_edits_of_obs_actions_and_the_final_observation_are_written(tmp_path):
+    (item,) = lake_of(tmp_path, Episode(np.arange(8).reshape(4, 2), [1, 2, 3]))
+    item.obs[:, 1] = -1
+    item.actions = item.actions / 2
+    item.final_obs[0] = 99
+    (written,) = lake_of(tmp_path, item)
+    assert written.obs.tolist() == [[0, -1], [2, -1], [4, -1]] and written.final_obs.tolist() == [99, 7]
+    assert written.actions.ravel().tolist() == [0.5, 1, 1.5] and written.id != item.id
+    item.columns["obs_0"] = np.ones(3)
+    with pytest.raises(DataError, match="Both obs and columns were edited"):
+        lake_of(tmp_path, item)
+    item.obs = np.ones((3, 5))
+    with pytest.raises(DataError, match=r"obs has the shape \(3, 5\)"):
+        lake_of(tmp_path, item)
+
+
+def test_a_writer_that_is_dropped_says_what_did_not_land(tmp_path):
+    with pytest.warns(UserWarning, match="1 episode did not land"):
+        Writer(tmp_path).add(episode())
+
+
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
@@ -111,7 +169,7 @@ def test_large_numbers_and_floats_do_not_meet_through_two_writers_or_a_later_lab
     assert sorted(Lake(tmp_path).add_labels(n="AVG(obs_hour)").episodes()["n"]) == [2, 2.5]
 
 
-def test_a_lake_with_labels_that_the_first_release_let_in_opens_and_compacts(tmp_path, monkeypatch, capsys):
+def test_a_lake_with_labels_that_format_1_let_in_opens_and_compacts(tmp_path, monkeypatch, capsys):
     values = [2**53 + 1, 0.5, 2**53 + 3, 1.5]
     with monkeypatch.context() as patch, Writer(tmp_path) as writer:
         patch.setattr("trajlake.ingest.writer.merge_label_kinds", operator.or_)
