@@ -32,6 +32,10 @@ class Store(ABC):
         """The local folders that writing into `folder` would make, the deepest first."""
         return []
 
+    def check_create(self, probe: str) -> None:
+        """Refuse a server on which `create` would overwrite. `probe` is a free key to try it on."""
+        return None
+
     @abstractmethod
     def write(self, key: str, content: bytes, *, via: str | None = None) -> None:
         """With `via`, a key to use on the way, the file is replaced whole or not at all."""

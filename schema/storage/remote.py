@@ -34,6 +34,7 @@ class RemoteStore(Store):
     """Credentials and endpoints come from the provider's usual environment variables, or from an AWS profile."""
 
     is_remote = True
+    _has_conditional_writes = False
 
     def __init__(self, url: str) -> None:
         self.root = url.rstrip("/")
@@ -60,7 +61,7 @@ class RemoteStore(Store):
     ) -> T:
         """Run `action`, trying again after a fault that may pass, until `progress` has stood still for a while."""
         faults = require("obstore", "s3", "Object storage").exceptions
-        patience = float(os.environ.get(RETRY_VARIABLE, _RETRY_SECONDS))
+        patience = _patience()
         deadline, pause = time.monotonic() + patience, 0.1
         while True:
             done = progress()
@@ -158,6 +159,21 @@ class RemoteStore(Store):
         self._call(key, lambda store: store.put(key, path), upload=path.stat().st_size)
         path.unlink()
 
+    def check_create(self, probe: str) -> None:
+        if self._has_conditional_writes:
+            return
+        try:
+            self.create(probe, b"first", via=probe)
+            is_overwritten = self.create(probe, b"second", via=probe)
+        finally:
+            self.delete(probe)
+        if is_overwritten:
+            raise DataError(
+                f"{self.root}: this server ignores conditional writes (If-None-Match), so one commit could overwrite "
+                "another, and nothing was written. Upgrade the server, or write the lake to a folder and copy it there."
+            )
+        self._has_conditional_writes = True
+
     @fork_safe
     def create(self, key: str, content: bytes, *, via: str) -> bool:
         def put(store: Any) -> None:
@@ -178,12 +194,10 @@ class RemoteStore(Store):
 
     @fork_safe
     def move(self, source: str, target: str) -> None:
-        def copy(store: Any) -> None:
-            store.head(source)
-            store.copy(source, target)
-
         try:
-            self._call(source, copy)
+            size = self.size(source)
+            self._call(source, lambda store: store.copy(source, target))
+            self._await_copy(source, target, size)
         except FileNotFoundError:
             return
         except ConnectionError:
@@ -191,6 +205,21 @@ class RemoteStore(Store):
             if self.exists(source):
                 raise
         self.delete(source)
+
+    def _await_copy(self, source: str, target: str, size: int) -> None:
+        """Azure may answer a copy with "pending". Its target is then empty, and it still needs the source."""
+        deadline = time.monotonic() + _patience()
+        while True:
+            with contextlib.suppress(FileNotFoundError):
+                if self.size(target) == size:
+                    return
+            self.size(source)  # Gone if another writer has finished the move.
+            if time.monotonic() > deadline:
+                raise ConnectionError(
+                    f"{self.address(target)}: the server has not finished copying it. Run again. {RETRY_VARIABLE} sets "
+                    "how long to wait."
+                )
+            time.sleep(0.2)
 
     @fork_safe
     def delete(self, key: str) -> None:
@@ -201,6 +230,10 @@ class RemoteStore(Store):
 
     def sync(self) -> None:
         """Objects are durable once written."""
+
+
+def _patience() -> float:
+    return float(os.environ.get(RETRY_VARIABLE, _RETRY_SECONDS))
 
 
 def _patient_client(url: str) -> dict[str, str]:
