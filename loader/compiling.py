@@ -35,6 +35,6 @@ class KernelChoice:
 def _numba_loads() -> bool:
     try:
         importlib.import_module(".pointers", __package__)
-    except (ImportError, RuntimeError):  # RuntimeError: Numba has nowhere to keep compiled code.
+    except ImportError:
         return False
     return True

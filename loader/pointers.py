@@ -1,6 +1,8 @@
 """For compiled kernels: memory by its address, which also lets the compiler vectorise loops that indexing would not."""
 
+import contextlib
 import functools
+import os
 from typing import Any
 
 import numba
@@ -8,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
+from numba.misc.appdirs import AppDirs
 
 
 def _pointer_to(item: Any) -> Any:
@@ -38,13 +41,30 @@ def _typed_prefetch(_: Any, address: Any) -> Any:
     return types.void(types.int64), emit
 
 
+def _njit(function: Any, **options: Any) -> Any:
+    """Left to itself, Numba keeps compiled code beside the source. There it outlives an uninstall, and the folder that
+    is left hides the next editable install."""
+    config: Any = numba.config
+    chosen = config.CACHE_DIR
+    config.CACHE_DIR = chosen or AppDirs("numba", appauthor=False).user_cache_dir
+    try:
+        return numba.njit(function, nogil=True, error_model="numpy", cache=_is_writable(config.CACHE_DIR), **options)
+    finally:
+        config.CACHE_DIR = chosen
+
+
+def _is_writable(folder: str) -> bool:
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
 prefetch: Any = intrinsic(_typed_prefetch)
 """Asks for the memory at an address without waiting for it. Any address is safe."""
 floats: Any = _pointer_to(types.float32)
 copy: Any = intrinsic(_typed_copy)
-_njit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy", cache=True)
-compiled = _njit()
-compiled_step = _njit(_nrt=False, forceinline=True)
+compiled: Any = _njit
+compiled_step: Any = functools.partial(_njit, _nrt=False, forceinline=True)
 """For a part of a kernel that allocates nothing. Counting references to its arrays would cost as much as its work."""
 
 
