@@ -54,16 +54,12 @@ def _show_selection(lake: Any, best: Any, stats: Any) -> None:
     episodes = lake.episodes().with_columns(kept=pl.col("episode_id").is_in(best.episodes()["episode_id"].implode()))
     buildings = ", ".join(sorted(episodes["building"].unique()))
     print(f"{len(lake)} episodes and {episodes['length'].sum():,} steps of {buildings}.")
-    print(f"\n{len(best)} episodes are on the energy-comfort Pareto front of their building, climate and month:")
-    means = (pl.col("return_energy", "return_comfort").mean().round(1).name.prefix("mean_"),)
-    print(
-        aligned(
-            episodes.group_by("policy")
-            .agg(pl.len().alias("episodes"), pl.col("kept").sum().alias("on_front"), *means)
-            .sort("policy")
-        )
-    )
-    print(f"\nExact statistics of their {len(stats)} features, without reading a step:")
+    print(f"{len(best)} of them are on the energy-comfort Pareto front of their building, climate and month.")
+    print("\nIn the small office, each policy ran the same months in the same climates:")
+    means = pl.col("return_energy", "return_comfort").mean().round(1).name.prefix("mean_")
+    office = episodes.filter(building="officesmall").group_by("policy")
+    print(aligned(office.agg(pl.len().alias("episodes"), pl.col("kept").sum().alias("on_front"), means).sort("policy")))
+    print(f"\nExact statistics of the front's {len(stats)} features, without reading a step:")
     print(aligned(stats.filter(pl.col("feature").str.contains("outdoor_temp|core_zn_(air_temp|htg)|reward_[ec]"))))
 
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -58,6 +59,9 @@ def on_terminal(*args):
 def test_the_demo_runs_and_so_does_the_python_that_it_prints(tmp_path):
     text = trajlake("demo", cwd=tmp_path).stdout
     assert "34 episodes" in text and "windows a second" in text and list(tmp_path.iterdir()) == []
+    runs = [np.load(path) for path in SAMPLE.glob("*officesmall/*/rule_based/*.npz")]
+    row = next(line for line in text.splitlines() if line.startswith("rule_based")).split()
+    assert row[1] == "6" and float(row[3]) == pytest.approx(sum(run["rewards_energy"].sum() for run in runs) / 6, abs=1)
     program = text.partition("The same in Python:")[2].partition("On your own")[0]
     assert python(program + "print(len(best), len(batch['start']))", cwd=tmp_path).stdout.split() == ["25", "256"]
     assert sum(path.stat().st_size for path in SAMPLE.rglob("*.*")) < 1_500_000
