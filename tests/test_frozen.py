@@ -114,7 +114,7 @@ def test_states_saved_beside_format_2_give_the_same_next_batch(kind):
     assert_same(next(iter(source)) if isinstance(source, WindowDataset) else source.sample(5), expected, atol=1e-6)
 
 
-def test_objects_that_the_first_release_pickled():
+def test_objects_that_were_pickled_beside_format_1():
     tokenizer, scaler, buffer, take = pickle.loads((FROZEN / "objects.pkl").read_bytes())
     assert tokenizer.vocabulary.equals(Tokenizer.load(FROZEN / "tokenizer.json").vocabulary)
     assert scaler(torch.tensor([5.0])).item() == 3 and buffer.sample(9)["index"].tolist() == [2] * 9
