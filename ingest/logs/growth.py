@@ -89,7 +89,7 @@ def plan_growth(
         elif set(changed) <= set(_GRID_OPTIONS):
             growth.earlier += _not_given_again(given, record, stored, options)
         else:
-            _check_nothing_is_lost(given, record, changed, visited, options)
+            _check_nothing_is_lost(given, _not_given_again(given, record, stored, options), changed, visited, options)
     if growth.changed:
         return growth
     alike = [r for r in records if r.labels == labels and not _differing(r, now, (*_GRID_OPTIONS, *_POINT_OPTIONS))]
@@ -112,10 +112,10 @@ def _reads_otherwise(given: list[Held], stored: list[Held]) -> bool:
 
 
 def _check_nothing_is_lost(
-    given: list[Held], record: Record, changed: list[str], visited: Collection[str], options: Options
+    given: list[Held], left: list[Held], changed: list[str], visited: Collection[str], options: Options
 ) -> None:
-    identities = {part.identity for part, _ in given}
-    absent = [p.name for p in record.parts if p.counts and p.place not in visited and p.identity not in identities]
+    elsewhere = set(visited) - {part.place for part, _ in given}
+    absent = list(dict.fromkeys(part.name for part, _ in left if part.place not in elsewhere))
     if absent and not options.force:
         raise DataError(
             f"with other {listing(changed)} the whole log must be read again, but it was also made of "
@@ -134,18 +134,22 @@ def _not_given_again(
     rewritten = {part.place: (part, points) for part, points in given if part.identity not in known}
     earlier = []
     for part, points in stored(record):
-        if part.identity in identities or (part.place in rewritten and options.replace):
+        if part.identity in identities or not points:
             continue
         if part.place in rewritten:
             # An export that was appended to, or whose window has moved on.
             newer, now = rewritten[part.place]
-            if not _continues(points, now):
+            if not options.replace and not _continues(points, now):
                 raise ChangedFileError(newer)
-            points = {name: old[~old.times_in(now[name])] if name in now else old for name, old in points.items()}
+            points = {name: _outside(old, now[name]) if name in now else old for name, old in points.items()}
             if not any(map(len, points.values())):
                 continue
         earlier.append(counted_part(part, points))
     return earlier
+
+
+def _outside(old: Readings, new: Readings) -> Readings:
+    return old[(old.times < new.times[0]) | (old.times > new.times[-1])]
 
 
 def _continues(before: Mapping[str, Readings], now: Mapping[str, Readings]) -> bool:

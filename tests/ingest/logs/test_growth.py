@@ -129,8 +129,17 @@ def test_a_file_that_takes_back_its_readings_needs_replace(logs, hours, level):
     assert ids(logs[1]) == before
     ingest(*logs, **OPTIONS, replace=True)
     episodes = in_order(Lake(logs[1]))
-    assert [len(episode) for episode in episodes] == [40, 4 * (hours - 14) - 1]
+    assert [len(episode) for episode in episodes] == [40, 4 * (max(hours, 20) - 14) - 1]
     assert level <= np.nanmin(episodes[0].obs[:, 0]) < level + 5
+
+
+def test_replace_keeps_what_a_rolling_export_has_dropped(logs, tmp_path):
+    for last in (25, 30):
+        ingest(export(logs[0] / "1.csv", last - 14, last), logs[1], **OPTIONS)
+    ingest(export(logs[0] / "1.csv", 26, 40), logs[1], **OPTIONS | {"every": "1h"}, replace=True)
+    assert ids(logs[1]) == whole(tmp_path, 40, every="1h")
+    with pytest.raises(DataError, match=r"also made of 1\.csv"):
+        ingest(*logs, **OPTIONS, timezone="UTC", replace=True)
 
 
 def test_a_saved_selection_of_a_growing_episode_needs_force(logs):
