@@ -52,7 +52,7 @@ def compact(lake: Location) -> tuple[int, int]:
 
 
 def _small_groups(manifest: Manifest, index: EpisodeIndex) -> list[list[Segment]]:
-    # The first release let a label hold both floats and numbers that a float would round. They stay in separate files.
+    # In format 1 a label may hold both floats and numbers that a float would round. They stay in separate files.
     kinds = index.number_kinds(manifest)
     found = frozenset[tuple[str, str]]().union(*kinds.values())
     apart = {(name, FLOAT) for name, kind in found if kind == LARGE}

@@ -5,8 +5,9 @@ import json
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from ...schema.sizes import size_text
 from ..arguments import add_view, selected
-from ..output import printable, size_text
+from ..output import printable
 
 if TYPE_CHECKING:
     from ...query import Lake

@@ -5,8 +5,8 @@ A Lake that was opened before they were retired must then be opened again.
 
 import argparse
 
+from ...schema.sizes import size_text
 from ..arguments import add_lake
-from ..output import size_text
 
 EXAMPLES = ("lake/",)
 add_arguments = add_lake

@@ -14,11 +14,10 @@ from ..errors import DataError, check_version
 from ..storage import Store
 from .manifest import (
     CHECKPOINTS,
-    CLOCK_VERSION,
     COMMITS,
-    FIRST_VERSION,
     FORMAT_KEY,
     SUMMARIES,
+    VERSION,
     Change,
     DataFile,
     Manifest,
@@ -185,14 +184,14 @@ def read_summary(store: Store, key: str) -> memoryview:
     return content[:-4]
 
 
-def encode_format(version: int, partition_by: Sequence[str]) -> bytes:
-    return json.dumps({"format": version, "partition_by": list(partition_by)}).encode()
+def encode_format(partition_by: Sequence[str]) -> bytes:
+    return json.dumps({"format": VERSION, "partition_by": list(partition_by)}).encode()
 
 
 def _read_format(store: Store) -> Manifest:
     try:
         record = json.loads(store.read(FORMAT_KEY))
-        check_version(store.root, record["format"], FIRST_VERSION, CLOCK_VERSION)
+        check_version(store.root, record["format"], *range(1, VERSION + 1))
         return Manifest(tuple(record["partition_by"]), record["format"])
     except DataError:
         raise

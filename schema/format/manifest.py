@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from ..errors import DataError
 from ..layout import Layout
 
-FIRST_VERSION = 1
-CLOCK_VERSION = 2  # From the first segment with a clock, whose times a reader of version 1 would drop.
+VERSION = 3
 FORMAT_KEY = "_meta/format.json"
 COMMITS = "_meta/commits"
 CHECKPOINTS = "_meta/checkpoints"
@@ -18,6 +17,9 @@ RETIRED = "_meta/retired"
 VACUUMED = "_meta/vacuumed"
 LOGS = "_meta/logs"
 _KINDS = ("steps", "episodes", "stats", "details")
+# The parts of a change and of a manifest that are tables by name. A later entry stands over an earlier one.
+_FACTS = ("layouts", "labels", "constants")
+_NAMED_FILES = ("selections", "logs")
 
 
 # Tuples, since opening a lake makes five for each segment.
@@ -69,6 +71,7 @@ class Change:
     labels: dict[str, str] = field(default_factory=dict)
     selections: dict[str, DataFile | None] = field(default_factory=dict)
     logs: dict[str, DataFile | None] = field(default_factory=dict)
+    constants: dict[str, bool] = field(default_factory=dict)
 
     @staticmethod
     def joined(changes: Iterable["Change"]) -> "Change":
@@ -77,12 +80,12 @@ class Change:
         for change in changes:
             dropped += [key for key in change.drop if added.pop(key, None) is None]
             added.update((segment.key, segment) for segment in change.add)
-            for name in ("layouts", "labels", "selections", "logs"):
+            for name in (*_FACTS, *_NAMED_FILES):
                 getattr(rest, name).update(getattr(change, name))
         return replace(rest, add=tuple(added.values()), drop=tuple(dropped))
 
     def files(self) -> list[DataFile]:
-        named = [*self.selections.values(), *self.logs.values()]
+        named = (file for part in _NAMED_FILES for file in getattr(self, part).values())
         return [*(file for segment in self.add for file in segment.files), *filter(None, named)]
 
     @property
@@ -91,14 +94,17 @@ class Change:
         return 1 + len(self.add) + len(self.drop)
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        """Without its empty parts."""
+        record = {
             "add": [s._asdict() | {kind: getattr(s, kind)._asdict() for kind in _KINDS} for s in self.add],
             "drop": list(self.drop),
             "layouts": {name: layout.to_json() for name, layout in self.layouts.items()},
             "labels": self.labels,
-            "selections": {name: file and file._asdict() for name, file in self.selections.items()},
-            **({"logs": {name: file and file._asdict() for name, file in self.logs.items()}} if self.logs else {}),
+            "constants": self.constants,
         }
+        for part in _NAMED_FILES:
+            record[part] = {name: file and file._asdict() for name, file in getattr(self, part).items()}
+        return {part: entries for part, entries in record.items() if entries}
 
     @staticmethod
     def from_json(record: dict[str, Any]) -> "Change":
@@ -107,13 +113,16 @@ class Change:
             counts = row["episode_count"], row["step_count"]
             return Segment(row["layout"], tuple(row["partition"]), *counts, *files, clock=row.get("clock"))
 
+        def named_files(rows: dict[str, Any]) -> dict[str, Any]:
+            return {name: row and data_file(row) for name, row in rows.items()}
+
         return Change(
-            add=tuple(map(segment, record["add"])),
-            drop=tuple(record["drop"]),
-            layouts={name: Layout.from_json(rows) for name, rows in record["layouts"].items()},
-            labels=record["labels"],
-            selections={name: row and data_file(row) for name, row in record["selections"].items()},
-            logs={name: row and data_file(row) for name, row in record.get("logs", {}).items()},
+            add=tuple(map(segment, record.get("add", ()))),
+            drop=tuple(record.get("drop", ())),
+            layouts={name: Layout.from_json(rows) for name, rows in record.get("layouts", {}).items()},
+            labels=record.get("labels", {}),
+            constants=record.get("constants", {}),
+            **{part: named_files(record.get(part, {})) for part in _NAMED_FILES},
         )
 
 
@@ -128,13 +137,15 @@ class Manifest:
     """`labels` gives the kind of each: text, number or bool."""
 
     partition_by: tuple[str, ...]
-    version: int = FIRST_VERSION
+    version: int = VERSION
     logs: dict[str, DataFile] = field(default_factory=dict)
     commit: int = 0
     segments: dict[str, Segment] = field(default_factory=dict)
     layouts: dict[str, Layout] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     selections: dict[str, DataFile] = field(default_factory=dict)
+    constants: dict[str, bool] = field(default_factory=dict)
+    """Of the labels that were added later: whether all their values were given, and none was computed."""
     summarised: int = field(default=0, compare=False)
     """The last commit that a summary is known to cover."""
     backlog: int = field(default=0, compare=False)
@@ -143,28 +154,25 @@ class Manifest:
     def files(self) -> Iterator[DataFile]:
         for segment in self.segments.values():
             yield from segment.files
-        yield from self.selections.values()
-        yield from self.logs.values()
+        for part in _NAMED_FILES:
+            yield from getattr(self, part).values()
 
     def after(self, change: Change, commit: int) -> "Manifest":
         segments = dict(self.segments)
         for key in change.drop:
             del segments[key]
         segments.update((segment.key, segment) for segment in change.add)
-        selections = {name: file for name, file in (self.selections | change.selections).items() if file}
-        layouts, labels = self.layouts | change.layouts, self.labels | change.labels
-        logs = {name: file for name, file in (self.logs | change.logs).items() if file}
+        parts = {part: getattr(self, part) | getattr(change, part) for part in (*_FACTS, *_NAMED_FILES)}
+        parts |= {part: {name: file for name, file in parts[part].items() if file} for part in _NAMED_FILES}
         backlog = self.backlog + change.weight + commit - self.commit - 1
-        parts = {"segments": segments, "layouts": layouts, "labels": labels, "selections": selections, "logs": logs}
-        return replace(self, commit=commit, backlog=backlog, **parts)
+        return replace(self, commit=commit, backlog=backlog, segments=segments, **parts)
 
     def files_leaving(self, change: Change) -> list[DataFile]:
         """The files that `change` drops or replaces. It may also add some of them again."""
-        named = [*map(self.selections.get, change.selections), *map(self.logs.get, change.logs)]
+        named = (getattr(self, part).get(name) for part in _NAMED_FILES for name in getattr(change, part))
         return [*(file for key in change.drop for file in self.segments[key].files), *filter(None, named)]
 
     def as_change(self) -> Change:
         """The one change that leads from an empty lake to this one."""
-        return Change(
-            tuple(self.segments.values()), (), self.layouts, self.labels, dict(self.selections), dict(self.logs)
-        )
+        parts = {part: dict(getattr(self, part)) for part in (*_FACTS, *_NAMED_FILES)}
+        return Change(tuple(self.segments.values()), **parts)

@@ -24,11 +24,10 @@ from .history import (
 )
 from .manifest import (
     CHECKPOINTS,
-    CLOCK_VERSION,
     COMMITS,
-    FIRST_VERSION,
     FORMAT_KEY,
     STAGING,
+    VERSION,
     Change,
     DataFile,
     Manifest,
@@ -58,6 +57,7 @@ class Transaction:
         self._lease, self._is_in_doubt = Lease(store), False
         self.stage = Stage(store, self._lease.writer)
         try:
+            store.check_create(self.stage.new_key("probe"))
             if self._is_unmade and create:
                 self._make()
             elif not self._is_unmade:
@@ -90,7 +90,7 @@ class Transaction:
 
     def _make(self) -> None:
         """Another writer may be first, and its lake is then this one."""
-        self._create(FORMAT_KEY, encode_format(FIRST_VERSION, self.manifest.partition_by))
+        self._create(FORMAT_KEY, encode_format(self.manifest.partition_by))
         self.manifest, self._is_unmade = load_manifest(self.store), False
         self._tidy()
 
@@ -136,10 +136,10 @@ class Transaction:
             layouts = {name: layout for name, layout in change.layouts.items() if name not in before.layouts}
             change = replace(change, layouts=layouts, labels=stored_kinds(change.labels))
             after = before.after(change, before.commit + 1)
-            if before.version < CLOCK_VERSION and any(segment.clock for segment in change.add):
-                version = encode_format(CLOCK_VERSION, before.partition_by)
-                self.store.write(FORMAT_KEY, version, via=self.stage.new_key("json"))
-                after = replace(after, version=CLOCK_VERSION)
+            if before.version < VERSION:
+                # Before the claim, so that no release opens a lake whose commits it would misread.
+                self.store.write(FORMAT_KEY, encode_format(before.partition_by), via=self.stage.new_key("json"))
+                after = replace(after, version=VERSION)
             if self._claim(before, change, retiring):
                 break
         self.manifest = after

@@ -136,15 +136,15 @@ def test_a_vacuum_leaves_little_history_and_a_writer_that_is_behind_commits_afte
         Lake(path)
 
 
-def test_a_lake_of_the_first_release_takes_many_commits_and_stays_at_its_version(tmp_path):
+def test_a_lake_of_format_1_takes_many_commits(tmp_path):
     path = shutil.copytree(ROOT / "tests/frozen/1/lake", tmp_path / "lake")
-    before, version = Lake(path).episodes(), (path / "_meta/format.json").read_bytes()
+    before = Lake(path).episodes()
     record(path, range(50))
     compact(path)
     vacuum(path)
     after = Lake(path).episodes()
     assert after.filter(pl.col("n").is_null())[before.columns].equals(before) and len(after) == len(before) + 50
-    assert files_in(path / "_meta/checkpoints") and (path / "_meta/format.json").read_bytes() == version
+    assert files_in(path / "_meta/checkpoints")
 
 
 @pytest.mark.parametrize("removed", [("_meta/summaries",), ("episodes", "_meta/stats", "_meta/checkpoints")])

@@ -1,5 +1,3 @@
-import json
-import shutil
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -14,7 +12,7 @@ from trajlake.schema.format import segments
 from trajlake.schema.format.history import load_manifest
 from trajlake.schema.storage import open_store
 
-from support import ROOT, episode
+from support import episode
 
 QUARTER = np.timedelta64(15, "m")
 NOON = np.datetime64("2031-07-01T12:00")
@@ -73,16 +71,6 @@ def test_labels_may_be_named_like_the_times(tmp_path):
     labels = {"time": "noon", "start_time": 1, "end_time": "late"}
     write(tmp_path, timed(4, "naive", labels=labels), partition_by=["time"])
     assert Lake(tmp_path).episodes().select(*labels).to_dicts() == [labels] and times_in(tmp_path) == {4: EXPECTED[4]}
-
-
-def test_only_a_clock_raises_the_version_of_a_first_release_lake(tmp_path):
-    path = shutil.copytree(ROOT / "tests/frozen/1/lake", tmp_path / "lake")
-    before = json.loads((path / "_meta/format.json").read_text())
-    labels = dict.fromkeys(before["partition_by"], "x")
-    write(path, episode(labels=labels))
-    assert json.loads((path / "_meta/format.json").read_text()) == before
-    write(path, timed(4, "naive", labels=labels))
-    assert json.loads((path / "_meta/format.json").read_text()) == before | {"format": 2} and len(Lake(path)) == 6
 
 
 @pytest.mark.parametrize("format", ["lake", "npz"])
