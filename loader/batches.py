@@ -69,6 +69,8 @@ class BatchBuilder:
         is_masked = raw or tokenizer is not None
         self._takes = {name: TakeReader(name, take, lake, stats, is_masked=is_masked) for name, take in takes.items()}
         self.scaling = {name: reader.scaling for name, reader in self._takes.items() if reader.scaling}
+        if stats is not None and not self.scaling:
+            raise ValueError("stats= scales only takes, and none asks for it. Pass a Take(..., scale='standard').")
         self._sample_bytes = sum(reader.sample_bytes for reader in self._takes.values())
         self._windows: RawWindows | TokenWindows | None = None
         if tokenizer is not None:

@@ -15,8 +15,7 @@ from .buffers import BufferPool
 from .compiling import KernelChoice
 from .gather import episodes_of
 from .reprs import described
-from .sampling.rules import warn_of_weights
-from .sampling.starts import Starts
+from .sampling.starts import Listing, Starts
 from .stream import PREFERENCE, Conditioning
 from .takes.take import Take
 from .tokens.tokenizer import Tokenizer
@@ -24,7 +23,7 @@ from .tokens.tokenizer import Tokenizer
 
 class Samples:
     """Episodes come in the order of `lake.episodes()`, each with the starts 0, `stride`, ... at which `length` steps
-    fit. Shuffling, sharding and resuming belong to whatever trainer indexes it. docs/samples.md describes it.
+    fit, repeated by weight. Shuffling, sharding and resuming belong to the trainer. docs/samples.md describes it.
 
     `samples[i]` is one sample, and `samples[indices]` a whole batch.
     """
@@ -42,7 +41,6 @@ class Samples:
         numpy: bool = False,
     ) -> None:
         selection, stride = episodes_of(lake, "Samples"), whole_number("stride", stride)
-        warn_of_weights(selection.ordered["weight"].to_numpy(), "Samples lists")
         self._builder = builder = BatchBuilder(
             lake,
             tokenizer,
@@ -54,7 +52,8 @@ class Samples:
             pool=BufferPool(),
             raw=not takes,
         )
-        self._starts = Starts.of_windows(builder.rows.lengths, int(length), stride)
+        starts = Starts.of_windows(builder.rows.lengths, int(length), stride)
+        self._listing = Listing(starts, selection.ordered["weight"].to_numpy())
         self._conditioning = Conditioning(0, 0.0, PREFERENCE, tokenized=tokenizer is not None)
         self._gives_numpy, self._is_tokenized = numpy, tokenizer is not None
         self.obs_keys, self.action_keys, self.objectives = builder.obs_keys, builder.action_keys, builder.objectives
@@ -64,11 +63,11 @@ class Samples:
         """For each scaled take, (offset, scale): raw = value * scale + offset."""
 
     def __len__(self) -> int:
-        return self._starts.total
+        return self._listing.entries.total
 
     def __repr__(self) -> str:
         example = sample_of(self._arrays(*self._numbered([0])), 0)
-        return f"Samples({len(self):,} of {counted(len(self._starts.counts), 'episode')}; {described(example)})"
+        return f"Samples({len(self):,} of {counted(len(self._builder.rows.lengths), 'episode')}; {described(example)})"
 
     def __getitem__(self, index: Any) -> Batch:
         if isinstance(index, slice):
@@ -100,12 +99,12 @@ class Samples:
         return self._converted(self._arrays(rows, steps))
 
     def _numbered(self, indices: Any) -> tuple[Indices, Indices]:
-        numbers, total = _whole("indices", indices), self._starts.total
+        numbers, total = _whole("indices", indices), self._listing.entries.total
         if len(numbers) and numbers.view(np.uint64).max() >= total:  # Negative ones too.
             if (outside := (numbers < -total) | (numbers >= total)).any():
                 raise IndexError(f"Index {numbers[outside][0]} is outside these {total:,} samples.")
             numbers = numbers % total
-        return self._starts.numbered(numbers)
+        return self._listing.numbered(numbers)
 
     def _arrays(self, episodes: Indices, starts: Indices) -> Batch:
         if not len(episodes):

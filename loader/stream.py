@@ -1,7 +1,6 @@
 """The windows of an epoch as NumPy batches. Window i depends only on the selection, the seed, the epoch and i."""
 
 import contextlib
-import functools
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator
@@ -46,6 +45,8 @@ class Conditioning:
             raise ValueError(
                 f"preference must be a float from 0 to 1, or two positive Beta parameters, not {preference!r}."
             )
+        if not tokenized and values.tolist() != list(PREFERENCE):
+            raise ValueError("preference gives `pref_lambda`, which only tokenized windows have. Pass a tokenizer.")
         self._seed, self._tokenized = seed, tokenized
         self.rtg_noise = float(rtg_noise)
         self.preference: Any = values.tolist()
@@ -72,28 +73,31 @@ class Conditioning:
 class WindowStream:
     """Up to `prefetch` batches are built ahead, on `threads` threads."""
 
-    def __init__(
-        self, builder: BatchBuilder, rule: Rule, conditioning: Conditioning, threads: int, prefetch: int
-    ) -> None:
-        self.builder, self.rule, self.conditioning = builder, rule, conditioning
+    def __init__(self, builder: BatchBuilder, conditioning: Conditioning, threads: int, prefetch: int) -> None:
+        self.builder, self.conditioning = builder, conditioning
         self._threads, self._prefetch = threads, prefetch
 
     def batches(
-        self, epoch: int, firsts: range, offsets: Indices, together: int, finish: Callable[[Columns], T]
+        self, rule: Rule, epoch: int, firsts: range, offsets: Indices, together: int, finish: Callable[[Columns], T]
     ) -> Generator[T]:
         """The windows at these `offsets` from each of `firsts`. They are built `together` at a time, and passed
         through `finish` on the same thread."""
+
+        def draw(indices: Indices) -> list[Windows]:
+            drawn = self.conditioning.windows(epoch, *rule.draw(epoch, indices), indices)
+            pieces = (slice(start, start + together) for start in range(0, len(indices), together))
+            return [Windows._make(values[piece] for values in drawn) for piece in pieces]
 
         def build(windows: Windows) -> T:
             return finish(self.conditioning.build(self.builder, epoch, windows))
 
         with contextlib.ExitStack() as stack:
-            blocks, reader = self.rule.blocks, None
+            blocks, reader = rule.blocks, None
             if blocks:
                 reader = stack.enter_context(contextlib.closing(ReadAhead(self.builder.rows.maps, blocks, epoch)))
             threads = stack.enter_context(contextlib.closing(Threads(self._threads)))
-            indices = _indices(firsts, offsets, _DRAWN_IN_BLOCKS if blocks and self.rule.columns else _DRAWN_AT_ONCE)
-            drawn = threads.ahead(functools.partial(self._draw, epoch, together), indices, min(self._prefetch, 1))
+            indices = _indices(firsts, offsets, _DRAWN_IN_BLOCKS if blocks and rule.columns else _DRAWN_AT_ONCE)
+            drawn = threads.ahead(draw, indices, min(self._prefetch, 1))
             built = threads.ahead(build, itertools.chain.from_iterable(drawn), self._prefetch)
             if not (blocks and reader):
                 yield from built
@@ -104,11 +108,6 @@ class WindowStream:
                 # Before it is yielded: a worker may then wait for long, and should hold no block that it has left.
                 reader.reach(next(places, []))
                 yield item
-
-    def _draw(self, epoch: int, together: int, indices: Indices) -> list[Windows]:
-        drawn = self.conditioning.windows(epoch, *self.rule.draw(epoch, indices), indices)
-        pieces = (slice(start, start + together) for start in range(0, len(indices), together))
-        return [Windows._make(values[piece] for values in drawn) for piece in pieces]
 
 
 def _indices(firsts: range, offsets: Indices, at_once: int) -> Iterator[Indices]:

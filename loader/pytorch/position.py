@@ -4,15 +4,19 @@ import contextlib
 import multiprocessing
 import os
 import re
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch.utils.data import get_worker_info
 
+from . import accelerate
 from .shared import SharedDict
 
 _REMEMBERED_PASSES = 8
+AFTER_WORKERS = (
+    "DataLoader workers read ahead, so this process cannot know which batches you have had. Use torchdata's "
+    "StatefulDataLoader and save its state_dict(), or leave out the workers."
+)
 
 
 @dataclass
@@ -21,6 +25,8 @@ class Run:
 
     epoch: int
     window: int
+    is_read_ahead: bool = False
+    """Whether what was yielded may not have reached the training loop."""
 
 
 @dataclass
@@ -40,16 +46,23 @@ class _Record:
     """Where the next pass begins."""
     is_used: bool = False
     """Whether a pass has begun since the epoch was set, so that `advance` moves on."""
-    is_restored: bool = False
-    full_reads: int = 0
+    is_finished: bool = False
+    """Whether the epoch's last batch is out."""
+    is_set: bool = False
+    """Whether `set_epoch` has chosen the next pass."""
+    least_epoch: int = 0
+    """To set an earlier one would lose a restored position."""
+    loop_is_behind: bool = False
+    """Whether a state was restored over an earlier epoch that had been set."""
+    has_first_order: bool = False
+    """Whether a restored state asks for `Rule.first_order`."""
     workers_ran: bool = False
-    warned: set[str] = field(default_factory=set)
     worker_passes: list[tuple[int, int, Run]] = field(default_factory=list)
 
 
 class Position:
-    def __init__(self, total: int, advance: bool) -> None:
-        self._total, self._advance = total, advance
+    def __init__(self, advance: bool) -> None:
+        self._advance = advance
         # By process, since ranks that are handed one dataset must each go their own way.
         self._records, self._owner = SharedDict(), os.getpid()
         self._run, self._newest = Run(0, 0), Pass(0, Run(0, 0))
@@ -61,48 +74,59 @@ class Position:
         owner = (parent and parent.pid) or os.getpid()
         with self._records.locked() as records:
             if owner not in records:
-                inherited = records.get(self._owner, _Record())
-                records[owner] = _Record(inherited.epoch, inherited.resume, inherited.is_used, inherited.is_restored)
-            self._owner = owner
+                records[owner] = replace(records.get(self._owner, _Record()), workers_ran=False, worker_passes=[])
             yield records[owner]
+        self._owner = owner
 
     @property
     def epoch(self) -> int:
         with self._record() as record:
-            return record.epoch
+            return record.epoch + (self._advance and record.is_finished)
+
+    @property
+    def has_first_order(self) -> bool:
+        with self._record() as record:
+            return record.has_first_order
 
     def set_epoch(self, epoch: int) -> None:
         """A position restored into this same epoch stays, so that a training loop may set the epoch first thing."""
         with self._record() as record:
-            was, resume, is_same = record.epoch, record.resume, epoch == record.epoch
-            is_lost = record.is_restored and (epoch < was or (epoch > was and 0 < resume < self._total))
-            self._move(record, epoch, resume if is_same else 0, is_restored=is_same and record.is_restored)
-        if is_lost:
-            warnings.warn(
-                f"set_epoch({epoch}) discards the restored position, window {resume:,} of epoch {was}. Begin the loop "
-                "at dataset.epoch. Under Accelerate, which sets the epoch itself, call loader.set_epoch(dataset.epoch) "
-                "after restoring.",
-                stacklevel=3,
-            )
+            if epoch < record.least_epoch:
+                raise ValueError(
+                    f"set_epoch({epoch}) would go back behind the restored state, which is in epoch {record.epoch}. "
+                    "Begin the loop at the epoch that was saved, or leave out set_epoch: each pass moves on by itself. "
+                    "To start afresh, make a new WindowDataset."
+                )
+            keeps = epoch == record.epoch and record.resume > 0
+            self._move(record, epoch, record.resume if keeps else 0, is_finished=keeps and record.is_finished)
+            record.is_set, record.loop_is_behind = True, False
 
-    def restore(self, epoch: int, window: int) -> None:
-        is_finished = window >= self._total
+    def restore(self, epoch: int, window: int, *, is_finished: bool, has_first_order: bool) -> None:
+        """StatefulDataLoader restores late: when the loop has already set the epoch, which must then stand."""
         with self._record() as record:
+            record.has_first_order, record.least_epoch = has_first_order, epoch
+            record.loop_is_behind |= record.is_set and record.epoch < epoch
             if is_finished and record.epoch == epoch + 1:
-                # StatefulDataLoader restores late: after the loop has set the next epoch, which must then stand.
                 self._move(record, epoch + 1, 0)
             elif get_worker_info() is None:
-                self._move(record, epoch, window, is_restored=True)
-                record.is_used = is_finished
+                record.is_set &= record.epoch == epoch
+                self._move(record, epoch, window, is_finished=is_finished)
+                record.is_used = is_finished and not record.is_set
             else:
                 self._move(record, epoch, 0)
                 self._run = self._restored_in_worker = Run(epoch, window)
-                record.is_used = True
+                self._use(record, epoch)
 
-    def _move(self, record: _Record, epoch: int, window: int, *, is_restored: bool = False) -> None:
-        record.epoch, record.resume, record.is_restored, record.full_reads = epoch, window, is_restored, 0
+    def _move(self, record: _Record, epoch: int, window: int, *, is_finished: bool = False) -> None:
+        record.epoch, record.resume, record.is_finished = epoch, window, is_finished
         record.is_used = record.workers_ran = False
         self._run = Run(epoch, window)
+
+    def _use(self, record: _Record, epoch: int) -> None:
+        record.is_finished &= record.resume > 0 and epoch == record.epoch
+        record.epoch, record.resume, record.is_used, record.is_set = epoch, 0, True, False
+        record.least_epoch = epoch + 1 if record.loop_is_behind else 0
+        record.workers_ran = get_worker_info() is not None
 
     def open(self) -> Pass:
         """A new iterator. One that is still unread keeps the epoch that it would have now."""
@@ -132,40 +156,29 @@ class Position:
             run = next(same, None)
             if run is None:
                 run = self._upcoming(record)
-                record.full_reads *= run.epoch == record.epoch
-                record.epoch, record.resume, record.is_used, record.is_restored = run.epoch, 0, True, False
-                record.workers_ran = worker is not None
+                self._use(record, run.epoch)
                 if worker:
                     record.worker_passes = [(opened.number, first, run), *record.worker_passes[:_REMEMBERED_PASSES]]
-        opened.run = self._run = Run(run.epoch, run.window + (worker.id * global_batch if worker else 0))
+        window = run.window + (worker.id * global_batch if worker else 0)
+        opened.run = self._run = Run(run.epoch, window, accelerate.is_iterating())
         return opened.run
 
-    def count_full_read(self, run: Run) -> int:
-        """How often this epoch has now been read to its end, since it was last set."""
+    def finish(self, run: Run) -> None:
+        """Before the last batch of its epoch is yielded."""
         with self._record() as record:
-            record.full_reads += run.epoch == record.epoch
-            return record.full_reads
-
-    def warn_once(self, topic: str, message: str) -> None:
-        """Once for a process and its workers together."""
-        with self._record() as record:
-            is_new = topic not in record.warned
-            record.warned.add(topic)
-        if is_new:
-            warnings.warn(message, stacklevel=3)
+            record.is_finished |= record.is_used and run.epoch == record.epoch
 
     def current(self, global_batch: int) -> Run:
         worker = get_worker_info()
         with self._record() as record:
-            upcoming, is_unknown = self._upcoming(record), worker is None and record.workers_ran
-            epoch = record.epoch
-        if is_unknown:
-            warnings.warn(
-                "DataLoader workers streamed this epoch, so the dataset does not know how far it has come. Use "
-                "torchdata's StatefulDataLoader and its state_dict().",
-                stacklevel=3,
+            upcoming, workers_ran = self._upcoming(record), record.workers_ran
+        if workers_ran and worker is None:
+            raise ValueError(f"{AFTER_WORKERS} Between two epochs, it is enough to call set_epoch(the next) first.")
+        if self._run.is_read_ahead and not accelerate.is_calling():
+            raise ValueError(
+                "Accelerate reads ahead, so this dataset cannot know which batches you have had. Save between epochs, "
+                "or resume with its skip_first_batches, or with DataLoaderConfiguration(use_stateful_dataloader=True)."
             )
-            return Run(epoch, 0)
         if self._newest.run is None and self._restored_in_worker is None:
             # A worker's state must say which batch is its own, and what its fellow workers have agreed on.
             return self.begin(self._newest, global_batch) if worker else upcoming

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import hashlib
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,15 +20,15 @@ from ..gather import episodes_of
 from ..processes import distributed_rank, own_rank
 from ..reprs import described
 from ..sampling.blocks import batch_offsets
-from ..sampling.rules import RULES, SamplingOptions
-from ..sampling.state import STATE_VERSION, check_window_state
+from ..sampling.rules import RULES, Rule, SamplingOptions
+from ..sampling.state import FIRST_ORDER, ORDER, STATE_VERSION, check_window_state, order_of
 from ..stream import PREFERENCE, Conditioning, WindowStream
 from ..takes.take import Take
 from ..tokens.tokenizer import Tokenizer, fit_of
-from . import trainers
+from . import accelerate
 from .collation import Sample
 from .devices import Transfer, pinned_bytes
-from .position import Pass, Position, Run
+from .position import Pass, Position
 from .tensors import Device, Tensors, as_tensors
 from .workers import for_loader
 
@@ -50,7 +49,7 @@ class WindowDataset(IterableDataset[Tensors]):
         *,
         length: int = 48,
         batch_size: int | None = None,
-        windows: int = 60_000,
+        windows: int | None = None,
         seed: int = 0,
         sampling: str = "steps",
         rtg_noise: float = 0.0,
@@ -65,13 +64,15 @@ class WindowDataset(IterableDataset[Tensors]):
         prefetch: int | None = None,
         threads: int = 1,
         kernel: str = "auto",
-        advance: bool | None = None,
+        advance: bool = True,
         stats: Stats | None = None,
         shards: int | None = None,
     ) -> None:
         selection = episodes_of(lake, "WindowDataset")
         self.length, self.tokenizer = whole_number("length", length), tokenizer
         self.batch_size = optional_number("batch_size", batch_size)
+        if advance not in (True, False):
+            raise ValueError(f"advance must be True or False, not {advance!r}. Use False for validation.")
         self._given_rank = optional_number("rank", rank, 0), optional_number("world_size", world_size)
         own_rank(*self._given_rank)
         self._device = None if device is None else torch.device(device)
@@ -85,19 +86,13 @@ class WindowDataset(IterableDataset[Tensors]):
             raise ValueError(unknown_name("sampling", sampling, RULES))
         options = SamplingOptions(
             self.length,
-            optional_number("stride", stride) or 1,
-            whole_number("windows", windows),
+            optional_number("stride", stride),
+            optional_number("windows", windows),
             whole_number("seed", seed, 0),
             optional_number("block_files", block_files),
             optional_number("shards", shards) or 1,
         )
         rule, self._kernel = RULES[sampling](options, list(selection.layouts.values())), KernelChoice(kernel)
-        if sampling == "sweep" and stride not in (None, self.length):
-            warnings.warn(
-                f"A sweep's windows do not overlap: they begin every {self.length} steps, whatever stride is. For "
-                f"every window in order, use Samples(lake, length={self.length}, stride={stride}).",
-                stacklevel=2,
-            )
         conditioning = Conditioning(options.seed, rtg_noise, preference, tokenized=tokenizer is not None)
         builder = BatchBuilder(
             lake,
@@ -114,18 +109,21 @@ class WindowDataset(IterableDataset[Tensors]):
             # In each run, the block being left, the present one, and the one that drawing has reached.
             lazy_parts=options.block_files and 3 * options.block_files * options.shards,
         )
+        if rtg_noise and not builder.objectives:
+            raise DataError("rtg_noise is added to the returns, and these episodes have no rewards. Leave it out.")
         rule.bind(builder.rows, selection.ordered["weight"].to_numpy())
         self.obs_keys, self.action_keys, self.objectives = builder.obs_keys, builder.action_keys, builder.objectives
-        self._stream, self._total = WindowStream(builder, rule, conditioning, threads, ahead), rule.total
+        self._stream = WindowStream(builder, conditioning, threads, ahead)
+        self._rules = rule, rule.first_order()
         self._ids = np.array(selection.ordered["episode_id"].to_list(), "S")
         self.scaling = {name: (offset.copy(), scale.copy()) for name, (offset, scale) in builder.scaling.items()}
-        self._position, self._advance = Position(rule.total, bool(advance)), advance
+        self._position = Position(bool(advance))
         self._transfer: Transfer | None = None
         self._settings = {
             "selection": selection.fingerprint,
             "tokenizer": tokenizer and fit_of(tokenizer).fingerprint,
             **vars(options),
-            "windows": rule.total,
+            "stride": options.stride or 1,
             "sampling": sampling,
             "rtg_noise": conditioning.rtg_noise,
             "preference": conditioning.preference,
@@ -133,8 +131,6 @@ class WindowDataset(IterableDataset[Tensors]):
             "takes": [[name, *take._described()] for name, take in sorted((takes or {}).items())],
             "files": rule.blocks and rule.blocks.fingerprint,
         }
-        if options.shards == 1:  # As in the first release.
-            del self._settings["shards"]
         if self.scaling:  # As float32, which hides the order in which episodes were merged.
             scales = np.hstack([np.ravel(pair) for _, pair in sorted(self.scaling.items())]).astype("<f4")
             self._settings["scaling"] = hashlib.sha256(scales.tobytes()).hexdigest()[:24]
@@ -146,7 +142,7 @@ class WindowDataset(IterableDataset[Tensors]):
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
-        ranks = own_rank(*self._given_rank) if distributed_rank() else self._given_rank
+        ranks = self._ranks() if distributed_rank() else self._given_rank
         return self.__dict__ | {"_given_rank": ranks, "_transfer": None}
 
     def __repr__(self) -> str:
@@ -156,10 +152,27 @@ class WindowDataset(IterableDataset[Tensors]):
 
     def __len__(self) -> int:
         """The batches, or single windows, that one rank yields in a whole epoch."""
-        return -(-self._total // ((self.batch_size or 1) * own_rank(*self._given_rank)[1]))
+        return -(-self._rule.total // ((self.batch_size or 1) * self._ranks()[1]))
+
+    @property
+    def _rule(self) -> Rule:
+        rule, first = self._rules
+        return first if first and self._position.has_first_order else rule
+
+    def _ranks(self) -> tuple[int, int]:
+        """This process's rank, and the world size. Accelerate wants the whole stream, and shares it out itself."""
+        if not (distributed_rank() and accelerate.is_calling()):
+            return own_rank(*self._given_rank)
+        if self._given_rank[0] or self._given_rank[1] not in (None, 1):
+            raise ValueError(
+                "Accelerate shares this stream among the ranks, so sharing it twice would lose windows. Leave out "
+                "rank and world_size, or do not prepare the DataLoader."
+            )
+        return 0, 1
 
     @property
     def epoch(self) -> int:
+        """The one under way. Once its last batch is out, that of the next pass."""
         return self._position.epoch
 
     @property
@@ -168,23 +181,26 @@ class WindowDataset(IterableDataset[Tensors]):
         return self._kernel.last
 
     def set_epoch(self, epoch: int) -> None:
-        self._position.set_epoch(whole_number("epoch", epoch, 0))
-        # Accelerate sets the epoch before each pass, and in the main process, where a warning is seen.
-        if (world_size := own_rank(*self._given_rank)[1]) > 1 and trainers.under_accelerate():
-            self._position.warn_once("shards", trainers.SHARDS_TWICE.format(world_size=world_size))
+        # As each pass begins, Accelerate sets its own count, which misses restored states and passes that end early.
+        if not accelerate.is_iterating():
+            self._position.set_epoch(whole_number("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values. They count the batches that were yielded, not those built ahead."""
-        run = self._position.current((self.batch_size or 1) * own_rank(*self._given_rank)[1])
-        return {"format": STATE_VERSION, "epoch": run.epoch, "window": run.window, **self._sharing(), **self._settings}
+        run, rule = self._position.current((self.batch_size or 1) * self._ranks()[1]), self._rule
+        place = {"epoch": run.epoch, "window": run.window, "order": ORDER if rule is self._rules[0] else FIRST_ORDER}
+        return {"format": STATE_VERSION, **place, **self._sharing(), **self._settings, "windows": rule.total}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from the saved position, on any number of ranks."""
-        check_window_state(state, self._settings, self._sharing())
-        self._position.restore(state["epoch"], state["window"])
+        (rule, first), has_first_order = self._rules, order_of(state) == FIRST_ORDER
+        total = (first if first and has_first_order else rule).total
+        check_window_state(state, self._settings | {"windows": total}, self._sharing())
+        epoch, window = state["epoch"], state["window"]
+        self._position.restore(epoch, window, is_finished=window >= total, has_first_order=has_first_order)
 
     def _sharing(self) -> dict[str, Any]:
-        worker, world_size = get_worker_info(), own_rank(*self._given_rank)[1]
+        worker, world_size = get_worker_info(), self._ranks()[1]
         return {"batch_size": self.batch_size, "world_size": world_size, "workers": worker.num_workers if worker else 0}
 
     def window(self, episode_id: str, start: int) -> Tensors:
@@ -211,40 +227,38 @@ class WindowDataset(IterableDataset[Tensors]):
                 )
             self._transfer = self._transfer or Transfer(self._device)
         offsets = self._offsets()
-        return self._items(self._position.open(), offsets, own_rank(*self._given_rank)[1])
+        return self._items(self._position.open(), offsets, self._ranks()[1])
 
     def _offsets(self) -> Indices:
         """This rank's windows in each global batch."""
-        runs = self._stream.rule.options.shards
-        offsets = batch_offsets(self.batch_size or 1, *own_rank(*self._given_rank), runs)
+        runs = self._rule.options.shards
+        offsets = batch_offsets(self.batch_size or 1, *self._ranks(), runs)
         self._check_room(len(np.unique(offsets % runs)))
         return offsets
 
     def _check_room(self, runs: int) -> None:
         """A batch may end in the block after the one in which it begins."""
-        if blocks := self._stream.rule.blocks:
+        if blocks := self._rule.blocks:
             purpose = f"for two blocks of {counted(blocks.size, 'file')}" + f" in each of {runs} shards" * (runs > 1)
             self._stream.builder.rows.maps.check_room(2 * blocks.size * runs, purpose, "lower block_files")
 
     def _items(self, opened: Pass, offsets: Indices, world_size: int) -> Iterator[Tensors]:
         size, worker = self.batch_size or 1, get_worker_info()
-        run, step = (
-            self._position.begin(opened, size * world_size),
-            size * world_size * (worker.num_workers if worker else 1),
-        )
-        self._check_trainer(run)
-        firsts, together = range(run.window, self._total, step), self.batch_size or _UNBATCHED_AT_ONCE
-        built = self._stream.batches(run.epoch, firsts, offsets, together, self._finished)
+        run, rule = self._position.begin(opened, size * world_size), self._rule
+        step = size * world_size * (worker.num_workers if worker else 1)
+        firsts, together = range(run.window, rule.total, step), self.batch_size or _UNBATCHED_AT_ONCE
+        built = self._stream.batches(rule, run.epoch, firsts, offsets, together, self._finished)
         with contextlib.closing(built):
             for items in built:
                 while items:
                     if self._transfer:
                         self._transfer.hand_over(items[-1])
-                    if run.window + size * world_size >= self._total:
-                        self._count_full_read(run)
+                    if run.window + size * world_size >= rule.total:
+                        self._position.finish(run)
                     run.window += step
                     # Popped, so that this frame does not keep the batch's memory from being recycled.
                     yield items.pop()
+        run.is_read_ahead = False
 
     def _finished(self, batch: Batch) -> list[Tensors]:
         """What is yielded of it, last first."""
@@ -256,12 +270,3 @@ class WindowDataset(IterableDataset[Tensors]):
             items = [as_tensors({name: copy.copy(values) for name, values in window.items()}) for window in windows]
             items = list(map(Sample, items)) if get_worker_info() else items
         return list(map(self._transfer.send, items)) if self._transfer else list(items)
-
-    def _check_trainer(self, run: Run) -> None:
-        is_first = self._stream.rule.is_random and self._advance is not False and run.epoch == 0
-        if is_first and (epoch := trainers.lightning_training_epoch()):
-            self._position.warn_once("repeats", trainers.RESTARTS.format(epoch=epoch))
-
-    def _count_full_read(self, run: Run) -> None:
-        if self._advance is None and self._stream.rule.is_random and self._position.count_full_read(run) > 1:
-            self._position.warn_once("repeats", trainers.REPEATS)

@@ -2,6 +2,7 @@
 
 torch makes fresh shared memory for every tensor, which costs more than building it. Here a worker copies a batch into
 one of its slots and sends only where the arrays lie. The receiver frees the slot when the last of them is gone.
+If it has forked meanwhile, its child may still read them, so the slot is retired, and the worker makes another.
 """
 
 import contextlib
@@ -23,7 +24,8 @@ from .tensors import as_tensors
 
 MOST_SLOTS = 16  # A worker's. If the consumer keeps them all, further batches go through the pipe.
 _SMALLEST = 16 << 10  # Smaller arrays go through the pipe, so keeping `episode` or `start` keeps no slot.
-_ALIGNMENT = 64  # The first bytes of a slot are its flag: 1 while it is in use.
+_ALIGNMENT = 64
+_FREE, _IN_USE, _RETIRED = range(3)  # A slot's first byte.
 
 
 class WorkerBatch(dict[str, Any]):
@@ -53,6 +55,12 @@ class _Slot:
 _own: list[_Slot] = []
 _received: dict[tuple[int, str], mmap.mmap] = {}
 _lock = threading.Lock()
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
 
 
 def _forget() -> None:
@@ -62,17 +70,18 @@ def _forget() -> None:
     _lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(before=_count_fork, after_in_child=_forget)
 
 
 def _claim(size: int) -> _Slot | None:
     with _lock:
-        slot = next((slot for slot in _own if not slot.memory[0] and len(slot.memory) >= size), None)
+        _own[:] = [slot for slot in _own if slot.memory[0] != _RETIRED]
+        slot = next((slot for slot in _own if slot.memory[0] == _FREE and len(slot.memory) >= size), None)
         if slot is None and len(_own) < MOST_SLOTS:
             with contextlib.suppress(OSError):
                 _own.append(slot := _Slot(size))
         if slot:
-            slot.memory[0] = 1
+            slot.memory[0] = _IN_USE
         return slot
 
 
@@ -109,17 +118,22 @@ def _receive(batch: Batch, piped: Batch, places: Batch, slot: Any, descriptor: A
     if places:
         memory = _received[slot]
         lease = np.frombuffer(memory, np.uint8)
-        weakref.finalize(lease, _release, memory, slot[0], os.getpid()).atexit = False
+        weakref.finalize(lease, _release, memory, slot, os.getpid(), _forks).atexit = False
         for name, (shape, dtype, offset) in places.items():
             batch[name] = torch.from_numpy(np.ndarray(shape, dtype, lease, offset))
     return batch
 
 
-def _release(memory: mmap.mmap, worker: int, receiver: int) -> None:
-    if os.getpid() == receiver:  # A forked child's copy of a batch may die while the batch lives.
-        memory[0] = 0
-        if not _is_alive(worker):
-            _drop_orphans()
+def _release(memory: mmap.mmap, slot: tuple[int, str], receiver: int, forks: int) -> None:
+    if os.getpid() != receiver:  # A forked child's copy of a batch may die while the batch lives.
+        return
+    if forks == _forks:
+        memory[0] = _FREE
+    else:
+        memory[0] = _RETIRED
+        _received.pop(slot, None)
+    if not _is_alive(slot[0]):
+        _drop_orphans()
 
 
 def _drop_orphans() -> None:

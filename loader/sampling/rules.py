@@ -1,5 +1,6 @@
 """Which window stands at each index of an epoch. Any index can be computed alone."""
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,16 +15,17 @@ from ..columns import Column
 from ..gather import Positions, Rows
 from .blocks import Blocks
 from .randomness import Keys, keys_for, permuted, uniform
-from .starts import Picks, Starts, pick
+from .starts import Listing, Picks, Starts, pick
 
 _CANDIDATES = 20
+_WINDOWS = 60_000
 
 
 @dataclass(frozen=True)
 class SamplingOptions:
     length: int
-    stride: int
-    windows: int
+    stride: int | None
+    windows: int | None
     seed: int
     block_files: int | None
     shards: int = 1
@@ -37,7 +39,6 @@ class Rule(ABC):
     """`total` is the number of windows in an epoch."""
 
     total: int
-    is_random = True
     blocks: Blocks | None = None
 
     def __init__(self, options: SamplingOptions, layouts: list[Layout]) -> None:
@@ -47,11 +48,15 @@ class Rule(ABC):
 
     def bind(self, rows: Rows, weights: Floats) -> None:
         """Called once, when the cache is ready."""
-        self.rows, self.starts = rows, Starts.of_windows(rows.lengths, self.options.length, self.options.stride)
+        self.rows, self.starts = rows, Starts.of_windows(rows.lengths, self.options.length, self.options.stride or 1)
 
     @abstractmethod
     def draw(self, epoch: int, indices: Indices) -> Picks:
         """The episode and the start of the window at each index of this epoch."""
+
+    def first_order(self) -> "Rule | None":
+        """The rule by which a state of `FIRST_ORDER` goes on, if that is another."""
+        return None
 
     def _deal(self, mass: Floats, *, once: bool = False) -> None:
         if size := self.options.block_files:
@@ -60,56 +65,73 @@ class Rule(ABC):
             )
 
 
-class Sweep(Rule):
-    """Each step once, in order."""
-
-    is_random = False
+class Complete(Rule):
+    """An epoch goes through all the data, which therefore sets its size."""
 
     def __init__(self, options: SamplingOptions, layouts: list[Layout]) -> None:
         super().__init__(options, layouts)
-        if options.length % options.stride:
-            raise ValueError(
-                f"A sweep's windows begin every {options.length} steps, so stride={options.stride} must divide that."
+        if options.windows is not None:
+            warnings.warn(
+                f"A shuffle or a sweep goes through all the data in each epoch, so leave out windows={options.windows}."
+                " For epochs of that size, use sampling='steps'.",
+                stacklevel=3,
             )
+
+
+class Sweep(Complete):
+    """In order, up to the window that reaches its episode's end. Without a stride, that gives each step once."""
+
+    def __init__(self, options: SamplingOptions, layouts: list[Layout]) -> None:
         if options.block_files is not None:
             raise ValueError("block_files shuffles, and a sweep goes in order. Leave one of them out.")
+        super().__init__(options, layouts)
 
     def bind(self, rows: Rows, weights: Floats) -> None:
-        self.starts = Starts(-(-rows.lengths // self.options.length), self.options.length)
+        self.rows = rows
+        self._begin_every(self.options.stride or self.options.length)
+
+    def _begin_every(self, stride: int) -> None:
+        last = np.maximum(self.rows.lengths - self.options.length, 0)
+        self.starts = Starts(np.minimum(-(-last // stride), (self.rows.lengths - 1) // stride) + 1, stride)
         self.total = self.starts.total
+
+    def first_order(self) -> Rule | None:
+        if self.starts.stride == self.options.length:
+            return None
+        rule = copy.copy(self)
+        rule._begin_every(self.options.length)
+        return rule
 
     def draw(self, epoch: int, indices: Indices) -> Picks:
         return self.starts.numbered(indices)
 
 
-class Shuffle(Rule):
-    """Each start once, in an order that changes with the epoch."""
+class Shuffle(Complete):
+    """Each start once, or as often as its weight says, in an order that changes with the epoch."""
 
     def bind(self, rows: Rows, weights: Floats) -> None:
         super().bind(rows, weights)
-        warn_of_weights(weights, "sampling='shuffle' visits")
-        self.total = self.starts.total
-        self._deal(self.starts.counts.astype(np.float64), once=True)
+        self._listing = Listing(self.starts, weights)
+        self.total = self._listing.entries.total
+        self._deal(self._listing.entries.counts.astype(np.float64), once=True)
+
+    def first_order(self) -> Rule | None:
+        if not self._listing.has_repeats:
+            return None
+        rule = copy.copy(self)
+        rule.bind(self.rows, np.ones(len(self.rows.lengths)))
+        return rule
 
     def draw(self, epoch: int, indices: Indices) -> Picks:
         # A filler stands on the last window of its run, whose file is at hand.
-        runs, is_real = self.options.shards, indices < self.total
+        runs, seed, is_real = self.options.shards, self.options.seed, indices < self.total
         real = np.maximum(np.minimum(indices, self.total - 1 - (self.total - 1 - indices) % runs), 0)
+        turn = uniform(keys_for("repeats", seed, epoch, np.zeros(1, np.int64)), 1).item()
         if self.blocks:
-            episodes, numbers = self.blocks.each_once(epoch, real)
-            starts = numbers * self.options.stride
+            episodes, starts = self._listing.within(*self.blocks.each_once(epoch, real), turn)
         else:
-            episodes, starts = self.starts.numbered(permuted(real, self.total, "shuffle", self.options.seed, epoch))
+            episodes, starts = self._listing.numbered(permuted(real, self.total, "shuffle", seed, epoch), turn)
         return np.where(is_real, episodes, ~episodes), starts * is_real
-
-
-def warn_of_weights(weights: Floats, who: str) -> None:
-    if np.ptp(weights):
-        warnings.warn(
-            f"{who} every start once, so the weights from boost do not apply. To draw by weight, use "
-            "WindowDataset(sampling='steps'); to silence this, select without boost.",
-            stacklevel=3,
-        )
 
 
 class ByEpisode(Rule):
@@ -117,7 +139,7 @@ class ByEpisode(Rule):
 
     def bind(self, rows: Rows, weights: Floats) -> None:
         super().bind(rows, weights)
-        mass, self.total = self._mass(weights), self.options.windows
+        mass, self.total = self._mass(weights), self.options.windows or _WINDOWS
         self._cumulative = np.cumsum(mass)
         self._deal(mass)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...schema.arrays import Floats, Indices
+from ...schema.errors import DataError
 
 Picks = tuple[Indices, Indices]
 """Episodes, and a start in each."""
@@ -48,3 +49,40 @@ class Starts:
         starts = (draws * self.counts[episodes]).astype(np.int64)
         starts *= self.stride
         return starts
+
+
+class Listing:
+    """Every start, episode after episode, repeated in proportion to its weight. The lightest are listed once.
+
+    `entries` numbers the list. A weight that is no whole multiple repeats some starts more, evenly spread.
+    """
+
+    def __init__(self, starts: Starts, weights: Floats) -> None:
+        self._starts = self.entries = starts
+        if not np.ptp(weights):
+            return
+        with np.errstate(all="ignore"):
+            repeats = np.cumsum((weights / weights.min() - 1) * starts.counts)
+        if not repeats[-1] * starts.counts.max() < 2.0**62:
+            raise DataError(
+                f"Weights from {weights.min():.3g} to {weights.max():.3g} are too far apart to list each start by "
+                "them. Filter the lightest episodes out, or draw with WindowDataset(sampling='steps')."
+            )
+        # Rounded as a running sum, so that many short episodes get their share too.
+        self.entries = Starts(starts.counts + np.diff(np.rint(repeats).astype(np.int64), prepend=0))
+
+    @property
+    def has_repeats(self) -> bool:
+        return self.entries.total > self._starts.total
+
+    def numbered(self, numbers: Indices, turn: float = 0.0) -> Picks:
+        """`turn`, in [0, 1), chooses the starts that are repeated more."""
+        if self.entries is self._starts:
+            return self._starts.numbered(numbers)
+        return self.within(*self.entries.numbered(numbers), turn)
+
+    def within(self, episodes: Indices, entries: Indices, turn: float) -> Picks:
+        """Of entries that are counted from their episode's first."""
+        counts = self._starts.counts[episodes]
+        numbers = (entries * counts + (turn * counts).astype(np.int64)) // self.entries.counts[episodes]
+        return episodes, numbers * self._starts.stride

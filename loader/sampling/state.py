@@ -6,6 +6,8 @@ from typing import Any
 from ...schema.errors import DataError, check_version
 
 STATE_VERSION = 1
+FIRST_ORDER, ORDER = 1, 2
+"""A state's `order`. In the first, a shuffle takes no account of weights, nor a sweep of `stride`."""
 
 _HASHED = {
     "selection": "the selection has other episodes or weights",
@@ -36,10 +38,14 @@ def check_state(state: Mapping[str, Any], kind: str, settings: Mapping[str, Any]
         )
 
 
+def order_of(state: object) -> int:
+    return state.get("order", FIRST_ORDER) if isinstance(state, Mapping) else ORDER
+
+
 def check_window_state(state: Mapping[str, Any], settings: Mapping[str, Any], sharing: Mapping[str, Any]) -> None:
     """`sharing` says how windows are dealt out: batch_size, world_size and workers."""
     check_state(state, "WindowDataset", {}, ("epoch", "window", "world_size", "workers"))
-    compared = {"shards": 1, **settings, "workers": sharing["workers"]}
+    compared = {**settings, "workers": sharing["workers"]}
     # Each worker's state holds its own next batch, which only means the same under the same dealing.
     if sharing["workers"] or state["world_size"] == sharing["world_size"]:
         old, new = ((values.get("batch_size") or 1) * values["world_size"] for values in (state, sharing))

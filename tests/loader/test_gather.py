@@ -191,7 +191,6 @@ def test_a_running_stream_allocates_no_large_array(sample):
         ({"world_size": 2}, "needs rank"),
         ({"takes": {"obs": Take("action", [0])}}, "overwrite"),
         ({"takes": {"x": Take("actions", [0])}}, "Did you mean 'action'"),
-        ({"sampling": "sweep", "stride": 5}, "must divide"),
     ],
 )
 def test_wrong_options_are_explained(sample, options, message):

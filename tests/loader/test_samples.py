@@ -1,7 +1,6 @@
 import pickle
 
 import numpy as np
-import polars as pl
 import pytest
 import torch
 from hypothesis import given
@@ -64,11 +63,6 @@ def test_indices_of_every_kind(tmp_path):
     for index in (0.5, [0.5], [True, False], [[0]]):
         with pytest.raises(TypeError):
             samples[index]
-
-
-def test_boosted_weights_are_warned_of(sample):
-    with pytest.warns(UserWarning, match="weights from boost do not apply"):
-        Samples(sample.boost(pl.col("policy") == "noisy", 2))
 
 
 def test_arguments_in_the_wrong_place_are_explained(sample):

@@ -41,9 +41,6 @@ def test_lightning(tmp_path):
     ranks = train("lightning", tmp_path)
     check(ranks, "samples", ("samples resumed", 4))
     check(ranks, "stream", ("stream resumed", 6), ("stream resumed at an epoch", 4), ("stream in workers", 0))
-    for name in ("unset", "restarted"):
-        (warning,) = ranks[0][name]["warnings"]
-        assert "advance=True" in warning
 
 
 @pytest.mark.parametrize("trainer", ["accelerate", "transformers"])
@@ -51,10 +48,15 @@ def test_hugging_face(tmp_path, trainer):
     ranks = train(trainer, tmp_path)
     check(ranks, "samples", ("samples resumed", 6))
     check(ranks, "stream", ("stream resumed", 6))
-    (warning,) = ranks[0]["unset"]["warnings"]
-    assert "world_size=1" in warning
     if trainer == "accelerate":
-        assert "loader.set_epoch(dataset.epoch)" in ranks[0]["restored"]["warnings"][0]
+        for name in ("stream not dispatched", "stream in spawned workers", "stream of batches", "stream unprepared"):
+            check(ranks, name)
+        check(ranks, "stream", ("restored", 5))
+        for rank in ranks:
+            whole = rank["stream"]["batches"]
+            assert rank["left early"]["batches"] == whole[::4] and rank["validation"]["batches"] == whole[:4] * 3
+            assert "sharing it twice" in rank["shared twice"]
+        assert "reads ahead" in ranks[0]["saved midway"]
         for name in ("transitions", "mix", "buffer mix"):
             assert sorted(ranks[0][name][0]) != sorted(ranks[1][name][0])
             assert all(rank[name][0] != rank[name][1] == rank[name][2] for rank in ranks)

@@ -12,9 +12,9 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.loader.stream import Conditioning
-from trajlake.schema import DataError
+from trajlake.schema import DataError, Episode
 
-from support import assert_same, free_port, isolated, picks
+from support import assert_same, free_port, isolated, lake_of, picks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker processes|set_vital)")
 
@@ -47,7 +47,7 @@ def test_neighbouring_seeds_and_epochs_share_no_run_of_windows(sample):
 def test_ranks_deal_out_one_stream(sample, world_size, batch_size, windows, sampling):
     options = {"windows": windows, "sampling": sampling, "length": 2, "rtg_noise": 0.1}
     ranks = [
-        WindowDataset(sample, batch_size=batch_size, rank=r, world_size=world_size, **options)
+        WindowDataset(sample, batch_size=batch_size, rank=r, world_size=world_size, advance=False, **options)
         for r in range(world_size)
     ]
     whole = list(WindowDataset(sample, batch_size=batch_size * world_size, **options))
@@ -81,13 +81,17 @@ def test_workers_give_the_same_batches_in_each_epoch(sample, context, workers, p
     )
     for epoch in (0, 1):
         dataset.set_epoch(epoch)
-        for theirs, ours in zip(list(loader), list(dataset), strict=True):
+        expected = list(dataset)
+        dataset.set_epoch(epoch)
+        for theirs, ours in zip(list(loader), expected, strict=True):
             assert_same(theirs, ours)
 
 
 def test_single_windows_in_an_ordinary_dataloader(sample):
     tokenizer = Tokenizer.fit(sample)
-    batched, single = (WindowDataset(sample, tokenizer, windows=150, batch_size=size) for size in (50, None))
+    batched, single = (
+        WindowDataset(sample, tokenizer, windows=150, batch_size=size, advance=False) for size in (50, None)
+    )
     for theirs, ours in zip(DataLoader(single, batch_size=50), batched, strict=True):
         assert_same(theirs, ours)
     assert len(single) == 150 and sorted(picks(DataLoader(single, batch_size=16, num_workers=2))) == sorted(
@@ -102,13 +106,13 @@ def test_single_windows_in_an_ordinary_dataloader(sample):
         {"prefetch": 3},
         {"threads": 2},
         {"batch_size": None},
-        {"sampling": "sweep", "length": 400},
+        {"sampling": "sweep", "length": 400, "windows": None},
         {"block_files": 1},
     ],
 )
 def test_save_restore_save_restore_gives_the_uninterrupted_stream(sample, options):
     def make():
-        return WindowDataset(sample, **{"batch_size": 4, "windows": 50} | options)
+        return WindowDataset(sample, **{"batch_size": 4, "windows": 50, "advance": False} | options)
 
     dataset, seen = make(), []
     dataset.set_epoch(3)
@@ -167,13 +171,6 @@ def test_resuming_through_a_stateful_dataloader(sample, workers, persistent, sto
     assert picks(seen) == expected
 
 
-def test_a_state_that_workers_have_passed_is_not_trusted(sample):
-    dataset = WindowDataset(sample, batch_size=4, windows=16)
-    list(DataLoader(dataset, batch_size=None, num_workers=1))
-    with pytest.warns(UserWarning, match="StatefulDataLoader"):
-        dataset.state_dict()
-
-
 def test_state_from_another_stream_is_refused_saying_what_differs(sample):
     state = WindowDataset(sample, batch_size=4).state_dict()
     others = {
@@ -191,6 +188,16 @@ def test_state_from_another_stream_is_refused_saying_what_differs(sample):
     for broken, cause in (({}, "not the state"), (state | {"format": 2}, "format version 2")):
         with pytest.raises(DataError, match=cause):
             dataset.load_state_dict(broken)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"preference": 0.5}, "Pass a tokenizer"), ({"rtg_noise": 0.1}, "no rewards"), ({"stats": True}, "scale=")],
+)
+def test_an_option_that_would_do_nothing_is_refused(tmp_path, options, words):
+    lake = lake_of(tmp_path, Episode([1.0, 2], [0.0, 1]))
+    with pytest.raises(ValueError, match=words):
+        WindowDataset(lake, **options | ({"stats": lake.stats()} if "stats" in options else {}))
 
 
 def test_prefetch_passes_errors_on_and_leaks_no_thread(sample, monkeypatch):

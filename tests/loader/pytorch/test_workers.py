@@ -1,5 +1,6 @@
 import errno
 import gc
+import itertools
 import os
 import shutil
 import subprocess
@@ -73,6 +74,21 @@ def test_a_forked_child_does_not_free_its_parent_s_batch(samples):
     for _ in stream:
         pass
     assert_same(kept, samples[:16])
+
+
+def test_a_forked_child_s_batch_stays_when_its_parent_moves_on(samples):
+    stream, expected, children = iter(DataLoader(samples, batch_size=16, num_workers=1)), samples[:], []
+    wait, go = os.pipe()
+    for number in range(workers.MOST_SLOTS + 2):
+        values = next(stream)["feature_values"].numpy()
+        if (child := os.fork()) == 0:
+            os.read(wait, 1)
+            os._exit(values.tobytes() != expected["feature_values"].numpy()[16 * number :][:16].tobytes())
+        children.append(child)
+    del values
+    assert min(slots() for _ in itertools.islice(stream, 10)) > 0  # They still come the fast way.
+    os.write(go, bytes(len(children)))
+    assert {os.waitpid(child, 0)[1] for child in children} == {0}
 
 
 def in_bfloat16(items):

@@ -1,5 +1,6 @@
 """Trains under a real trainer on two ranks, and writes what each saw: training.py TRAINER LAKE FOLDER"""
 
+import itertools
 import json
 import os
 import sys
@@ -50,28 +51,25 @@ def lightning():
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 1e-6)
 
-    def fit(name, data, resume=None, **options):
+    def fit(name, data, resume=None):
         saving = pl.pytorch.callbacks.ModelCheckpoint(
             FOLDER / name, "{step}", save_top_k=-1, **({"every_n_train_steps": 1} if name == "stream" else {})
         )
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        trainer = pl.Trainer(
-            accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, callbacks=[saving], **quiet, **options
-        )
+        trainer = pl.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, callbacks=[saving], **quiet)
         case(name, lambda: trainer.fit(Model(), data, ckpt_path=resume and FOLDER / resume))
 
     fit("samples", DataLoader(SAMPLES, batch_size=4, shuffle=True, num_workers=1))
     fit("samples resumed", DataLoader(SAMPLES, batch_size=4, shuffle=True), "samples/step=4.ckpt")
-    fit("stream", stream(batch_size=4, advance=True))
-    fit("stream resumed", stream(batch_size=4, advance=True), "stream/step=6.ckpt")
-    fit("stream in workers", DataLoader(stream(batch_size=4, advance=True), batch_size=None, num_workers=2))
-    fit("stream resumed at an epoch", stream(batch_size=4, advance=True), "stream/step=4.ckpt")
-    fit("unset", DataLoader(stream(batch_size=4), batch_size=None), limit_train_batches=2)
-    fit("restarted", DataLoader(stream(batch_size=4, advance=True), batch_size=None), "samples/step=4.ckpt")
+    fit("stream", stream(batch_size=4))
+    fit("stream resumed", stream(batch_size=4), "stream/step=6.ckpt")
+    fit("stream in workers", DataLoader(stream(batch_size=4), batch_size=None, num_workers=2))
+    fit("stream resumed at an epoch", stream(batch_size=4), "stream/step=4.ckpt")
 
 
 def accelerate():
     from accelerate import Accelerator, DataLoaderConfiguration
+    from accelerate.data_loader import prepare_data_loader
 
     accelerator = Accelerator(
         cpu=True, dataloader_config=DataLoaderConfiguration(use_seedable_sampler=True, data_seed=0)
@@ -86,12 +84,37 @@ def accelerate():
 
     case("samples", lambda: loop(SAMPLES, shuffle=True, num_workers=1))
     case("samples resumed", lambda: loop(SAMPLES, 1, 2, shuffle=True))
-    case("stream", lambda: loop(stream(world_size=1)))
+    case("stream", lambda: loop(stream()))
     case("stream resumed", lambda: loop(stream(world_size=1), 1, 2))
-    case("unset", lambda: loop(stream()))
-    restored = stream(world_size=1)
-    restored.load_state_dict(restored.state_dict() | {"epoch": 5, "window": 8})
-    case("restored", lambda: next(iter(accelerator.prepare(DataLoader(restored, batch_size=4)))))
+
+    def passes(name, loader, count=3, steps=None):
+        def read():
+            for _ in range(count):
+                for batch in itertools.islice(loader, steps):
+                    seen.append(torch.stack([batch["episode"], batch["start"]], 1).tolist())
+
+        case(name, read)
+
+    def prepared(data, batch_size=4, **options):
+        return accelerator.prepare(DataLoader(data, batch_size=batch_size, **options))
+
+    spawned = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "spawn"}
+    passes("stream not dispatched", prepare_data_loader(DataLoader(stream(), batch_size=4, num_workers=2)))
+    passes("stream in spawned workers", prepared(stream(), **spawned))
+    passes("stream of batches", prepared(stream(batch_size=4), None))
+    passes("stream unprepared", stream(batch_size=4))
+    passes("left early", prepared(stream()), steps=1)
+    passes("validation", prepared(stream(advance=False)))
+    restored = stream()
+    restored.load_state_dict(restored.state_dict() | {"epoch": 1, "window": 8})
+    passes("restored", prepared(restored), 2)
+    next(iter(prepared(restored)))
+    twice = prepared(stream(rank=accelerator.process_index, world_size=2))
+    for name, call in (("saved midway", restored.state_dict), ("shared twice", lambda: next(iter(twice)))):
+        try:
+            call()
+        except ValueError as error:
+            results[name] = str(error)
     replay()
 
 
@@ -136,9 +159,8 @@ def transformers():
 
     fit("samples", SAMPLES)
     fit("samples resumed", SAMPLES, "samples", default_collate, dataloader_num_workers=1)
-    fit("stream", stream(world_size=1))
-    fit("stream resumed", stream(world_size=1), "stream")
-    fit("unset", stream())
+    fit("stream", stream())
+    fit("stream resumed", stream(), "stream")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ def lake(tmp_path_factory):
 
 
 def sharded(lake, **options):
-    return WindowDataset(lake, **{"length": 4, "windows": 240, "block_files": 2, "shards": 4} | options)
+    windows = None if options.get("sampling") in ("shuffle", "sweep") else 240
+    return WindowDataset(lake, **{"length": 4, "windows": windows, "block_files": 2, "shards": 4} | options)
 
 
 def together(datasets):
@@ -79,7 +80,7 @@ def test_any_cut_of_any_files_keeps_each_start_once_and_in_its_block(counts, siz
 def test_every_window_keeps_its_odds(lake, windows, batch_size, epochs):
     """In the second case, nearly half of the windows only fill the last batch."""
     boosted = lake.boost(pl.col("n") < 3, 5)
-    rule = sharded(boosted, windows=windows, block_files=1)._stream.rule
+    rule = sharded(boosted, windows=windows, block_files=1)._rule
     indices = np.arange(-(-windows // batch_size) * batch_size)
     drawn = np.concatenate([rule.draw(epoch, indices) for epoch in range(epochs)], axis=1)
     numbers = boosted.episodes()["n"].to_numpy()
