@@ -5,8 +5,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .naming import Naming
 from .questions import merged
-from .roles import Naming
 
 Tally = Counter[Any]
 """Counts, which add up over runs and files in any order."""
@@ -38,6 +38,8 @@ class Reading:
     """A line of the summary for each role."""
     fates: dict[str, str] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
+    flaws: list[str] = field(default_factory=list)
+    """Causes for which parts of the source were rejected, while `skip_bad` took the rest."""
     warnings: set[str] = field(default_factory=set)
     """Only for what leaves the result right."""
     attributes: set[str] = field(default_factory=set)

@@ -21,7 +21,7 @@ from .detect import detect
 from .formats import BUILT_IN, Format
 from .formats.blame import blaming_the_file
 from .formats.signatures import confirmed_format
-from .infer.names import UsualNaming
+from .infer.naming import UsualNaming
 from .options import Options
 from .reading import Reading
 from .report import Outcome

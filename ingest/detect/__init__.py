@@ -6,7 +6,6 @@ from typing import Any
 from ...schema.block import Block
 from ...schema.errors import DataError
 from ..arrays import EPISODE_NAME_LABEL, Arrays, NotTrajectoriesError
-from ..infer.nesting import runs
 from ..infer.roles import checked_roles
 from ..options import Options
 from ..questions import Question
@@ -15,6 +14,7 @@ from .blocks import block_of
 from .buffers import filled_slots, without_blank_end
 from .environments import by_environment
 from .fillers import without_first_reward
+from .nesting import runs
 
 
 def detect(contents: Iterable[Any], options: Options, reading: Reading) -> Iterator[Block]:

@@ -1,5 +1,12 @@
-"""Moved to `ingest.infer.nesting`."""
+"""Moved to `ingest.nesting`."""
 
-from ..infer.nesting import runs
+from typing import Any
 
-__all__ = ["runs"]
+from .. import nesting
+from ..arrays import Arrays
+from ..infer.naming import UsualNaming
+from ..options import Options
+
+
+def runs(tree: Any, options: Options) -> list[Arrays]:
+    return nesting.runs(tree, options, UsualNaming(options.keys).roles_if_any)

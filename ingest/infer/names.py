@@ -1,15 +1,17 @@
 """Which of a file's arrays are, by their names, observations, actions, rewards and boundaries."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from ...schema.errors import DataError
-from ..arrays import EXTRA_PREFIX, key_flag
-from ..roles import FLAGS, Keys, Naming, Roles, apply_keys, matching, plain
+from ..arrays import EXTRA_PREFIX
+from ..questions import Answer, Question
+from ..roles import FLAGS, INVERSE_FLAGS, Keys, Roles, apply_keys, matching, plain
 
 # Roles with several arrays. Each list of spellings is used only if the file has none of an earlier one.
-_OBS = ("obs_old old_obs obs_t observations observation obs", "states state", "images image pixels rgb", "imgs img")
+_OBS = ("observations observation obs", "states state", "images image pixels rgb", "imgs img")
+_OLD_OBS = f"obs_old old_obs obs_t {_OBS[0]}"
 _NEXT_OBS = (
     "next_observations next_observation observations_next observation_next new_observations new_observation "
     "next_obs obs_next obs_new new_obs obs_tp1 nextobservations nextobservation nextobs",
@@ -19,6 +21,11 @@ _NEXT_OBS = (
 )
 _ACTION = "actions action acts act acs"
 _REWARD = "next_reward rewards reward rews rew"
+_EARLIER = ("prev", "previous", "last")
+_EARLIER_ACTION, _EARLIER_REWARD = (
+    " ".join(f"{word}_{spelling}" for word in _EARLIER for spelling in spellings.split())
+    for spellings in (_ACTION, _REWARD)
+)
 
 # Roles with one array.
 _SINGLE = {
@@ -26,14 +33,18 @@ _SINGLE = {
     "next_terminated",
     "truncated": "timeouts timeout time_outs time_out truncations truncation truncated truncateds is_truncated "
     "next_truncated infos_timelimit_truncated",
-    "done": "dones done is_done next_done episode_terminals",
+    "done": "dones done is_done next_done next_dones episode_terminals",
+    "not_terminated": "not_terminal not_terminals not_terminated nonterminal nonterminals non_terminal non_terminals "
+    "not_done_no_max not_dones_no_max",
+    "not_done": "not_done not_dones notdone notdones",
     "last": "is_last dones_float",
     "first": "episode_starts episode_start is_first firsts first",
     "ends": "indices split_indices splits episode_ends episode_end meta_episode_ends",
     "lengths": "episode_lengths episode_length episode_lens traj_lengths traj_lens trajectory_lengths ep_lengths "
     "ep_lens path_lengths lengths",
     "episode_id": "episode_id episode_ids episode_index episode_indices episode_idx episode_num episode_number "
-    "episodeid episodes episode ep_id ep_ids eps_id ep traj_id traj_ids traj_idx trajectory_id trajectory_ids",
+    "episodeid episodes episode ep_id ep_ids eps_id ep traj_id traj_ids traj_idx trajectory_id trajectory_ids "
+    "collector_traj_ids",
     "step": "step steps step_index step_idx step_id frame_index timestep timesteps time_step t",
     "obs_keys": "state_keys obs_keys observation_keys state_names obs_names observation_names",
     "action_keys": "action_keys act_keys action_names act_names",
@@ -45,6 +56,7 @@ _DESCRIPTIVE = re.compile(
     r"(means?|stds?|var|variance|min|max|low|high|sum|scale|count|dims?|shape|space|size|rms|norm|stats)", re.I
 )
 _DERIVED = re.compile(r"(masks?|(log_?)?probs?|logp|logits|dist_inputs|to_?go|weights?|cumsum|cumulative)", re.I)
+_NO_PREFIX = re.compile(r"next|new|prev|previous|last|first|final|init|initial|n|num|avg|total|is|has|use|clip", re.I)
 
 
 def is_descriptive(key: str) -> bool:
@@ -55,91 +67,140 @@ def is_next_obs(name: str) -> bool:
     return any(_members([name], spellings) for spellings in _NEXT_OBS)
 
 
-class UsualNaming(Naming):
-    """What `keys` leaves open is filled in from the usual names."""
-
-    def roles(self, names: Iterable[str], *, is_table: bool = False) -> Roles:
-        return assign_roles(names, self.keys, is_table=is_table)
-
-    def recognised(self, names: Sequence[str]) -> int:
-        return recognised(names, self.keys)
-
-
 def assign_roles(names: Iterable[str], keys: Keys, *, is_table: bool = False) -> Roles:
     """Roles from the names alone. The result is shared between calls and must not be changed."""
-    frozen = tuple((role, value if isinstance(value, str) else tuple(value)) for role, value in keys.items())
-    return _assign(tuple(names), frozen, is_table)
+    return _assign(tuple(names), json.dumps(dict(keys), default=list) if keys else "{}", is_table)
 
 
 def recognised(names: Sequence[str], keys: Keys) -> int:
     """How many of these names look like observations, actions or rewards."""
-    members = re.compile("|".join(_member_pattern(s).pattern for s in (*_OBS, _ACTION, _REWARD)), re.I)
+    members = _member_pattern(" ".join((_OLD_OBS, *_OBS[1:], _ACTION, _EARLIER_ACTION, _REWARD)))
     named = {name for value in keys.values() for name in matching(names, value)}
-    return sum(name in named or members.fullmatch(name) is not None for name in names)
+    found = sum(name in named or members.fullmatch(name) is not None for name in names)
+    prefixes = tuple(_prefixes(names)) if found < 2 else ()
+    return found + sum(name.startswith(prefixes) for name in names)
 
 
 @lru_cache(maxsize=64)
-def _assign(names: tuple[str, ...], keys: tuple[tuple[str, str | tuple[str, ...]], ...], is_table: bool) -> Roles:
-    roles = Roles()
-    free = [name for name in names if not name.startswith(EXTRA_PREFIX)]
-    ignored = apply_keys(roles, free, keys, is_table)
-    taken = set(roles.used()) | ignored
-    free = [name for name in free if name not in taken and name not in roles.clock]
-    for role, spellings in _SINGLE.items():
-        # A table has no place for a list of names, so there `action_names` is an action.
-        if role not in roles.single and not (is_table and role.endswith("_keys") and not role.startswith("reward")):
-            _assign_single(roles, free, role, spellings.split())
-    successors = [_members(free, spellings) for spellings in _NEXT_OBS]
-    # `obs_new_orders` is a next observation only if there is an `obs_orders`.
-    observed = {key for name, key in _members(free, _OBS[0]).items() if name not in successors[0]} | {""}
-    features = {n for n, key in successors[0].items() if key not in observed and n.lower().startswith("obs")}
-    successors[0] = {name: key for name, key in successors[0].items() if name not in features or roles.obs}
-    following = {name for members in successors for name in members}
-    free = [name for name in free if name not in following]
-    if not roles.obs:
-        for tier, spellings in enumerate(_OBS):
-            members = _members(free, spellings)
-            if tier and "" in members.values():
-                members = {name: key for name, key in members.items() if not key or "/" in name}
-            if "obs" in members and "obs2" in members and "obs1" not in members:
-                del members["obs2"]
-                successors[tier] = {"obs2": ""}
-            if members:
-                roles.obs = _by_key(members, "obs")
-                roles.next_obs = roles.next_obs or _successors(roles.obs, successors[tier])
-                break
-    elif not roles.next_obs:
-        roles.next_obs = next(filter(None, (_successors(roles.obs, members) for members in successors)), {})
+def _assign(names: tuple[str, ...], given: str, is_table: bool) -> Roles:
+    roles, keys = Roles(), json.loads(given)
+    apply_keys(roles, [name for name in names if not name.startswith(EXTRA_PREFIX)], keys, is_table)
+    taken = {*roles.used(), *roles.ignored, *roles.clock, *roles.owner, *roles.extra}
+    free = [name for name in names if name not in taken and not name.startswith(EXTRA_PREFIX)]
+    prefix = _shared_prefix(free, roles)
+    # By the name that is looked up. One with the prefix goes before its twin without.
+    free = {name: name for name in free if not name.startswith(prefix)} | {
+        name.removeprefix(prefix): name for name in free if name.startswith(prefix)
+    }
+    _assign_singles(roles, free, keys, is_table)
+    _assign_obs(roles, free, may_have_next="next_obs" not in keys)
     if not roles.action:
-        members = {
-            name: key
-            for name, key in _members(free, _ACTION).items()
-            if key.lower() == "weight" or not _DERIVED.fullmatch(key)
-        }
-        roles.action = _by_key({name: key for name, key in members.items() if not key} or members, "action")
-    _assign_rewards(roles, free)
-    taken = set(roles.used()) | ignored
+        roles.action = _actions(free, _ACTION) or _actions(free, _EARLIER_ACTION)
+    if keys.get("reward", True):
+        _assign_rewards(roles, free, _REWARD)
+        if not roles.reward:
+            _assign_rewards(roles, free, _EARLIER_REWARD)
+    taken = {*roles.used(), *roles.ignored}
     roles.others = [name for name in names if name not in taken]
     return roles
 
 
-def _assign_single(roles: Roles, free: list[str], role: str, spellings: list[str]) -> None:
-    found = sorted((name for name in free if plain(name) in spellings), key=lambda name: spellings.index(plain(name)))
-    if len(found) > 1 and (role in FLAGS or plain(found[0]) == plain(found[1])):
-        raise _ambiguous(role, found[0], found[1])
-    if found:
-        roles.single[role] = found[0]
-        free[:] = [name for name in free if name not in found]
+def _prefixes(names: Iterable[str]) -> list[str]:
+    """Each word that stands before both an observation's name and an action's, as in `expert_actions`."""
+    rests: dict[str, list[str]] = {}
+    for name in names:
+        if (parts := re.fullmatch(r"([^\W_]+)([_.\- ])([^/]+)", name)) and not _NO_PREFIX.fullmatch(parts[1]):
+            rests.setdefault(parts[1] + parts[2], []).append(parts[3])
+    return [
+        prefix
+        for prefix, rest in rests.items()
+        if not is_descriptive(prefix[:-1]) and _members(rest, " ".join(_OBS)) and _members(rest, _ACTION)
+    ]
 
 
-def _assign_rewards(roles: Roles, free: list[str]) -> None:
-    if roles.reward and "" not in roles.reward:
-        members = {name: key for name, key in _members(free, _REWARD).items() if not key}
-    else:
-        members = _members(free, _REWARD)
-    if "" in roles.reward:
-        members = {name: key for name, key in members.items() if key}
-    members = {name: key for name, key in members.items() if not _DERIVED.fullmatch(key) and not is_descriptive(key)}
+def _shared_prefix(free: list[str], roles: Roles) -> str:
+    """Only where no observation or action goes by a usual name. One that `keys` gives chooses among several."""
+    if _members(free, " ".join((_OLD_OBS, *_OBS[1:], _ACTION))):
+        return ""
+    given = [*roles.obs.values(), *roles.action.values()]
+    prefixes = [p for p in _prefixes([*given, *free]) if all(name.startswith(p) for name in given)]
+    if len(prefixes) > 1:
+        actions = {p: [n for n in free if n.startswith(p) and _members([n.removeprefix(p)], _ACTION)] for p in prefixes}
+        raise Question(
+            f"it has observations and actions under {len(prefixes)} prefixes, and a file is read as one run.",
+            [Answer(f"read those that begin with {p!r}", keys={"action": names}) for p, names in actions.items()],
+        )
+    return "".join(prefixes)
+
+
+def _assign_singles(roles: Roles, free: dict[str, str], keys: Keys, is_table: bool) -> None:
+    for role, text in _SINGLE.items():
+        # A table has no place for a list of names, so there `action_names` is an action.
+        if is_table and role in ("obs_keys", "action_keys"):
+            continue
+        spellings = text.split()
+        found = sorted((name for name in free if plain(name) in spellings), key=lambda n: spellings.index(plain(n)))
+        # TorchRL keeps a step's flags under `next`. Those at the root are the step before's.
+        chosen = [name for name in found if plain(name).startswith("next_")] or found
+        if role in keys or INVERSE_FLAGS.get(role) in roles.single or not found:
+            continue
+        if len(chosen) > 1 and (role in FLAGS or plain(chosen[0]) == plain(chosen[1])):
+            raise _ambiguous(role, free[chosen[0]], free[chosen[1]])
+        roles.single[role] = free[chosen[0]]
+        for name in found:
+            del free[name]
+
+
+def _assign_obs(roles: Roles, free: dict[str, str], *, may_have_next: bool) -> None:
+    successors = [_members(free, spellings) for spellings in _NEXT_OBS]
+    # `obs_t` is the observation at time t only beside `obs_tp1`, or alone. In `obs_t_in` it is a temperature.
+    usual = _members(free, _OBS[0])
+    is_timed = any(plain(name).startswith(("obs_tp1", "obs_new", "new_obs")) for name in successors[0])
+    is_alone = all(plain(name.partition("/")[0]) in ("obs_t", "obs_old") for name in usual)
+    tiers = (_OLD_OBS if is_timed or is_alone else _OBS[0], *_OBS[1:])
+    # `obs_new_orders` is a next observation only if there is an `obs_orders`.
+    observed = {key for name, key in _members(free, tiers[0]).items() if name not in successors[0]} | {""}
+    if not roles.obs:
+        successors[0] = {n: k for n, k in successors[0].items() if k in observed or not n.lower().startswith("obs")}
+    following = {name: free.pop(name) for name in {name for members in successors for name in members}}
+    successors = [{following[name]: key for name, key in members.items()} for members in successors]
+    if not roles.obs:
+        roles.obs, successors = _first_tier(free, tiers, successors)
+    if may_have_next:
+        roles.next_obs = next(filter(None, (_successors(roles.obs, members) for members in successors)), {})
+
+
+def _first_tier(
+    free: dict[str, str], tiers: Sequence[str], successors: list[dict[str, str]]
+) -> tuple[dict[str, str], list[dict[str, str]]]:
+    """The observations, and the arrays that may follow them."""
+    for tier, spellings in enumerate(tiers):
+        members = _members(free, spellings)
+        if tier and "" in members.values():
+            members = {name: key for name, key in members.items() if not key or "/" in name}
+        following = successors[tier]
+        if "obs" in members and "obs2" in members and "obs1" not in members:
+            del members["obs2"]
+            following = {free["obs2"]: ""}
+        if members:
+            return _by_key({free[name]: key for name, key in members.items()}, "obs"), [following]
+    return {}, []
+
+
+def _actions(free: dict[str, str], spellings: str) -> dict[str, str]:
+    members = {
+        free[n]: k for n, k in _members(free, spellings).items() if k.lower() == "weight" or not _DERIVED.fullmatch(k)
+    }
+    return _by_key({name: key for name, key in members.items() if not key} or members, "action")
+
+
+def _assign_rewards(roles: Roles, free: dict[str, str], spellings: str) -> None:
+    members = {
+        free[n]: k for n, k in _members(free, spellings).items() if not (_DERIVED.fullmatch(k) or is_descriptive(k))
+    }
+    if roles.reward:
+        # Beside a total that was named, the objectives are found; beside objectives, the total.
+        members = {name: key for name, key in members.items() if bool(key) == ("" in roles.reward)}
     has_total = "" in members.values() or "" in roles.reward
     members = {
         n: "" if k.lower() == "total" else k for n, k in members.items() if k.lower() != "total" or not has_total
@@ -153,14 +214,14 @@ def _member_pattern(spellings: str) -> re.Pattern[str]:
     return re.compile(rf"(?:{stems})(?:[ ._/\-:]((?s:.+))|\[(\w+)\]|(\d+))?", re.I)
 
 
-def _members(names: Sequence[str], spellings: str) -> dict[str, str]:
+def _members(names: Iterable[str], spellings: str) -> dict[str, str]:
     """The key of each name that is one of the spellings, or begins with one."""
     pattern = _member_pattern(spellings)
     # `obs_old` is a spelling, not the key "old", so whole spellings are looked for first.
     exact = spellings.split()
     matches = ((name, pattern.fullmatch(name)) for name in names)
     keys = {name: "" if plain(name) in exact else "".join(match.groups("")) for name, match in matches if match}
-    # `obs_t` is the observation at time t, but `obs_T` and `obs_T_in` are temperatures.
+    # A capital T is always a temperature.
     return {name: name[4:] if re.match(r"[Oo]bs.T(?![A-Za-z])", name) else key for name, key in keys.items()}
 
 
@@ -178,6 +239,8 @@ def _successors(obs: dict[str, str], members: dict[str, str]) -> dict[str, str]:
     return {key: by_key[key] for key in obs} if by_key.keys() >= obs.keys() else {}
 
 
-def _ambiguous(role: str, first: str, second: str) -> DataError:
+def _ambiguous(role: str, first: str, second: str) -> Question:
     cause = "differ only in letter case" if first.casefold() == second.casefold() else f"could both be the {role}"
-    return DataError(f"{first!r} and {second!r} {cause}. Choose one: {key_flag(role, first)}")
+    pairs = ((first, second), (second, first))
+    answers = [Answer(f"take {one!r}, and leave out the other", keys={"ignore": [other]}) for one, other in pairs]
+    return Question(f"{first!r} and {second!r} {cause}.", answers)

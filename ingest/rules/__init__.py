@@ -1,5 +1,6 @@
 """The finer rules of a plan: all that ingest may work out about a file, and that has no option of its own."""
 
+import re
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from .tables import TableRules
 class Rules(RowRules, ClockRules, TableRules, DatasetRules, LogRules):
     """None is undecided: `infer` then works it out, and `cut` does nothing special.
 
-    A rule is a bool, an int, a str or a Literal of those. docs/inference.md has a row for each.
+    A rule is a bool, a number, a str or a Literal of those. docs/inference.md has a row for each.
     """
 
     @staticmethod
@@ -43,9 +44,11 @@ def _checked(name: str, value: Any) -> Any:
         return value
     if kind is int and text.removeprefix("-").isdecimal():
         return int(text)
+    if kind is float and re.fullmatch(r"-?\d+(\.\d*)?(e[-+]?\d+)?|inf", text):
+        return float(text)
     choices = (True, False) if kind is bool else typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
     spellings = {str(choice).lower(): choice for choice in choices}
     if text in spellings:
         return spellings[text]
-    wanted = f"one of {listing(spellings)}" if choices else "text" if kind is str else "a whole number"
+    wanted = f"one of {listing(spellings)}" if choices else {str: "text", int: "a whole number"}.get(kind, "a number")
     raise ValueError(f"The rule {name} must be {wanted}, not {value!r}.")
