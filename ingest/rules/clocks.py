@@ -1,8 +1,26 @@
 """Rules on how a clock is read."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+TimeUnit = Literal[
+    "ns", "us", "ms", "s", "min", "h", "d",
+    "unix_ns", "unix_us", "unix_ms", "unix_s", "unix_min", "unix_h", "unix_d",
+    "excel", "digits",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class ClockRules:
-    pass
+    time_unit: TimeUnit | None = None
+    """What a clock of numbers counts: from a start, from 1970, or Excel's days. "digits" spell a date: 203103131430."""
+    repeated_hour: Literal["first", "second"] | None = None
+    """The pass of those rows in the hour that autumn repeats whose order does not tell it."""
+    row_order: Literal["written", "reversed", "sorted"] | None = None
+    """The order in which a table's rows are taken."""
+    repeated_rows: Literal["once", "steps"] | None = None
+    """With "once", a row that repeats the time and the values of an earlier one is left out."""
+    clock_resets: bool | None = None
+    """An episode ends where the clock goes back."""
+    max_gap_steps: float | None = None
+    """Without `max_gap`, an episode ends where the clock skips more than this many of its usual steps."""
