@@ -47,11 +47,12 @@ def export(
             raise DataError(f"{to} exists already. Export to a new place.")
         lake.write(source, to, origin)
     else:
+        name = minari.dataset_id(Path(local_path(to))) if format == "minari" and not is_url(to) else ""
         with _appearing(to) as draft:
             if format == "lake":
                 lake.write(source, draft, origin)
             elif format == "minari":
-                minari.write(source, draft, Path(to).name, notes)
+                minari.write(source, draft, name, notes)
             else:
                 (arrays.write_npz if format == "npz" else arrays.write_d4rl)(source, draft, notes)
     if source.shortened:

@@ -12,6 +12,7 @@ from ...schema.episode import Episode
 from ...schema.errors import DataError, require
 from ...schema.layout import TIME
 from ..arrays import CLOCK_NAME, EXTRA_PREFIX
+from ..formats.hdf5 import EXPORT_MARK
 
 _HDF5_ROWS = 4096
 _BATCH_BYTES, _ARRAY_BYTES = 8 << 20, 100  # The second is what an array takes beside its values.
@@ -120,6 +121,10 @@ def _batches(episodes: Iterable[Episode], notes: set[str], *, successors: bool, 
             yield _joined(held)
             held, size = [], 0
         held.append(_step_arrays(episode, notes, successors=successors, times=times))
+        # D4RL's reader checks the shape against the action space, and that of a Discrete is ().
+        actions = held[-1].get("actions")
+        if actions is not None and actions.shape[1:] == (1,) and actions.dtype.kind in "iu":
+            held[-1]["actions"] = actions[:, 0]
         size += sum(values.nbytes + _ARRAY_BYTES for values in held[-1].values())
         if not (episode.terminated or episode.truncated):
             held[-1]["timeouts"][-1] = True
@@ -145,9 +150,11 @@ def _write_flat(path: Path, batches: Iterable[Columns], keys: dict[str, Any]) ->
         np.savez_compressed(path, **_joined(list(batches)), **keys)
         return
     h5py = require("h5py", "hdf5", "Writing HDF5")
-    with h5py.File(path, "w") as file:
+    # Only with `track_order` may an attribute be over 64 KiB, as the names of some thousand features are.
+    with h5py.File(path, "w", track_order=True) as file:
         for name, values in keys.items():
-            file[name] = values.astype(object).astype(h5py.string_dtype())
+            file.attrs.create(name, values.astype(object), dtype=h5py.string_dtype())
+        file.attrs[EXPORT_MARK] = True
         for batch in batches:
             for name, values in batch.items():
                 _append(file, name, values.astype(h5py.string_dtype()) if values.dtype.kind == "U" else values)

@@ -1,6 +1,7 @@
 """A Minari dataset, written by Minari itself."""
 
 import importlib
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +16,15 @@ from ...schema.layout import TIME
 from .arrays import TIME_NOTE, of_one_layout, vectors_and_tensors
 
 _VECTOR_KEY = "vector"
+
+
+def dataset_id(folder: Path) -> str:
+    """Minari lists no dataset at all if one folder's name lacks a version, and loads one only by its path's id."""
+    if not re.fullmatch(r"[-\w]+-v\d+", folder.name):
+        stem = re.sub(r"[^-\w]+", "_", re.sub(r"-v\d+$", "", folder.name)) or "dataset"
+        raise DataError(f"{folder}: Minari needs a name of letters, digits, - and _ with a version, such as {stem}-v0.")
+    root = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser().resolve()
+    return folder.resolve().relative_to(root).as_posix() if root in folder.resolve().parents else folder.name
 
 
 def write(episodes: Iterable[Episode], folder: Path, name: str, notes: set[str]) -> None:
@@ -52,7 +62,7 @@ def write(episodes: Iterable[Episode], folder: Path, name: str, notes: set[str])
     storage.update_episodes(map(buffered, episodes))
     storage.update_metadata(
         {
-            "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
+            "dataset_id": name,
             "minari_version": minari.__version__,
             **({"obs_keys": first.obs_keys} if list(observed) == [""] and first.obs_keys else {}),
             **({"action_keys": first.action_keys} if list(acted) == [""] and first.action_keys else {}),

@@ -10,6 +10,7 @@ from typing import Any
 from ...schema.errors import DataError
 from ..options import Options
 from ..reading import Reading
+from .metadata import refuse_pointer_at
 from .values import with_sentinels_mapped
 
 
@@ -45,7 +46,7 @@ class Format:
     `signatures` are the ways in which a file may begin, by which a misnamed one is known; text has none, `()`.
     `companions(path)` names the other files of a source. Without it, a folder is all the files below it.
     `promised(path)` is asked of each file. If that is metadata, it yields the files that must exist, each with the
-    cause to give if it does not. `is_general` says that such files also hold settings, statistics and models.
+    cause to give if it does not.
     """
 
     name: str
@@ -55,13 +56,16 @@ class Format:
     signatures: tuple[bytes, ...] | None = None
     companions: Callable[[Path], Companions] | None = None
     promised: Callable[[Path], Iterable[tuple[Path, str]]] | None = None
-    is_general: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         # A task only reads, and `recognise` is often a lambda, which cannot be sent to another process.
         return self.__dict__ | {"recognise": None}
 
     def contents(self, path: Path, options: Options, reading: Reading) -> Iterable[Any]:
+        if self.companions:
+            refuse_pointer_at(path, "it")
+            for part in self.companions(path).parts:
+                refuse_pointer_at(part, part.name)
         offered = {"options": options, "reading": reading}
         contents = self.read(path, **{name: offered[name] for name in _wanted(self.read)})
         return with_sentinels_mapped(_without_flaws(contents, options, reading), options)
@@ -77,7 +81,7 @@ def _without_flaws(contents: Iterable[Any], options: Options, reading: Reading) 
         if not isinstance(content, Flaw):
             yield content
         elif options.skip_bad:
-            reading.notes.add(content.cause)
+            reading.flaws.append(content.cause)
         else:
             raise DataError(content.cause)
 

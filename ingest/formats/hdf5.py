@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,44 +10,63 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.errors import DataError, require
-from ..arrays import LazyArray, Unreadable
+from ..arrays import CLOCK_NAME, LazyArray, Unreadable
 from ..options import Limits, Options
+from ..reading import Reading
 from ..trees import LABELS, NOTES
 from .attributes import as_labels
 from .base import Format, suffixed
+from .demos import Attributes, apply_metadata
+
+EXPORT_MARK, EXPORTED_NAMES = "trajlake_export", ("state_keys", "action_keys", CLOCK_NAME)
+"""Attributes of the root in a D4RL export. D4RL's own reader takes every dataset for one with a row a step."""
 
 # Small datasets are read at once, up to this much a file: opening one again costs more than reading it.
 _EAGER_DATASET_BYTES = 1 << 16
 _EAGER_FILE_BYTES = 128 << 20
 
 
-def read(path: Path, options: Options, *, attributes: bool = True) -> Iterator[dict[str, Any]]:
-    """The file's groups as dicts, its datasets as arrays, and the attributes of groups as labels."""
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Any]:
+    with opened(path, options.limits) as (tree, attributes):
+        yield from apply_metadata(tree, attributes, reading)
+        if (root := attributes.get("", {})).get(EXPORT_MARK):
+            names = {name: np.array(root[name], str) for name in EXPORTED_NAMES if name in root}
+            tree |= names
+            tree[LABELS], tree[NOTES] = as_labels({n: v for n, v in root.items() if n not in (*names, EXPORT_MARK)})
+        yield tree
+
+
+@contextmanager
+def opened(path: Path, limits: Limits) -> Iterator[tuple[dict[str, Any], Attributes]]:
+    """The file's groups as dicts and its datasets as arrays. The attributes of groups are labels in there too."""
     h5py = require("h5py", "hdf5", "Reading HDF5")
     with h5py.File(path, "r", locking=False) as file:
-        yield _Walk(h5py, file, options.limits, attributes).group(file, 0)
+        walk = _Walk(h5py, file, limits)
+        yield walk.group(file, ()), walk.attributes
 
 
 class _Walk:
-    def __init__(self, h5py: Any, file: Any, limits: Limits, attributes: bool) -> None:
-        self._h5py, self._file, self._limits, self._attributes = h5py, file, limits, attributes
+    def __init__(self, h5py: Any, file: Any, limits: Limits) -> None:
+        self._h5py, self._file, self._limits = h5py, file, limits
+        self.attributes: dict[str, dict[str, Any]] = {}
         self._bytes = 0
         self._eager_bytes = 0
 
-    def group(self, group: Any, depth: int) -> dict[str, Any]:
-        self._limits.check_nesting(depth)
+    def group(self, group: Any, path: tuple[str, ...]) -> dict[str, Any]:
+        self._limits.check_nesting(len(path))
         tree: dict[str, Any] = {}
         for name in group:
             if isinstance(group.get(name, getlink=True), self._h5py.ExternalLink):
                 tree[name] = _ELSEWHERE
             elif isinstance(node := group.get(name), self._h5py.Group):
-                tree[name] = self.group(node, depth + 1)
+                tree[name] = self.group(node, (*path, name))
             elif isinstance(node, self._h5py.Dataset):
                 tree[name] = self._dataset(node)
             else:
                 tree[name] = Unreadable("cannot be opened. Write the file again.")
-        if self._attributes and len(group.attrs):
-            tree[LABELS], tree[NOTES] = as_labels({name: _attribute(group, name) for name in group.attrs})
+        if len(group.attrs):
+            attributes = self.attributes["/".join(path)] = {name: _attribute(group, name) for name in group.attrs}
+            tree[LABELS], tree[NOTES] = as_labels(attributes)
         return tree
 
     def _dataset(self, dataset: Any) -> Any:

@@ -1,64 +1,140 @@
 """LeRobot datasets of versions 2 and 3: Parquet files of frames, described by meta/info.json."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from ...schema.errors import DataError, listing
 from ..arrays import EXTRA_PREFIX, Array, Arrays, whole
-from ..detect.names import matching
-from ..options import Limits, Options
-from .base import Companions, Format
-from .images import decoded_frames
+from ..options import Options
+from ..questions import Answer, Question
+from ..reading import Reading
+from ..roles import matching, typed_names
+from .base import Companions, Flaw, Format
+from .images import add_frames
+from .lerobot_meta import INFO, Meta, load_meta, meta_files, promised
+from .metadata import count_in
 from .parquet import load_parquet
-from .screening import typed_names
 from .tables.steps import add_column, spread_columns
 
-INFO = "meta/info.json"
-TASKS, TASK_LINES = "meta/tasks.parquet", "meta/tasks.jsonl"
 _ROLES = ("episode_index", "frame_index", "next.reward", "next.terminated", "next.truncated", "reward")
+_BOOKKEEPING = ("timestamp", "index", "task_index")
+_MEND = "Download it again, or correct meta/."
 
 
-def read(path: Path, options: Options) -> Iterator[Arrays]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays | Flaw]:
     """`path` is data/<chunk>/<file>.parquet."""
     root = path.parents[2]
-    features = json.loads((root / INFO).read_bytes())["features"]
-    table = Arrays({})
-    for name, column in spread_columns(load_parquet(path, options.limits), options.limits).items():
+    meta, table = load_meta(root), load_parquet(path, options.limits)
+    table = yield from _whole_episodes(table, meta, path.relative_to(root).as_posix())
+    reading.fate("meta/", "the names of features, the tasks' texts, and each episode's length, which was checked")
+    if not len(table):
+        return
+    features = meta.info["features"]
+    stored = _stored(table, features, options)
+    arrays = _with_roles(stored, features, options)
+    if "task_index" in stored.fields and meta.tasks:
+        indices = whole(stored.fields["task_index"]).reshape(-1).tolist()
+        arrays.fields[f"{EXTRA_PREFIX}task"] = np.array([meta.tasks.get(index) for index in indices], object)
+    yield arrays
+
+
+def _whole_episodes(table: pa.Table, meta: Meta, file: str) -> Generator[Flaw, None, pa.Table]:
+    """Returns the table without the episodes whose length is not the listed one."""
+    if meta.fault:
+        yield Flaw(meta.fault)
+    if not meta.episodes:
+        return table
+    listed = meta.files.get(file, [])
+    has_index = "episode_index" in table.column_names
+    owners = np.ravel(table["episode_index"].to_numpy().tolist()) if has_index else np.zeros(len(table), int)
+    # Datasets that were merged by hand keep the old numbers inside their files.
+    if len(listed) == 1 and len(np.unique(owners)) == 1:
+        owners = np.full(len(table), listed[0])
+    lengths = dict(zip(*(part.tolist() for part in np.unique(owners, return_counts=True)), strict=True))
+    if absent := [index for index in listed if index not in lengths]:
+        yield Flaw(f"it lacks episodes that meta/ lists for it: {listing(absent, 5)}. {_MEND}")
+    if unlisted := [index for index in lengths if index not in meta.episodes]:
+        yield Flaw(f"it holds episodes that meta/ does not list: {listing(unlisted, 5)}. {_MEND}")
+    expected = {index: count_in(meta.episodes.get(index), "length") for index in lengths}
+    wrong = [index for index, length in lengths.items() if expected[index] not in (0, length)]
+    for index in wrong:
+        yield Flaw(f"episode {index} has {lengths[index]:,} frames, but meta/ lists {expected[index]:,}. {_MEND}")
+    return table.filter(~np.isin(owners, wrong)) if wrong else table
+
+
+def _stored(table: pa.Table, features: dict[str, Any], options: Options) -> Arrays:
+    """The features under their own names."""
+    stored = Arrays({})
+    for name, column in spread_columns(table, options.limits).items():
         feature, _, part = name.partition("/")
         if features.get(feature, {}).get("dtype") != "image":
-            add_column(table, name, column)
+            add_column(stored, name, column)
         elif part == "bytes":
-            table.fields[feature] = decoded_frames(feature, column.to_pylist(), options.limits)
-    arrays = Arrays({}, is_table=True, rows_are_steps=True, unreadable=table.unreadable, notes=table.notes)
-    arrays.notes += [f"not ingested: video stream {name!r}" for name, f in features.items() if f["dtype"] == "video"]
-    typed = typed_names(options)
-    for name, array in table.fields.items():
+            add_frames(stored, feature, column.to_pylist(), options.limits)
+    for name, feature in features.items():
+        if feature["dtype"] == "video":
+            stored.notes.append(f"not ingested: video stream {name!r}")
+        elif name not in table.column_names and feature["dtype"] == "image":
+            stored.notes.append(f"not ingested: the images {name!r}, which lie outside the data files")
+        elif name not in table.column_names and not matching([name], options.keys.get("ignore", ())):
+            raise Question(
+                f"it lacks the feature {name!r}, which {INFO} lists. {_MEND}",
+                [Answer("read it without", keys={"ignore": name})],
+            )
+    return stored
+
+
+def _with_roles(stored: Arrays, features: dict[str, Any], options: Options) -> Arrays:
+    """Names are kept where they give a feature's role, and all other features are marked as extras."""
+    arrays = Arrays({}, is_table=True, rows_are_steps=True, unreadable=stored.unreadable, notes=stored.notes)
+    typed, unmarked = typed_names(options.keys), _unmarked_observations(stored, features, options)
+
+    def is_named(*names: str) -> bool:
+        return any(matching(names, value) for value in options.keys.values())
+
+    for name, array in stored.fields.items():
+        names = features.get(name, {}).get("names")
+        if name in unmarked and not is_named(name):
+            name = f"observation.{name}"
         # Named outright, a feature must stay the prefix of its columns.
-        stem = name if name in typed else name.removesuffix(".state")
-        columns = _named(name, stem, array, features.get(name, {}).get("names"))
-        is_asked_for = any(matching([name, *columns], value) for value in options.keys.values())
+        columns = _named(name, name if name in typed else name.removesuffix(".state"), array, names)
+        is_asked_for = is_named(name, *columns)
         # Beside `action`, the features `action.*` are other forms of it. `next.done` stays an extra as well: it does
         # not say whether the episode terminated or ran out of time.
-        is_action = name == "action" or (name.startswith("action") and "action" not in table.fields)
+        is_action = name == "action" or (name.startswith("action") and "action" not in stored.fields)
         if is_action or name.startswith("observation") or (is_asked_for and name.startswith("action")):
             arrays.fields |= columns
         else:
             arrays.fields[name if name in _ROLES or is_asked_for else EXTRA_PREFIX + name] = array
-    if "task_index" in table.fields and (tasks := _tasks(root, options.limits)):
-        indices = whole(table.fields["task_index"]).reshape(-1).tolist()
-        arrays.fields[f"{EXTRA_PREFIX}task"] = np.array([tasks.get(index) for index in indices], object)
-    yield arrays
+    return arrays
 
 
-def _tasks(root: Path, limits: Limits) -> dict[int, str]:
-    if (root / TASKS).exists():
-        tasks = load_parquet(root / TASKS, limits).to_pydict()
-        return dict(zip(tasks.pop("task_index"), next(iter(tasks.values())), strict=True))
-    lines = (root / TASK_LINES).read_bytes().splitlines() if (root / TASK_LINES).exists() else []
-    return {task["task_index"]: task["task"] for task in map(json.loads, filter(bytes.strip, lines))}
+def _unmarked_observations(stored: Arrays, features: dict[str, Any], options: Options) -> list[str]:
+    """Where no name begins with `observation`, as in openpi's datasets: `state` and the cameras."""
+    names = [*stored.fields, *stored.unreadable]
+    if any(name.startswith("observation") for name in names) or matching(names, options.keys.get("obs", ())):
+        return []
+    cameras = [name for name in stored.fields if features.get(name, {}).get("dtype") == "image"]
+    if "state" in stored.fields:
+        return ["state", *cameras]
+    others = [
+        name
+        for name, array in stored.fields.items()
+        if name not in (*_ROLES, *_BOOKKEEPING) and not name.startswith(("action", "next.")) and array.dtype != object
+    ]
+    if not others:
+        raise DataError("it has no observations but video, which is not read.")
+    if others == cameras:
+        return cameras
+    choices = dict.fromkeys(filter(None, (tuple(others), tuple(cameras))))
+    raise Question(
+        "no feature's name says that it is an observation.",
+        [Answer(f"{listing(names)} were observed", keys={"obs": list(names)}) for names in choices],
+    )
 
 
 def _named(name: str, stem: str, array: Array, names: Any) -> dict[str, Array]:
@@ -81,7 +157,7 @@ def _recognise(path: Path) -> bool:
 
 def _companions(path: Path) -> Companions:
     root = path.parent.parent.parent
-    return Companions(context=[root / INFO, root / TASKS, root / TASK_LINES], home=root / "meta")
+    return Companions(context=meta_files(root), home=root / "meta")
 
 
-FORMAT = Format("lerobot", _recognise, read, companions=_companions)
+FORMAT = Format("lerobot", _recognise, read, companions=_companions, promised=promised)

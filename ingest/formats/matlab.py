@@ -11,10 +11,12 @@ import numpy as np
 from ...schema.errors import require
 from ..arrays import Arrays, Unreadable, as_text, whole
 from ..options import Limits, Options
+from ..questions import Answer, Question
+from ..reading import Reading
 from .base import Format, suffixed
+from .blame import looking_into
 from .compressed import first_bytes
 from .isolated import parse_apart
-from .screening import looking_into, roles_of, screened
 
 VERSION_7_3 = b"MATLAB 7.3 MAT-file"
 
@@ -23,9 +25,10 @@ _OPAQUE = (
     "writetable(T, 'log.csv')."
 )
 _PLAIN_CLASSES = ("double", "single", "logical", "char", "cell", "struct", "canonical empty", "")
+_MANY = 4  # An axis that is this many times as long as the other is time.
 
 
-def read(path: Path, options: Options) -> Iterator[Arrays]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
     with looking_into("a MATLAB file"):
         options.limits.check_bytes(path.stat().st_size)
         if first_bytes(path, 32).startswith(VERSION_7_3):
@@ -37,8 +40,10 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
             variables = parse_apart("matlab_variables", path, options.limits)
         tree = _Simplifier(options.limits).simplified(variables, 0)
         # SciPy gives an object no name.
-        found = screened({"an object" if name == "None" else name: value for name, value in tree.items()}, options)
-    yield from (_time_first(arrays, options) for arrays in found)
+        found = reading.naming.screened(
+            {"an object" if name == "None" else name: value for name, value in tree.items()}, options
+        )
+    yield from (_time_first(arrays, options, reading) for arrays in found)
 
 
 class _Simplifier:
@@ -62,29 +67,41 @@ class _Simplifier:
         return value.squeeze() if value.ndim < 3 and 1 in value.shape else value
 
 
-def _time_first(arrays: Arrays, options: Options) -> Arrays:
-    """MATLAB's users often keep a column for each step. That shows when only the last axes agree."""
-    roles = roles_of(arrays.fields, options)
+def _time_first(arrays: Arrays, options: Options, reading: Reading) -> Arrays:
+    """MATLAB's users often keep a column for each step."""
+    roles = reading.naming.roles_if_any(arrays.fields)
     names = (*roles.obs.values(), *roles.action.values(), *roles.reward.values(), *roles.single.values())
     shapes = [arrays.fields[name].shape for name in names if arrays.fields[name].dtype.kind != "U"]
-    shapes = [shape for shape in shapes if shape]
-    if not (roles.obs and roles.action and shapes) or options.time_axis is not None:
+    firsts, lasts = ({shape[axis] for shape in shapes if shape} for axis in (0, -1))
+    if not (roles.obs and roles.action and lasts) or options.time_axis is not None or max(lasts) - min(lasts) > 1:
         return arrays
-    firsts, lasts = ({shape[axis] for shape in shapes} for axis in (0, -1))
-    if max(lasts) - min(lasts) > 1:
+    are_steps = options.rules.columns_are_steps
+    if are_steps is None and options.guess and (are_steps := _columns_are_steps(firsts, lasts)):
+        reading.decide(columns_are_steps=True)
+    if not are_steps:
         return arrays
-    if max(firsts) - min(firsts) <= 1 and min(lasts) <= max(firsts):
-        return arrays
+    reading.notes.add("each column of a matrix was read as a step")
     moved = {
         name: np.moveaxis(whole(array), -1, 0)
         for name, array in arrays.fields.items()
         if array.ndim > 1 and array.shape[-1] in lasts
     }
-    said = "each column of a matrix was read as a step"
-    if len(firsts) == 1:
-        doubt = f"{said}, since there are more columns than rows; if each row is one, pass --time-axis 0 (time_axis=0)"
-        return replace(arrays, fields=arrays.fields | moved, warnings=[*arrays.warnings, doubt])
-    return replace(arrays, fields=arrays.fields | moved, notes=[*arrays.notes, said])
+    return replace(arrays, fields=arrays.fields | moved)
+
+
+def _columns_are_steps(firsts: set[int], lasts: set[int]) -> bool:
+    """From the sizes of the arrays' first and last axes. The last ones agree, but for a final observation."""
+    if max(firsts) - min(firsts) > 1 or min(lasts) >= _MANY * max(firsts):
+        return True
+    if min(lasts) <= max(firsts):
+        return False
+    raise Question(
+        "its matrices agree both in their rows and in their columns, so either may be the steps.",
+        [
+            Answer("each column is a step", rules={"columns_are_steps": True}),
+            Answer("each row is a step", rules={"columns_are_steps": False}),
+        ],
+    )
 
 
 class _Version73:

@@ -14,8 +14,9 @@ from numpy.lib import format as npy
 from ...schema.errors import DataError
 from ..arrays import Arrays, LazyArray, NotTrajectoriesError, Unreadable
 from ..options import Limits, Options
+from ..reading import Reading
 from .base import Companions, Format, suffixed
-from .screening import looking_into, screened
+from .blame import looking_into
 from .unpickle import unpickle
 
 _LONGEST_HEADER = 1 << 16
@@ -42,15 +43,15 @@ def check_size(name: str, header: ArrayHeader, stored_bytes: int, limits: Limits
         raise DataError(f"{name!r} does not hold the {shape} array that it declares. Save the file again.")
 
 
-def read_folder(path: Path, options: Options) -> Iterator[Arrays]:
+def read_folder(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
     with looking_into("a folder of .npy files"):
         files = _files_in(path)
         options.limits.check_bytes(sum(file.stat().st_size for file in files))
-        found = screened({file.stem: _array_or_cause(file, options.limits) for file in files}, options)
+        found = reading.naming.screened({file.stem: _array_or_cause(file, options.limits) for file in files}, options)
     yield from found
 
 
-def read_file(path: Path, options: Options) -> Iterator[Arrays]:
+def read_file(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
     with looking_into("an .npy file"):
         options.limits.check_bytes(path.stat().st_size)
         tree = _array(path, options.limits)
@@ -59,7 +60,7 @@ def read_file(path: Path, options: Options) -> Iterator[Arrays]:
                 "it is a single .npy array. Ingest a folder that has one for each of the observations, actions and "
                 "rewards, or save them together with numpy.savez."
             )
-        found = screened(tree, options)
+        found = reading.naming.screened(tree, options)
     yield from found
 
 

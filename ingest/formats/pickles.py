@@ -8,41 +8,37 @@ from typing import Any
 
 from ...schema.errors import DataError
 from ..arrays import NotTrajectoriesError, UnopenedError, as_text
-from ..detect.names import matching
 from ..options import Options
+from ..reading import Reading
+from ..roles import matching
 from ..trees import find_unreadable
-from . import compressed
+from . import compressed, sb3
 from .base import Format
-from .screening import looking_into, screened
-from .unpickle import Refused, attributes_of, unpickle
+from .blame import looking_into
+from .unpickle import Refused, unpickle
 
 _PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-# Stable-Baselines3's replay buffers are read from their attributes, without running their class.
-_BUFFER = re.compile(r"stable_baselines3\.[\w.]+\.(Dict|Her)?ReplayBuffer")
-_BUFFER_FIELDS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
-_BUFFER_FIELDS += ("pos", "full", "optimize_memory_usage")
 _SIDE_FIELD = re.compile(r"(\w+_)?infos?|meta(data)?", re.I)
 
 
-def read(path: Path, options: Options) -> Iterator[Any]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Any]:
     if path.name.lower().endswith(compressed.SUFFIXES):
         with looking_into("pickle"), ExitStack() as stack:
             content = b"".join(compressed.pieces(compressed.open_bytes(path, options.limits, stack), options.limits))
-            found = screened(_tree(content, options), options)
+            found = reading.naming.screened(_tree(content, options, reading), options)
         yield from found
     else:
         options.limits.check_bytes(path.stat().st_size)
-        yield _tree(path.read_bytes(), options)
+        yield _tree(path.read_bytes(), options, reading)
 
 
-def _tree(content: bytes, options: Options) -> Any:
+def _tree(content: bytes, options: Options, reading: Reading) -> Any:
     if b"joblib.numpy_pickle" in content[:4096]:
         raise UnopenedError("it was saved with joblib. Load it with joblib.load, and save it with numpy.savez.")
     tree = unpickle(content, options.limits)
     if isinstance(tree, Refused):
-        if _BUFFER.fullmatch(tree.name):
-            attributes = attributes_of(tree, options.limits)
-            return {name: attributes[name] for name in _BUFFER_FIELDS if attributes.get(name) is not None}
+        if sb3.is_buffer(tree):
+            return sb3.buffer_arrays(tree, options, reading)
         raise UnopenedError(f"it {tree.cause}")
     check_contents(tree, options)
     return tree

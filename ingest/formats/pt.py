@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from ..arrays import Arrays, NotTrajectoriesError, UnopenedError, Unreadable
 from ..options import Options
+from ..reading import Reading
 from .base import Format, suffixed
+from .blame import looking_into
 from .compressed import ZIP, first_bytes
 from .pickles import check_contents
-from .screening import looking_into, screened
 from .unpickle import unpickle
 
 PICKLE_NAME = "/data.pkl"
@@ -24,7 +25,7 @@ _TYPES = {"Float": "f4", "Double": "f8", "Half": "f2", "Bool": "?", "Byte": "u1"
 _TYPES |= {"Int": "i4", "Long": "i8", "uint16": "u2", "uint32": "u4", "uint64": "u8", "BFloat16": "f4"}
 
 
-def read(path: Path, options: Options) -> Iterator[Arrays]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
     with looking_into("a file of torch.save"):
         if first_bytes(path).startswith(OLD_FORMAT):
             raise UnopenedError("it is in the format of torch before 1.6. Load it, and save it again with torch.save.")
@@ -37,8 +38,8 @@ def read(path: Path, options: Options) -> Iterator[Arrays]:
                 raise NotTrajectoriesError(f"it {outline.cause}")
             if isinstance(outline, list):
                 check_contents(outline, options)
-            screened(outline, options)
-        yield from screened(_load(archive, options, with_values=True), options)
+            reading.naming.screened(outline, options)
+        yield from reading.naming.screened(_load(archive, options, with_values=True), options)
 
 
 def _load(archive: zipfile.ZipFile, options: Options, *, with_values: bool) -> Any:

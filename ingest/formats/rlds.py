@@ -5,26 +5,32 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...schema.errors import DataError
-from ..arrays import EXTRA_PREFIX, Array, Arrays, NotTrajectoriesError, as_text, key_flag, whole
+from ...schema.errors import DataError, counted
+from ..arrays import EXTRA_PREFIX, Array, Arrays, NotTrajectoriesError, as_text, whole
 from ..options import Limits, Options
+from ..questions import Answer, Question, as_flags
+from ..reading import Reading
 from .attributes import as_labels
-from .base import Companions, Format
-from .images import decoded_frames
-from .screening import looking_into, roles_of
+from .base import Companions, Flaw, Format
+from .blame import looking_into
+from .images import add_frames
+from .metadata import read_metadata
 from .tfrecords import examples
 
-FEATURES = "features.json"
+FEATURES, INFO = "features.json", "dataset_info.json"
 
-_SHARD = re.compile(r"(?:.*-(\w+)|.*)\.tfrecords?(?:-\d+-of-\d+)?(?:\.gz)?")
+_SHARD = re.compile(r"(?:.*-(?P<split>\w+)|.*)\.tfrecords?(?:-(?P<number>\d+)-of-(?P<of>\d+))?(?:\.gz)?")
 _STEPS = "steps/"
+_CHANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -36,30 +42,43 @@ class _Feature:
     encoding: str = "none"
 
 
-def read(path: Path, options: Options) -> Iterator[Arrays]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays | Flaw]:
     records = examples(path, options.limits)
     with looking_into("RLDS"):
         first = list(itertools.islice(records, 1))
         if not first or not any(name.startswith(_STEPS) for name in first[0]):
             raise NotTrajectoriesError("it is a TFRecord file, but holds no RLDS episodes, which have `steps`.")
-    is_described = path.with_name(FEATURES).is_file()
-    features = (
-        dict(_features(json.loads(path.with_name(FEATURES).read_bytes()), "", options.limits)) if is_described else {}
-    )
-    # Whether a last row is a step is a habit of the whole dataset, so one episode must not decide it.
-    has_fillers = all(_ends_in_filler(record) for record in examples(path, options.limits))
-    split = (_SHARD.fullmatch(path.name) or [None, None])[1]
+    reading.kind = tuple(sorted(first[0]))
+    features: dict[str, _Feature] = {}
+    if path.with_name(FEATURES).is_file():
+        features = dict(_features(read_metadata(path.with_name(FEATURES)), "", options.limits))
+        reading.fate(FEATURES, "the shapes and types of the arrays")
+    else:
+        reading.notes.add(f"there is no {FEATURES} beside it, so each array is read as a vector a step")
+    is_step = options.rules.last_row_is_step
+    if is_step is None and options.guess:
+        is_step = _last_rows_are_steps(examples(path, options.limits), reading)
+        reading.decide(last_row_is_step=is_step)
+    shard, count = _SHARD.fullmatch(path.name), 0
     for record in itertools.chain(first, records):
-        arrays = _episode(record, features, options)
-        if has_fillers:
-            _keep_final_observation(arrays, options)
+        arrays, count = _episode(record, features, options), count + 1
+        if is_step is False:
+            _keep_final_observation(arrays, reading)
         elif f"{_STEPS}is_last" in record:
-            arrays.notes.append("each episode's last row is a step, since not all of them have an action of zeros")
-        if not is_described:
-            arrays.notes.append(f"there is no {FEATURES} beside it, so each array is read as a vector a step")
-        if split:
-            arrays.labels.setdefault("split", split)
+            reading.notes.add("each episode's last row is a step, though the standard has only an observation there")
+        if shard and shard["split"]:
+            arrays.labels.setdefault("split", shard["split"])
         yield arrays
+    if shard and shard["of"] and path.with_name(INFO).is_file():
+        reading.fate(INFO, "the number of episodes in each shard, which was checked")
+        lengths = read_metadata(path.with_name(INFO), _shard_lengths).get(shard["split"], [])
+        if len(lengths) == int(shard["of"]) > int(shard["number"]) and lengths[int(shard["number"])] != count:
+            listed = lengths[int(shard["number"])]
+            yield Flaw(f"it holds {counted(count, 'episode')}, but {INFO} counts {listed:,}. Copy it again.")
+
+
+def _shard_lengths(content: bytes) -> dict[str, list[int]]:
+    return {s.get("name"): list(map(int, s.get("shardLengths", ()))) for s in json.loads(content).get("splits", ())}
 
 
 def _features(node: dict[str, Any], name: str, limits: Limits) -> Iterator[tuple[str, _Feature]]:
@@ -135,11 +154,14 @@ def _guessed(name: str, values: Any, count: int) -> _Feature:
 
 def _array(name: str, values: Any, feature: _Feature, count: int, limits: Limits) -> Array:
     if feature.dtype == "nested" or feature.shape.count(-1) > (3 if feature.encoding == "image" else 1):
-        raise DataError(f"differs in shape from step to step. Leave it out: {key_flag('ignore', name)}")
+        raise DataError(f"differs in shape from step to step. Leave it out: {as_flags({'keys': {'ignore': name}})}")
     if feature.dtype in ("string", "object"):
         return np.array([as_text(value) for value in values], object)
     if feature.encoding == "image":
-        frames = decoded_frames(name, values, limits)
+        add_frames(decoded := Arrays({}), name, values, limits)
+        if decoded.unreadable:
+            raise DataError(decoded.unreadable[name])
+        frames = decoded.fields[name]
         # A depth map of float32 is stored as the four channels of a PNG.
         return np.ascontiguousarray(whole(frames)).view("<f4") if feature.dtype == "float32" else frames
     if feature.encoding != "none":
@@ -157,22 +179,58 @@ def _array(name: str, values: Any, feature: _Feature, count: int, limits: Limits
         raise DataError(f"does not hold {count:,} steps of shape {list(feature.shape)}. Check {FEATURES}.") from None
 
 
-def _ends_in_filler(record: dict[str, Any]) -> bool:
+def _last_rows_are_steps(records: Iterable[dict[str, Any]], reading: Reading) -> bool:
     """By the standard, the row marked `is_last` only holds the final observation. Many robots' datasets act in it."""
+    seen = Counter[str]()
+    for record in records:
+        seen.update(_blank_rows(record))
+    seen = reading.count("last rows", seen)
+    if seen["blank last"] == seen["episodes"]:
+        # A robot that idles at the end has blank rows before the last one too.
+        chance = max((seen["blank"] + 1) / (seen["rows"] + 2), seen["blank before last"] / seen["episodes"])
+        if chance ** seen["episodes"] >= _CHANCE:
+            seen = reading.of_kind("last rows")
+        if seen["blank last"] == seen["episodes"]:
+            return False
+    if seen["unrewarded last"] == seen["episodes"] and seen["unrewarded"] == 0 and seen["rows"] * _CHANCE >= 1:
+        raise Question(
+            "each episode's last row has an action, but it alone has no reward.",
+            [
+                Answer("it only holds the final observation", rules={"last_row_is_step": False}),
+                Answer("it is a step", rules={"last_row_is_step": True}),
+            ],
+        )
+    return True
+
+
+def _blank_rows(record: dict[str, Any]) -> dict[str, int]:
+    """Counts of the rows whose action and reward are zero, and of those whose reward is."""
     is_last = record.get(f"{_STEPS}is_last", ())
     if len(is_last) < 2 or not is_last[-1]:
-        return False
-    acted = [values for name, values in record.items() if re.fullmatch(r"steps/(action(/.*)?|reward)", name)]
-    return all(not isinstance(values, list) and not values.reshape(len(is_last), -1)[-1].any() for values in acted)
+        return {"episodes": 1}
+
+    def zeros(pattern: str) -> NDArray[np.bool_]:
+        blank = np.ones(len(is_last), bool)
+        for name, values in record.items():
+            if re.fullmatch(pattern, name):
+                is_plain = not isinstance(values, list) and len(values) % len(blank) == 0
+                blank &= is_plain and ~values.reshape(len(blank), -1).any(axis=1)
+        return blank
+
+    unrewarded = zeros("steps/reward(/.*)?")
+    blank = unrewarded & zeros("steps/action(/.*)?")
+    counts = {"blank": blank[:-1].sum(), "blank before last": blank[-2], "blank last": blank[-1]}
+    counts |= {"unrewarded": unrewarded[:-1].sum(), "unrewarded last": unrewarded[-1]}
+    return {"episodes": 1, "rows": len(blank) - 1} | {name: int(count) for name, count in counts.items()}
 
 
-def _keep_final_observation(arrays: Arrays, options: Options) -> None:
+def _keep_final_observation(arrays: Arrays, reading: Reading) -> None:
     """The flags of the last row then say how the last step ended."""
-    observations = roles_of([*arrays.fields, *arrays.unreadable], options).obs.values()
+    observations = reading.naming.roles_if_any([*arrays.fields, *arrays.unreadable]).obs.values()
     for name, array in arrays.fields.items():
         if name not in observations:
             arrays.fields[name] = whole(array)[1:] if name in ("is_last", "is_terminal") else whole(array)[:-1]
-    arrays.notes.append("each episode's last row, whose action and reward are zero, is its final observation")
+    reading.notes.add("each episode's last row is its final observation, and no step")
 
 
 def _recognise(path: Path) -> bool:
@@ -180,7 +238,16 @@ def _recognise(path: Path) -> bool:
 
 
 def _companions(path: Path) -> Companions:
-    return Companions(context=[path.with_name(FEATURES), path.with_name("dataset_info.json")])
+    return Companions(context=[path.with_name(FEATURES), path.with_name(INFO)])
 
 
-FORMAT = Format("rlds", _recognise, read, companions=_companions)
+def _promised(path: Path) -> Iterator[tuple[Path, str]]:
+    """Each shard vouches for the first and the next, so a gap is named once. A whole split may be left behind."""
+    if (shard := _SHARD.fullmatch(path.name)) and shard["of"]:
+        total, (start, stop) = int(shard["of"]), shard.span("number")
+        for number in {0, (int(shard["number"]) + 1) % max(total, 1)}:
+            name = f"{path.name[:start]}{number:0{stop - start}d}{path.name[stop:]}"
+            yield path.with_name(name), f"it is missing, of {total:,} shards. Copy or download the whole dataset."
+
+
+FORMAT = Format("rlds", _recognise, read, companions=_companions, promised=_promised)

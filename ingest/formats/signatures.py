@@ -8,6 +8,7 @@ from ...schema.errors import DataError
 from ..arrays import NotTrajectoriesError, UnopenedError
 from . import compressed, csv, json_files, matlab, pt, zarr
 from .base import Format
+from .metadata import refuse_pointer
 from .unread import unread_cause
 
 _ZIPPED_ALONE = {"csv": csv.SUFFIXES, "json": json_files.SUFFIXES}
@@ -21,8 +22,10 @@ def confirmed_format(
     start = compressed.first_bytes(path, 512)
     is_general = by_name is not None and by_name.name in GENERAL
     fault = NotTrajectoriesError if by_name is None else UnopenedError if is_general else DataError
-    if cause := _no_data(start):
-        raise fault(cause)
+    if not start:
+        raise fault("the file is empty. Write it again, or delete it.")
+    if by_name or is_named:  # Even under a general name, it may stand for steps.
+        refuse_pointer(start)
     fitting = _fitting(path, start, formats)
     chosen, asked = by_name, formats.get(asked_for or "")
     if asked and asked.companions:
@@ -80,11 +83,3 @@ def _fitting(path: Path, start: bytes, formats: Mapping[str, Format]) -> list[st
     if len(names) == 1:
         held += [kind for kind, ends in _ZIPPED_ALONE.items() if names[0].lower().endswith(ends)]
     return held[:1] + [name for name in fitting if name not in marks] if held else []
-
-
-def _no_data(start: bytes) -> str | None:
-    if not start:
-        return "the file is empty. Write it again, or delete it."
-    if start.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer, not the data. Fetch it: git lfs pull"
-    return None

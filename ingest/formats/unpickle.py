@@ -197,7 +197,10 @@ class _Builder:
         kind = rest[2] if record.kind.endswith("v3") else storage
         tensor = self._make_tensor(kind.name, key, offset, shape, strides)
         self._bytes += getattr(tensor, "nbytes", 0)
-        return tensor
+        # torch negates lazily: the storage keeps the old sign, and the last argument says so. It does the same for
+        # `conj`, which changes no real number.
+        marks = next(iter(rest[3 if record.kind.endswith("v3") else 2 :]), None) or {}
+        return -tensor if marks.get("neg") and isinstance(tensor, np.ndarray) else tensor
 
     def _numpy(self, record: _Record, depth: int) -> Any:
         if record.kind == "scalar":

@@ -5,4 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class DatasetRules:
-    pass
+    scaled_actions: bool | None = None
+    """A Stable-Baselines3 buffer holds its actions in [-1, 1], and they are mapped back to the action space."""
+    last_row_is_step: bool | None = None
+    """The last row of an RLDS episode is a step. By the standard it only holds the final observation."""
+    columns_are_steps: bool | None = None
+    """A MATLAB matrix has a column for each step, and not a row."""

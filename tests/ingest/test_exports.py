@@ -132,3 +132,29 @@ def test_d4rl_arrays_are_whole_across_batches_and_if_a_late_episode_lacks_its_fi
             assert "next_observations" not in file and any("1 episodes have no final" in n for n in report.notes)
         else:
             assert file["next_observations"][:, 0].tolist() == list(range(2, 42))
+
+
+@pytest.mark.parametrize(("actions", "shape"), [([0, 2, 1], (3,)), ([0.5, 2, 1], (3, 1))])
+def test_every_dataset_of_a_d4rl_file_has_a_row_a_step_in_the_shape_of_its_space(tmp_path, actions, shape):
+    names = [f"sensor_{number}" for number in range(5000)]
+    made = Episode(np.ones((4, 5000)), actions, np.ones(3), obs_keys=names, action_keys=["fan"], terminated=True)
+    export([made], tmp_path / "flat.hdf5", format="d4rl")
+    with h5py.File(tmp_path / "flat.hdf5") as file:
+        assert {len(dataset[:]) for dataset in file.values()} == {3} and file["actions"].shape == shape
+        assert file.attrs["action_keys"].tolist() == ["fan"]
+    ingest(tmp_path / "flat.hdf5", tmp_path / "back")
+    (item,) = Lake(tmp_path / "back")
+    assert (item.obs_keys, item.action_keys, item.labels) == (names, ["fan"], {})
+
+
+@pytest.mark.parametrize(("name", "advice"), [("runs", "runs-v0"), ("my runs-v1", "my_runs-v0")])
+def test_a_name_that_minari_cannot_list_is_refused(tmp_path, name, advice):
+    with pytest.raises(DataError, match=advice):
+        export([ended(0)], tmp_path / name, format="minari")
+    assert files_in(tmp_path) == []
+
+
+def test_minari_lists_an_export_in_a_namespace(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    export([ended(0)], tmp_path / "hvac/runs-v0", format="minari")
+    assert list(minari.list_local_datasets()) == ["hvac/runs-v0"]

@@ -41,6 +41,7 @@ def views():
         {name: [torch.tensor(part[name]) for part in PARTS] for name in FLAT},
         {"buffer": STEPS, "model": torch.nn.Linear(2, 2).state_dict()},
         views(),
+        tensors(STEPS) | {"rewards": torch.tensor(-1j * REWARDS).conj().imag},
     ],
 )
 def test_what_torch_saves(tmp_path, content):
@@ -98,10 +99,14 @@ def test_matlab_7_3(tmp_path):
     assert [(item.labels["task"], item.labels["success"]) for item in episodes] == [("stack", True), ("sweep", False)]
 
 
-def test_matrices_that_could_lie_either_way_give_a_warning(tmp_path):
+def test_matrices_that_could_lie_either_way_are_a_question_unless_they_are_long(tmp_path):
     scipy.io.savemat(tmp_path / "a.mat", {"obs": OBS.T, "actions": -OBS.T})
-    with pytest.warns(UserWarning, match="each column .* --time-axis 0"):
-        assert ingest(tmp_path / "a.mat", tmp_path / "lake").steps == 5
+    with pytest.raises(DataError, match=r"(?s)--rule columns_are_steps=true.*--rule columns_are_steps=false"):
+        ingest(tmp_path / "a.mat", tmp_path / "lake")
+    assert ingest(tmp_path / "a.mat", tmp_path / "columns", rules={"columns_are_steps": True}).steps == 5
+    assert ingest(tmp_path / "a.mat", tmp_path / "rows", rules={"columns_are_steps": False}).steps == 2
+    scipy.io.savemat(tmp_path / "a.mat", {"obs": np.tile(OBS.T, 4), "actions": -np.tile(OBS.T, 4)})
+    assert ingest(tmp_path / "a.mat", tmp_path / "long").steps == 20
 
 
 def zarr_group(path, version, arrays, **options):

@@ -3,6 +3,8 @@
 import io
 import json
 import shutil
+import struct
+import zlib
 
 import h5py
 import numpy as np
@@ -16,7 +18,7 @@ from trajlake.query import Lake
 from trajlake.schema import DataError
 
 from reading import ACTIONS, FLAT, OBS, REWARDS, read
-from reading_formats import DONES, PARTS, SAMPLES, both_episodes
+from reading_formats import DONES, PARTS, SAMPLES, both_episodes, lerobot_set, sinergym_monitor
 from support import in_order, shared
 
 
@@ -126,14 +128,80 @@ def test_sinergym_with_discrete_actions_and_a_reward_vector(tmp_path, infos, obj
     assert rewards == {"total": [-1.5, -0.25], objectives[0]: [-0.5, -0.25], objectives[1]: [-1, 0]} and item.truncated
 
 
-@pytest.mark.parametrize(("agent", "last"), [("15\n21\n18", 18), ("-1\n1\n0", 12)])
-def test_the_last_action_that_sinergym_overwrote_is_the_agent_s_if_in_the_same_units(tmp_path, agent, last):
-    files = {"observations": "0\n1\n2\n3", "simulated_actions": "15\n21\n12", "rewards": "0\n0\n0"}
-    (monitor := tmp_path / "episode-1/monitor").mkdir(parents=True)
-    for name, text in (files | {"agent_actions": agent}).items():
-        (monitor / f"{name}.csv").write_text(f"value\n{text}\n")
-    ingest(monitor.parent, tmp_path / "lake")
-    assert next(iter(Lake(tmp_path / "lake"))).actions.ravel().tolist() == [15, 21, last]
+@pytest.mark.parametrize(
+    ("agent", "simulated", "echo", "expected"),
+    [
+        ([15, 21, 18], [15, 21, 12], None, [15, 21, 18]),
+        ([-1, 1, 0.5, 0], [15, 21, 19.5, 12], None, [15, 21, 19.5, 18]),
+        ([-1, 1, 0.5, 0.1], [15, 21, 19.5, 18.300001], None, [15, 21, 19.5, 18.300001]),
+        ([0, 7, 0, 7], [15, 21, 15, 12], None, [15, 21, 15, 21]),
+        ([0.5, 0.5, 0.5], [20, 20, 12], None, [20, 20, 20]),
+        ([1, 1, 0, 1], [16, 17, 17, 12], [16, 17, 17, 18], [16, 17, 17, 18]),
+        ([1, 1, 0, 1], [16, 17, 17, 12], None, [16, 17, 17]),
+        ([0, 1, 2, 3], [15, 16, 17, 12], None, [15, 16, 17]),
+    ],
+    ids=["same units", "normalised", "reset early", "discrete", "constant", "observed", "increments", "new choice"],
+)
+def test_the_last_action_that_sinergym_overwrote_is_restored_or_left_out(tmp_path, agent, simulated, echo, expected):
+    observations = [0, *(echo or range(1, len(agent) + 1))]
+    files = {"agent_actions": agent, "simulated_actions": simulated, "rewards": [-1] * len(agent)}
+    ingest(sinergym_monitor(tmp_path / "episode-1", observations=observations, **files), tmp_path / "lake")
+    (item,) = Lake(tmp_path / "lake")
+    assert item.actions.ravel().tolist() == expected and item.final_obs.tolist() == [observations[len(expected)]]
+
+
+def test_lerobot_features_as_openpi_names_them(tmp_path):
+    root = lerobot_set(tmp_path / "set", 2, [3], state="state", action="actions")
+    Image.fromarray(np.full((4, 4, 3), 7, np.uint8)).save(png := io.BytesIO(), "PNG")
+    table = pq.read_table(file := next(root.glob("data/*/*")))
+    pq.write_table(table.append_column("wrist_image", [[{"bytes": png.getvalue(), "path": "x"}] * 3]), file)
+    info = json.loads((root / "meta/info.json").read_text())
+    info["features"]["wrist_image"] = {"dtype": "image"}
+    (root / "meta/info.json").write_text(json.dumps(info))
+    ingest(root, tmp_path / "lake")
+    (item,) = Lake(tmp_path / "lake")
+    assert item.obs[:, 0].tolist() == [0, 1, 2] and item.actions[:, 0].tolist() == [0.5, 1.5, 2.5]
+    assert (item.columns["obs_wrist_image"] == np.full((3, 4, 4, 3), 7)).all()
+
+
+def test_lerobot_features_whose_names_give_no_role_are_a_question(tmp_path):
+    root = lerobot_set(tmp_path / "set", 2, [3], state="joint_position")
+    with pytest.raises(DataError, match="--key obs=joint_position"):
+        ingest(root, tmp_path / "lake")
+    ingest(root, tmp_path / "lake", keys={"obs": ["joint_position"]})
+    assert next(iter(Lake(tmp_path / "lake"))).obs[:, 0].tolist() == [0, 1, 2]
+
+
+def png_of_16_bits(pixels):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    header = struct.pack(">IIBBBBB", pixels.shape[1], len(pixels), 16, {2: 4, 3: 2, 4: 6}[pixels.shape[2]], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + header) + chunk(b"IDAT" + rows) + chunk(b"IEND")
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_frames_with_several_channels_of_16_bits_are_not_cut_to_8(tmp_path, channels):
+    frame = {"bytes": png_of_16_bits(np.full((2, 2, channels), 1000)), "path": "x"}
+    root = lerobot(tmp_path, **{"observation.depth": [frame] * 5})
+    with pytest.raises(DataError, match=r"16 bits.*--key ignore=observation\.depth"):
+        ingest(root, tmp_path / "lake")
+    assert ingest(root, tmp_path / "lake", keys={"ignore": "observation.depth"}).steps == 5
+
+
+def test_a_frame_with_a_palette_gives_its_colours(tmp_path):
+    Image.fromarray(colours := np.uint8([[[255, 0, 0], [0, 0, 255]]])).quantize(2).save(png := io.BytesIO(), "PNG")
+    ingest(lerobot(tmp_path, **{"observation.depth": [{"bytes": png.getvalue(), "path": "x"}] * 5}), tmp_path / "lake")
+    np.testing.assert_array_equal(next(iter(Lake(tmp_path / "lake"))).columns["obs_depth"][1], colours, strict=True)
+
+
+def test_in_d3rlpy_1_episode_terminals_decides(tmp_path):
+    rows = np.arange(15)
+    content = {"observations": rows[:, None] + 1.0, "actions": rows + 0.5, "rewards": -np.ones(15), "version": "1.0"}
+    content |= {"terminals": np.float32((rows % 5 >= 3) & (rows < 10)), "episode_terminals": np.float32(rows % 5 == 4)}
+    found = [(len(item), item.terminated, item.truncated) for item in read(tmp_path, content, ".h5")]
+    assert found == [(5, True, False), (5, True, False), (5, False, True)]
 
 
 def test_hdf5_attributes_become_labels(tmp_path):

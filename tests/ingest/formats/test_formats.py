@@ -52,7 +52,10 @@ def test_sinergym_rows_line_up(tmp_path):
     obs, actions = (
         np.loadtxt(monitor / f"{name}.csv", delimiter=",", skiprows=1) for name in ("observations", "simulated_actions")
     )
-    assert np.array_equal(np.vstack([stored.obs, stored.final_obs]), obs) and np.array_equal(stored.actions, actions)
+    assert np.array_equal(np.vstack([stored.obs, stored.final_obs]), obs)
+    assert np.array_equal(stored.actions[:-1], actions[:-1])
+    # The file's last row is that of the closing step. The final observation has the setpoints that were in force.
+    np.testing.assert_allclose(stored.actions[-1], obs[-1, 12:14], rtol=1e-6)
     np.testing.assert_allclose(stored.rewards["energy"] + stored.rewards["comfort"], stored.rewards["total"])
 
 

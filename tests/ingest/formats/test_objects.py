@@ -8,6 +8,7 @@ import types
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
 
 from trajlake.ingest import ingest
 from trajlake.query import Lake
@@ -74,6 +75,49 @@ def test_a_replay_buffer_is_read_oldest_first_for_each_environment(tmp_path, ins
     ingest(tmp_path / "a.pkl", tmp_path / "lake")
     episodes = in_order(Lake(tmp_path / "lake"))
     assert [item.obs[:, 0].tolist() for item in episodes] == [steps, [100 + step for step in steps]]
+
+
+def sb3_episode(folder, instance_of, actions, space, kind="ReplayBuffer", rules=None, **state):
+    """One episode in the first slots of a buffer of eight."""
+    rows = np.arange(8, dtype=np.float32)[:, None]
+    arrays = {"observations": rows[..., None] + 1, "next_observations": rows[..., None] + 2, "rewards": -1 - rows}
+    arrays |= {"actions": np.resize(np.float32(actions), (8, 1, 1)), "dones": np.float32(rows == len(actions) - 1)}
+    state = {"pos": len(actions), "full": False, "timeouts": rows * 0, "handle_timeout_termination": True} | state
+    buffer = instance_of("stable_baselines3.common.buffers", kind, action_space=space, **arrays, **state)
+    (folder / "a.pkl").write_bytes(pickle.dumps(buffer))
+    ingest(folder / "a.pkl", folder / "lake", rules=rules)
+    (item,) = Lake(folder / "lake")
+    return item
+
+
+@pytest.mark.parametrize("kind", ["ReplayBuffer", "NStepReplayBuffer"])
+@pytest.mark.parametrize(
+    ("low", "high", "stored", "taken"),
+    [
+        (15, 25, [-1, 0.5, 1], [15, 22.5, 25]),
+        (-2, 2, [-1, 0.5, 0], [-2, 1, 0]),
+        (0, 1, [-1, 0.5, 0], [0, 0.75, 0.5]),
+        (-1, 1, [-1, 0.125, 0], [-1, 0.125, 0]),
+        (-2, 2, [-1.5, 0.5, 0], [-1.5, 0.5, 0]),
+    ],
+)
+def test_a_replay_buffer_s_actions_are_those_that_were_taken(tmp_path, instance_of, kind, low, high, stored, taken):
+    item = sb3_episode(tmp_path, instance_of, stored, Box(low, high, (1,)), kind)
+    assert item.actions[:, 0].tolist() == taken and item.actions.dtype == np.float32 and item.terminated
+
+
+@pytest.mark.parametrize(("is_scaled", "taken"), [(True, [0.5, 0.75, 1]), (False, [0, 0.5, 1])])
+def test_actions_that_fit_both_ranges_are_a_question(tmp_path, instance_of, is_scaled, taken):
+    with pytest.raises(DataError, match=f"--rule scaled_actions={str(is_scaled).lower()}"):
+        sb3_episode(tmp_path, instance_of, [0, 0.5, 1], Box(0, 1, (1,)))
+    item = sb3_episode(tmp_path, instance_of, [0, 0.5, 1], Box(0, 1, (1,)), rules={"scaled_actions": is_scaled})
+    assert item.actions[:, 0].tolist() == taken
+
+
+@pytest.mark.parametrize("state", [{"handle_timeout_termination": False}, {"timeouts": None}])
+def test_a_buffer_that_did_not_record_time_limits_has_unknown_endings(tmp_path, instance_of, state):
+    item = sb3_episode(tmp_path, instance_of, [1, 2, 1], Discrete(3), **state)
+    assert (len(item), item.terminated, item.truncated) == (3, False, False)
 
 
 def test_a_compressed_pickle(tmp_path):
