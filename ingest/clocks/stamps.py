@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.arrays import Mask
-from ...schema.times import Times
+from ...schema.times import DAY, Times
 
 Kind = Literal["local", "utc", "yearless", "time of day", "duration"]
 Mark = int | str | None
@@ -41,6 +41,11 @@ class Stamps:
     def settled(self, day_first: bool | None) -> "Stamps":
         values = self.swapped if day_first and self.swapped is not None else self.values
         return replace(self, values=values, swapped=None)
+
+    def steps(self) -> Times:
+        """From each valid row to the next, as written. A time of day goes on past midnight."""
+        steps = np.diff(self.values if self.valid.all() else self.values[self.valid])
+        return (steps + DAY // 2) % DAY - DAY // 2 if self.kind == "time of day" else steps
 
     def used_marks(self) -> list[Mark]:
         if self.mark_of_row is None or len(self.marks) == 1:

@@ -1,7 +1,7 @@
 """Which columns of a table could be its clock, and what their numbers count."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +33,7 @@ _CLOCK_NAME = re.compile(
 )
 _PLAIN_NAMES = ("time", "timestamp", "datetime", "date time", "time stamp", "times")
 _DATE_LIKE = r"\d:\d|\d{8}T\d|\w[-/. 年]+\w+[-/., 月]+\d"
-_ENERGYPLUS_DATE = r"^\s*\d\d/\d\d  \d\d:\d\d:\d\d"
+_YEARLESS = re.compile(r"\s*\d\d/\d\d(?P<space> +)\d\d:\d\d:\d\d")
 _ENERGYPLUS_NAME = re.compile(r"\[.*\] ?\((TimeStep|Hourly|Daily|Each Call)\)\s*$", re.I)
 _UNIX_SECONDS = 6e8, 5e9  # 1989 to 2128. A simulation seldom runs for nineteen years.
 _EXCEL_2100 = 73_051
@@ -83,11 +83,22 @@ def find_clocks(
     ]
 
 
-def is_energyplus(names: Iterable[str], dates: Column) -> bool:
-    """By its way of writing dates or of naming columns. A row there holds what its action led to."""
+def unread_clocks(columns: Mapping[str, Column]) -> Iterator[tuple[str, str]]:
+    """Columns that have a clock's name and look like dates, but could not be read as such, each with a cell."""
+    for name, column in columns.items():
+        if _is_named(name) and not _sample(name, column, None):
+            cells = [str(column[row]) for row in spread(len(column), _SAMPLE).tolist()]
+            dates = {cell for cell in cells if re.search(_DATE_LIKE, cell)}
+            if len(dates) > max(1, len(cells) / 2):
+                yield name, min(dates)[:40]
+
+
+def is_energyplus(name: str, dates: Column, others: Iterable[str]) -> bool:
+    """Whether a column holds EnergyPlus's dates: by their spelling, or by its name and those of the `others`."""
     first = as_arrow(dates[:1])
-    is_spelt_so = is_text(first) and pc.any(pc.match_substring_regex(first, _ENERGYPLUS_DATE)).as_py()
-    return is_spelt_so or any(map(_ENERGYPLUS_NAME.search, names))
+    match = _YEARLESS.match(str(first[0].as_py()))
+    is_named_so = name.strip().lower() == "date/time" and (match or any(map(_ENERGYPLUS_NAME.search, others)))
+    return bool(is_named_so or (match and match["space"] == "  "))
 
 
 def design_day_rows(times: Times) -> int:

@@ -16,10 +16,12 @@ class ClockRules:
     """What a clock of numbers counts: from a start, from 1970, or Excel's days. "digits" spell a date: 203103131430."""
     repeated_hour: Literal["first", "second"] | None = None
     """The pass of those rows in the hour that autumn repeats whose order does not tell it."""
-    row_order: Literal["written", "reversed", "sorted"] | None = None
-    """The order in which a table's rows are taken."""
-    repeated_rows: Literal["once", "steps"] | None = None
-    """With "once", a row that repeats the time and the values of an earlier one is left out."""
+    newest_first: bool | None = None
+    """Rows whose clock mostly falls are taken from the last to the first."""
+    sort_rows: bool | None = None
+    """The rows are sorted by their time."""
+    repeated_rows: Literal["steps", "once", "last"] | None = None
+    """Rows at one time are all steps, or count once if their values are equal too, or only the last one counts."""
     clock_resets: bool | None = None
     """An episode ends where the clock goes back."""
     max_gap_steps: float | None = None

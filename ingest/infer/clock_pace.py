@@ -1,0 +1,138 @@
+"""How a table's clock goes from row to row, and so which of its steps end an episode."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...schema.arrays import Mask
+from ...schema.errors import counted
+from ...schema.layout import DURATION
+from ...schema.times import DAY, MINUTE, SECOND, Times, duration_text, time_text
+from ..clocks.stamps import Stamps
+from ..cut.clock import KEEP_WHOLE, NO_CLOCK, Rows, Timeline
+from ..questions import Answer, Question
+from .clock_columns import USUAL_GAP
+
+_HOLE = 8
+"""An uneven clock has a hole where a step is this many times as long as its long ones."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """`max_gap_steps` is the longest step within an episode, in usual steps."""
+
+    is_even: bool
+    is_coarse: bool
+    """It ticks more slowly than the rows come, as whole seconds do at 10 Hz."""
+    is_program_s: bool
+    """It shows when a program got to each step. A pause there need not be one of the environment."""
+    max_gap_steps: float
+
+
+def ticks(stamps: Stamps, rows: Rows) -> bool:
+    """Whether it tells the time of each step, unlike a run's date, the hour of the day, or how long a step took."""
+    values, valid = stamps.values[rows.order], stamps.valid[rows.order]
+    inside = rows.inside
+    if not valid.all():
+        values, inside = values[valid], np.diff(rows.episode[valid]) == 0
+    steps = np.diff(values)[inside]
+    if not len(steps):
+        return stamps.kind != "duration" and bool(valid.all())
+    moves = np.count_nonzero(steps)
+    if stamps.kind != "duration":
+        return bool(moves > 2 / 3 * len(steps) or (moves and (values % DAY).any()))
+    wraps = values[:-1][inside][steps < 0]
+    is_hour = len(wraps) > 0 and values.max() <= 24 * SECOND and bool((wraps >= 23 * SECOND).all())
+    return 0 < moves >= 3 * len(wraps) and not is_hour
+
+
+def pace_of(line: Timeline, *, is_counted: bool) -> Pace:
+    """`is_counted` says that the file itself has these rows follow each other."""
+    steps, usual = line.steps[line.rows.inside], line.usual
+    forward, stills = steps[steps > 0], np.count_nonzero(steps == 0)
+    if not usual:
+        return Pace(True, False, False, USUAL_GAP)
+    is_coarse = stills > 0 if usual <= SECOND else usual == MINUTE and stills > len(steps) / 10
+    error = np.abs(forward - usual)
+    is_even = not is_coarse and _is_even(error > usual / 4, forward > USUAL_GAP * usual)
+    is_scheduled = is_even and np.count_nonzero(error <= usual / 1000) > len(forward) / 2
+    is_program_s = usual < MINUTE and not is_scheduled and (is_counted or not is_even)
+    longest = USUAL_GAP * usual if is_even else _HOLE * _long_step(forward)
+    longest = max(longest, MINUTE) if is_program_s else longest
+    return Pace(is_even, bool(is_coarse), is_program_s, _rounded_up(longest / usual))
+
+
+def _is_even(odd: Mask, long: Mask) -> bool:
+    """A few jumps leave a clock even. Many do not, nor does a stretch at a slower rate."""
+    lone_rows = np.count_nonzero(long[1:] & long[:-1])
+    return bool(np.count_nonzero(odd) <= max(1, len(odd) / 3) and lone_rows <= max(2, len(odd) / 10))
+
+
+def _long_step(steps: Times) -> int:
+    """One that is common, or that the clock keeps up three times in a row."""
+    kept_up = np.minimum(np.minimum(steps[2:], steps[1:-1]), steps[:-2])
+    return int(max(np.quantile(steps, 0.75, method="lower"), kept_up.max(initial=0)))
+
+
+def _rounded_up(ratio: float) -> float:
+    """To one of few values, so that the files of a kind share a recipe."""
+    scale = 10 ** math.floor(math.log10(ratio))
+    return next(float(factor * scale) for factor in (1, USUAL_GAP, 2, 5, 10) if factor * scale >= ratio)
+
+
+def jumps_of(line: Timeline, longest: float) -> tuple[Mask, Mask]:
+    """The rows after which the clock skips more than `longest`, and those after which it goes back."""
+    return line.rows.inside & (line.steps > longest), line.rows.inside & (line.steps < 0)
+
+
+def check_order(line: Timeline, pace: Pace) -> None:
+    """A clock that starts over goes on from there. One that jumps to and fro has rows or cells in the wrong place."""
+    gaps, backs = jumps_of(line, pace.max_gap_steps * line.usual)
+    strays = (backs[1:] & (gaps | backs)[:-1]) | (gaps[1:] & backs[:-1])
+    if not strays.any() and (pace.is_even or backs.sum() <= max(1, len(backs) / 10)):
+        return
+    place = int(np.argmax(strays if strays.any() else backs)) + 1
+    before, own = (time_text(time, line.clock.kind) for time in line.clock.values[place - 1 : place + 1])
+    answers = [Answer("end an episode at each jump", rules={"sort_rows": False}), NO_CLOCK]
+    times = line.clock.values[np.lexsort((line.clock.values, line.rows.episode * line.rows.bounds.is_marked))]
+    if np.count_nonzero(np.diff(times) == 0) <= len(times) / 10:
+        answers.insert(0, Answer("sort the rows by time", rules={"sort_rows": True}))
+    raise Question(
+        f"the clock is out of order: row {line.rows.numbers[place] + 1} of the data has {own}, after {before}. "
+        "Correct that, or else:",
+        answers,
+    )
+
+
+def clashes_of(line: Timeline) -> Mask:
+    """The rows that share their time with the next."""
+    inside = line.rows.inside
+    if line.clock.kind == DURATION:  # A simulator stamps its reset like the first step, or its end like the last.
+        inside = inside & np.append(False, inside[:-1]) & np.append(inside[1:], False)
+    return inside & (line.steps == 0)
+
+
+def clash_question(line: Timeline, clashes: Mask) -> Question:
+    place = int(np.argmax(clashes))
+    return Question(
+        f"the clock stands still in {counted(int(clashes.sum()), 'row')} whose values differ, first in row "
+        f"{line.rows.numbers[place + 1] + 1} of the data, at {time_text(line.clock.values[place], line.clock.kind)}.",
+        [
+            Answer("a later row corrects the one before", rules={"repeated_rows": "last"}),
+            Answer("each is a step", rules={"repeated_rows": "once"}),
+        ],
+    )
+
+
+def check_marked_jumps(line: Timeline, pace: Pace) -> None:
+    """A hole cuts even an episode that the file marks. But a program may pause, and a calendar may skip weekends."""
+    gaps, backs = jumps_of(line, pace.max_gap_steps * line.usual)
+    are_habit = gaps.sum() > max(2, len(gaps) / 10)
+    doubts = backs | (gaps if are_habit else gaps & (line.steps < DAY) & pace.is_program_s)
+    if doubts.any():
+        raise Question(
+            f"inside the file's own episodes, whose rows usually lie {duration_text(line.usual)} apart, the clock "
+            f"jumps {line.jump_text(doubts)}.",
+            [Answer("cut them there", rules={"max_gap_steps": pace.max_gap_steps, "clock_resets": True}), KEEP_WHOLE],
+        )
