@@ -55,6 +55,18 @@ def encoded(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
     return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
 
 
+def last_bytes(column: pa.ChunkedArray) -> NDArray[np.uint64]:
+    """The last eight bytes of texts that are all that long. Arrow takes longer to slice dates than to parse them."""
+    parts = []
+    for chunk in filter(len, column.chunks):
+        _, offsets, text = chunk.buffers()
+        edges = np.frombuffer(offsets, np.int32 if pa.types.is_string(chunk.type) else np.int64)
+        edges, words = edges[chunk.offset :][: len(chunk) + 1], np.ndarray(text.size - 7, "<u8", text, strides=(1,))
+        first, width = edges[1] - 8, edges[1] - edges[0]
+        parts.append(words[first::width][: len(chunk)] if (np.diff(edges) == width).all() else words[edges[1:] - 8])
+    return np.concatenate(parts)
+
+
 def numbers(column: pa.ChunkedArray) -> tuple[NDArray[Any], Mask]:
     """Each cell's number, and whether it is one. Whole ones stay exact."""
     if is_text(column):

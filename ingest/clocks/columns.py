@@ -40,7 +40,7 @@ def read_stamps(
 ) -> Stamps:
     """`names` are one column, or a date and the columns that add its time.
 
-    `unit` is the rule `time_unit`, for a first column of numbers. `zone` is that of a NumPy column, if it had one.
+    `unit` is the rule `time_unit`, for the first column. `zone` is that of a NumPy column, if it had one.
     """
     stamps = _stamps(as_arrow(columns[names[0]]), unit, day_first, zone)
     for name in names[1:]:
@@ -61,10 +61,12 @@ def read_stamps(
 def _stamps(column: pa.ChunkedArray, unit: str | None, day_first: bool | None, zone: str | None) -> Stamps:
     if pa.types.is_temporal(column.type):
         return _typed(column, zone or getattr(column.type, "tz", None))
+    if is_text(column) and unit == "ymd":
+        return parse_text(pc.replace_substring_regex(column, r"^\s*(\d\d\D)", r"20\1"))
     if is_text(column) and unit is None:
         return parse_text(column, day_first)
     values, valid = numbers(column)
-    if unit == "digits":
+    if unit in ("digits", "ymd"):
         whole = np.where(np.abs(values) < 1e15, values, 0).astype(np.int64)
         return parse_text(pa.chunked_array([pa.array(whole, mask=~valid).cast(pa.string())]))
     if unit == "excel":

@@ -50,7 +50,7 @@ class Stamps:
     def used_marks(self) -> list[Mark]:
         if self.mark_of_row is None or len(self.marks) == 1:
             return list(self.marks)
-        return [self.marks[index] for index in np.flatnonzero(np.bincount(self.mark_of_row))]
+        return [mark for index, mark in enumerate(self.marks) if (self.mark_of_row == index).any()]
 
 
 def at_offset(instants: Times, valid: Mask, offset: int) -> Stamps:

@@ -17,15 +17,26 @@ from numpy.typing import NDArray
 from ...schema.arrays import Mask
 from ...schema.times import DAY, EPOCH, HOUR, MINUTE, SECOND, Times
 from ..questions import Answer, Question
-from .cells import encoded, pc, some_cells
+from .cells import encoded, last_bytes, pc, some_cells
 from .stamps import Kind, Mark, Stamps, at_offset
 
 # EnergyPlus writes no year. These begin on a Sunday, as its weather files do by default.
 _COMMON_YEAR, _LEAP_YEAR = 2017, 2012
 
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:size]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
-_FILLER = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(of|at)\b|[年月日]")
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december",
+    "januar februar märz april mai juni juli august september oktober november dezember",
+    "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+)
+_MONTHS = {"mrz": 3} | {
+    name[:size]: month
+    for names in _MONTH_NAMES
+    for month, name in enumerate(names.split(), 1)
+    for size in (3, 4, 5, 10)
+    if name[:size] != "jui"
+}
+_FILLER = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(of|at|de)\b|[年月日]")
 _HOUR = re.compile(r"(.*?)(?:(?<=\d)T|[\s_-]|^)(\d{1,6})", re.S)
 _AFTER_HOUR = r"^(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:[.,:](?P<fraction>\d{1,9})\d*)?)?(?P<rest>.*)$"
 _SUFFIX = re.compile(
@@ -107,13 +118,18 @@ def _iso(column: pa.ChunkedArray) -> Stamps | None:
 
 def _as_written(column: pa.ChunkedArray, instants: Times) -> Stamps:
     """ISO times with the offsets that Arrow took off them."""
-    valid, first = np.ones(len(instants), bool), _ISO_OFFSET.findall(column[0].as_py())[0]
-    if pc.all(pc.ends_with(column, first)).as_py():
-        return Stamps(instants, valid, "utc") if first == "Z" else at_offset(instants, valid, parse_offset(first) or 0)
-    endings, codes = encoded(pc.utf8_slice_codeunits(column, -6))
-    offsets = [parse_offset(_ISO_OFFSET.findall(ending)[0]) or 0 for ending in endings.to_pylist()]
-    marks, mark_of_ending = np.unique(offsets, return_inverse=True)
-    mark_of_row = mark_of_ending.astype(np.int16)[codes]
+    valid, endings = np.ones(len(instants), bool), last_bytes(column)
+    if (endings.view(np.uint8)[7::8] == ord("Z")).all():
+        return Stamps(instants, valid, "utc")
+    endings >>= 16  # "+01:00" is the longest.
+    # An offset seldom changes, so only the first ending of each stretch is read.
+    starts = np.append(0, np.flatnonzero(endings[1:] != endings[:-1]) + 1)
+    texts, codes = encoded(pa.chunked_array([endings[starts]]))
+    spelt = (ending.to_bytes(6, "little").decode() for ending in texts.to_pylist())
+    marks, mark_of_text = np.unique([parse_offset(_ISO_OFFSET.findall(s)[0]) or 0 for s in spelt], return_inverse=True)
+    if len(marks) == 1:
+        return at_offset(instants, valid, int(marks[0]))
+    mark_of_row = np.repeat(mark_of_text.astype(np.int16)[codes], np.diff(starts, append=len(instants)))
     return Stamps(instants + marks[mark_of_row], valid, "local", tuple(marks.tolist()), mark_of_row)
 
 

@@ -40,6 +40,14 @@ def clock_names(arrays: Arrays, roles: Roles) -> tuple[str, ...]:
     return tuple(roles.clock) or next((c.names for c in _candidates(_free_columns(arrays, roles), roles, None)), ())
 
 
+def is_newest_first(run: Run, options: Options) -> bool:
+    """By the likeliest clock, before anything is decided."""
+    if options.rules.newest_first is False or ("time" in options.keys and not run.roles.clock):
+        return False
+    candidates = _candidates(_free_columns(run.arrays, run.roles), run.roles, options.rules.time_unit)
+    return any(_falls(run, _stamps(run, clock, options)) for clock in candidates[:1])
+
+
 def decide_clock(run: Run, options: Options, reading: Reading) -> None:
     columns = _free_columns(run.arrays, run.roles)
     if not columns and not run.roles.clock:
@@ -116,7 +124,7 @@ def _as_clock(clock: ClockColumns) -> Answer:
 
 def _ticks(run: Run, clock: ClockColumns, options: Options) -> bool:
     stamps = _stamps(run, clock, options)
-    return ticks(stamps, rows_of(run, stamps, _is_newest_first(run, stamps)))
+    return ticks(stamps, rows_of(run, stamps, _falls(run, stamps)))
 
 
 def _check_no_clock(run: Run, columns: Mapping[str, Column], options: Options, reading: Reading) -> None:
@@ -149,7 +157,7 @@ def _with_day_order(stamps: Stamps, options: Options, reading: Reading) -> Optio
     return _decided(options, reading, day_first=order)
 
 
-def _is_newest_first(run: Run, stamps: Stamps) -> bool:
+def _falls(run: Run, stamps: Stamps) -> bool:
     """A step counter knows better, unless it runs backwards as well."""
     steps = stamps.steps()
     if run.spare or np.count_nonzero(steps < 0) <= 2 * np.count_nonzero(steps > 0):
@@ -161,7 +169,7 @@ def _is_newest_first(run: Run, stamps: Stamps) -> bool:
 
 
 def _with_row_order(run: Run, clock: ClockColumns, stamps: Stamps, options: Options, reading: Reading) -> Options:
-    falls = reading.count("row order", {"newest first": int(_is_newest_first(run, stamps))})["newest first"] > 0
+    falls = reading.count("row order", {"newest first": int(_falls(run, stamps))})["newest first"] > 0
     is_open = options.rules.newest_first is None and not run.roles.clock and "step" not in run.roles.single
     if is_open and stamps.kind == "duration" and is_reversed(run, stamps, falls):
         raise Question(

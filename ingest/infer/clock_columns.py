@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,7 @@ _CLOCK_NAME = re.compile(
 )
 _PLAIN_NAMES = ("time", "timestamp", "datetime", "date time", "time stamp", "times")
 _DATE_LIKE = r"\d:\d|\d{8}T\d|\w[-/. 年]+\w+[-/., 月]+\d"
+_SHORT_DATE = re.compile(r"\s*(\d\d)[-/.](0[1-9]|1[0-2])[-/.](\d\d)(?!\d)(.*:)?")
 _YEARLESS = re.compile(r"\s*\d\d/\d\d(?P<space> +)\d\d:\d\d:\d\d")
 _ENERGYPLUS_NAME = re.compile(r"\[.*\] ?\((TimeStep|Hourly|Daily|Each Call)\)\s*$", re.I)
 _UNIX_SECONDS = 6e8, 5e9  # 1989 to 2128. A simulation seldom runs for nineteen years.
@@ -150,10 +152,10 @@ def _sample(name: str, column: Column, unit: str | None) -> tuple[Stamps, str | 
 
 
 def _unit(name: str, column: Column, cells: pa.ChunkedArray | None = None) -> str | None:
-    """That of a column of numbers. It is in the name, or else shows in their size."""
+    """The rule `time_unit`. That of numbers is in the name, or else shows in their size."""
     cells = _filled_cells(column) if cells is None else cells
     if is_text(cells) and (pc.mean(pc.match_substring_regex(cells, NUMERAL)).as_py() or 0) < 0.5:
-        return None
+        return "ymd" if _has_year_first(cells.to_pylist()) else None
     values, valid = numbers(cells)
     if not valid.any():
         return None
@@ -167,6 +169,14 @@ def _unit(name: str, column: Column, cells: pa.ChunkedArray | None = None) -> st
         return "excel"
     units, (low, high) = [named] if named else ["s", "ms", "us", "ns"], _UNIX_SECONDS
     return next((f"unix_{unit}" for unit in units if low < size * UNITS[unit] / SECOND < high), units[0])
+
+
+def _has_year_first(cells: list[Any]) -> bool:
+    """In 31-03-13 14:30, the year is the end that changes less."""
+    dates = [match.groups() for cell in cells if (match := _SHORT_DATE.match(cell))]
+    firsts, lasts = ({date[end] for date in dates} for end in (0, 2))
+    is_yearly = len(lasts) == len(dates) and not any(date[3] for date in dates) and len(lasts) < _SAMPLE / 2
+    return len(lasts) > len(firsts) and max(map(int, lasts)) <= 31 and not is_yearly
 
 
 def _counts_days(words: str, column: Column) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.layout import NAIVE
-from ...schema.times import DAY, Times, time_text, wall_time
+from ...schema.times import DAY, HOUR, Times, time_text, wall_time
 from ..clocks.cells import spread
 from ..clocks.stamps import Stamps
 from ..clocks.steps import runs_backwards, usual_step
@@ -25,6 +25,7 @@ _OTHER_ZONES = (
 )
 _ZONES = (*KNOWN_ZONES, *_OTHER_ZONES)
 _DAYLIGHT_SAVING_YEARS = 0, 130 * 365 * DAY
+_NEAR = 5 * HOUR
 _SAMPLE = 16
 
 
@@ -143,16 +144,17 @@ def _daylight_saving(wall: Times, series: NDArray[Any] | None) -> Tally:
                 users.setdefault((*change.span, change.after < change.before), []).append(zone)
     if not users:
         return Counter()
-    # One pass finds the few rows that are near any change.
-    is_near = np.zeros((last - first) // DAY + 5, bool)
-    is_near[[(start - first) // DAY + day for start, _, _ in users for day in (1, 2, 3)]] = True
-    rows = np.flatnonzero(is_near.take((wall - (first - 2 * DAY)) // DAY, mode="clip"))
+    # One pass finds the few rows that are near any change, by blocks of 2.4 hours.
+    is_near = np.zeros((last >> 33) + 8, bool)
+    for start, _, _ in users:
+        is_near[(start - _NEAR) >> 33 : ((start + _NEAR) >> 33) + 1] = True
+    rows = np.flatnonzero(is_near.take(wall >> 33, mode="clip"))
     if series is not None:
         rows = rows[np.argsort(series[rows], kind="stable")]
     wall, series = wall[rows], np.zeros(len(rows)) if series is None else series[rows]
     found: Tally = Counter()
     for (start, end, goes_back), zones in users.items():
-        near = np.abs(wall - start) < DAY
+        near = np.abs(wall - start) <= _NEAR
         if _jumps(wall[near], np.diff(series[near]) == 0, start, end, goes_back=goes_back):
             found.update(("jump", start, zone) for zone in zones)
     return found

@@ -6,14 +6,15 @@ from typing import Literal
 TimeUnit = Literal[
     "ns", "us", "ms", "s", "min", "h", "d",
     "unix_ns", "unix_us", "unix_ms", "unix_s", "unix_min", "unix_h", "unix_d",
-    "excel", "digits",
+    "excel", "digits", "ymd",
 ]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class ClockRules:
     time_unit: TimeUnit | None = None
-    """What a clock of numbers counts: from a start, from 1970, or Excel's days. "digits" spell a date: 203103131430."""
+    """What a clock's numbers count: from a start, from 1970, or Excel's days. Or how they spell a date:
+    "digits" is 203103131430, and "ymd" is 31-03-13 14:30."""
     repeated_hour: Literal["first", "second"] | None = None
     """The pass of those rows in the hour that autumn repeats whose order does not tell it."""
     newest_first: bool | None = None

@@ -87,6 +87,18 @@ def test_any_time_reads_back(times, spelling):
     assert found.values.tolist() == [*map(micro, times)]
 
 
+@pytest.mark.parametrize(
+    "spelling", ["%y-%m-%d %H:%M", "%y/%m/%d %H:%M:%S", "%d. Mrz %y %H:%M", "%d de marzo de %Y %R"]
+)
+def test_a_short_year_may_come_first_and_a_month_be_named_in_another_language(spelling):
+    assert clock([time.strftime(spelling) for time in TIMES]).values.tolist() == [*map(micro, TIMES)]
+
+
+def test_dates_years_apart_keep_their_year_last():
+    years = [dt.datetime(year, 3, 31) for year in (2019, 2020, 2021)]
+    assert clock([f"{year:%d/%m/%y}" for year in years]).values.tolist() == [*map(micro, years)]
+
+
 def test_a_spreadsheet_drops_the_time_at_midnight():
     assert clock(["3/13/2031 23:45", "3/14/2031", "3/14/2031 0:15"]).values.tolist() == [*map(micro, TIMES[1:4])]
 
