@@ -1,46 +1,28 @@
 """Building the cache, an epoch under its limit, shards, many files and a long episode. Linux only."""
 
 import contextlib
-import io
 import os
 import shutil
-import subprocess
-import sys
-import tarfile
 import threading
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
+import pyarrow.parquet as pq
+
 from trajlake.ingest import Writer
 from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.query import Lake
-from trajlake.query.cache_limit import locked
+from trajlake.query.cache.folder import locked
 from trajlake.schema import Episode
 from trajlake.schema.storage import open_store
 
 from measure import Result, in_new_process, rates, seconds, streaming
-from pages import ROOT
 from s3_server import Server
 from workspace import BATCH, Workspace, files_in, folder_bytes, random_rows
 
-FIRST_RELEASE = "862a2f0"
 FILES, BLOCK = 40, 2
-
-BUILDS = """
-import os, shutil, sys, time
-from trajlake.loader import WindowDataset
-from trajlake.query import Lake
-for line in sys.stdin:
-    lake = Lake(sys.argv[1])
-    began = time.process_time()
-    WindowDataset(lake)
-    taken = time.process_time() - began
-    size = sum(entry.stat().st_size for entry in os.scandir(os.environ["TRAJLAKE_CACHE"]) if entry.is_file())
-    shutil.rmtree(os.environ["TRAJLAKE_CACHE"])
-    print(taken, size, flush=True)
-"""
 
 # VmHWM, since ru_maxrss carries over the size of the parent.
 PEAK = """
@@ -68,37 +50,24 @@ def _cache_in(folder: Path, limit: int | None = None) -> contextlib.AbstractCont
 
 
 def _building(space: Workspace) -> Iterator[Result]:
-    """Each version runs in a process of its own, and reports its CPU time."""
-    lake, release, spent, sizes = space.months(330), space.folder(), [0.0], {}
-    archive = subprocess.check_output(["git", "archive", "--prefix=trajlake/", FIRST_RELEASE], cwd=ROOT)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(release, filter="data")
-    with contextlib.ExitStack() as stack:
+    lake, cache, sizes = space.months(330), space.folder(), []
 
-        def building(name: str, **variables: str) -> Callable[[], None]:
-            variables |= {"TRAJLAKE_CACHE": str(space.folder())}
-            command, pipe = [sys.executable, "-c", BUILDS, lake.path], subprocess.PIPE
-            process = subprocess.Popen(
-                command, 0, stdin=pipe, stdout=pipe, env=os.environ | variables, cwd=release.parent
-            )
-            stack.enter_context(process)
+    def build() -> None:
+        with _cache_in(cache):
+            WindowDataset(Lake(lake.path))
+        sizes.append(folder_bytes(cache))
+        shutil.rmtree(cache)
 
-            def run() -> None:
-                process.stdin.write(b"\n")
-                time, sizes[name] = map(float, process.stdout.readline().split())
-                spent[0] += time
+    def read() -> None:
+        for path in files_in(Path(lake.path, "steps")):
+            pq.ParquetFile(path).read(use_threads=False)
 
-            return run
-
-        taken = seconds(
-            {"now": building("now"), "then": building("then", PYTHONPATH=str(release))}, lambda: spent[0], 15
-        )
-    now, then = (sizes[name] / 1e6 / taken[name] for name in ("now", "then"))
-    basis = f"{taken['then']:.2f} ÷ {taken['now']:.2f} s for one lake; {now:.0f} against {then:.0f} MB a second"
+    taken, size = seconds({"build": build, "read": read}), sizes[-1] / 1e6
+    basis = f"{size / taken['build']:.0f} ÷ {size / taken['read']:.0f} MB of cache a CPU second"
     yield Result(
-        "Building the cache: speed ÷ the first release's", taken["then"] / taken["now"], at_least=2, basis=basis
+        "Building the cache ÷ only reading its files with pyarrow", taken["read"] / taken["build"], basis=basis
     )
-    yield Result("The cache ÷ the lake", sizes["now"] / folder_bytes(lake.path), basis=f"{sizes['now'] / 1e6:.0f} MB")
+    yield Result("The cache ÷ the lake", sizes[-1] / folder_bytes(lake.path), basis=f"{size:.0f} MB")
 
 
 def _epoch(lake: Lake, **options: int) -> WindowDataset:

@@ -45,7 +45,7 @@ def run(space: Workspace) -> Iterator[Result]:
         samples = Samples(lake, length=LENGTH, **options)
 
         def stream(options: Any = options, windows: int = len(samples) // BATCH * BATCH) -> WindowDataset:
-            return WindowDataset(lake, length=LENGTH, batch_size=BATCH, windows=windows, advance=True, **options)
+            return WindowDataset(lake, length=LENGTH, batch_size=BATCH, windows=windows, **options)
 
         loaders = {
             "the batched stream": stream(),

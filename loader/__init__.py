@@ -32,7 +32,7 @@ __all__ = [
     "WindowDataset",
 ]
 
-# Pickles of the first release, such as a whole model with a Scaler in it, name their classes by these modules.
+# Stored pickles, such as a whole model with a Scaler in it, name their classes by these modules.
 for _former in ("replay.scaler", "windows", "windows.dataset", "windows.takes"):
     sys.modules[f"{__name__}.{_former}"] = sys.modules[__name__]
 

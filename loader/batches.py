@@ -13,7 +13,8 @@ from .buffers import BufferPool
 from .columns import Column, layout_masks, raw_columns
 from .compiling import KernelChoice
 from .gather import Positions, Rows
-from .limits import MOST_STEPS, check_batch, warn_if_coarse
+from .limits import MOST_STEPS, check_batch
+from .readings import check_float32
 from .takes.reader import TakeReader
 from .takes.take import Take
 from .tokens.encoder import NO_TARGET, window_bytes
@@ -65,9 +66,7 @@ class BatchBuilder:
         length, columns = whole_number("length", length, most=MOST_STEPS), raw_columns(list(lake.layouts.values()))
         self.obs_keys, self.action_keys = list(columns["obs"].keys), list(columns["action"].keys)
         self.objectives = tokenizer.objectives if tokenizer else list(columns["reward"].keys)
-        # A window's own masks say what each layout lacks.
-        is_masked = raw or tokenizer is not None
-        self._takes = {name: TakeReader(name, take, lake, stats, is_masked=is_masked) for name, take in takes.items()}
+        self._takes = {name: TakeReader(name, take, lake, stats, taken=takes.keys()) for name, take in takes.items()}
         self.scaling = {name: reader.scaling for name, reader in self._takes.items() if reader.scaling}
         if stats is not None and not self.scaling:
             raise ValueError("stats= scales only takes, and none asks for it. Pass a Take(..., scale='standard').")
@@ -82,7 +81,7 @@ class BatchBuilder:
         elif raw:
             self._sample_bytes += length * sum(column.width * column.dtype.itemsize for column in columns.values())
             self._windows = RawWindows(columns, length)
-            warn_if_coarse(lake, columns.values())
+            check_float32(selection_of(lake), columns.values())
         check_batch(batch_size, self._sample_bytes)
         read = [column for reader in (self._windows, *self._takes.values()) if reader for column in reader.columns]
         self.rows = Rows(selection_of(lake), [*read, *more], lazy_parts)

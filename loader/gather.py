@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..query.cache import cache_folder
+from ..query.cache.folder import cache_folder
 from ..query.lake import Lake, selection_of
 from ..query.selection import Selection
 from ..schema.arrays import Indices, Mask
@@ -79,6 +79,8 @@ class Rows:
         self.maps = Maps(cache_folder(), files, lazy_parts)
         if lazy_parts is None:
             self.maps.open_all()
+        else:
+            self.maps.wish_for_all()
 
 
 class Positions:

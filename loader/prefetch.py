@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .cache.folder import Builder
+from .cache.builder import Builder
 from .cache.maps import Maps
 from .sampling.blocks import Blocks
 

@@ -3,6 +3,11 @@
 import sys
 from typing import Any
 
+AFTER_WORKERS = (
+    "DataLoader workers read ahead, so this process cannot know which batches you have had. Use torchdata's "
+    "StatefulDataLoader and save its state_dict(), or leave out the workers."
+)
+
 
 def worker_info() -> Any:
     """torch's description of this DataLoader worker, or None."""

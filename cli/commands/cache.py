@@ -1,13 +1,14 @@
 """Show, warm or clear the cache of loaders and views. Running loaders are not harmed.
 
-TRAJLAKE_CACHE names its folder, and TRAJLAKE_CACHE_LIMIT (such as 200GB) bounds it.
+TRAJLAKE_CACHE names its folder, and TRAJLAKE_CACHE_LIMIT (such as 200GB) bounds it. Without
+that, unused files are deleted once it takes a quarter of the disk.
 With a lake, only that lake's files are meant.
 """
 
 import argparse
 
+from ...schema.sizes import size_text
 from ..arguments import add_narrowing, add_reshaping, selected
-from ..output import size_text
 
 EXAMPLES = ("", "lake/ --selection train --warm", "--clear")
 
@@ -24,32 +25,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.lake is None and (args.warm or args.selection or args.calls):
         raise ValueError("Name the lake, as in: trajlake cache lake/ --warm")
-    from ...loader.cache import folder as cache
+    from ...loader.cache.builder import is_sound
     from ...loader.cache.maps import Maps
     from ...loader.columns import raw_columns
     from ...loader.gather import column_files
-    from ...query.cache import cache_folder
-    from ...query.cache_limit import cache_limit
+    from ...query.cache.folder import cache_folder, usage
+    from ...query.cache.holds import clear
+    from ...query.cache.limit import default_limit, given_limit
     from ...query.lake import selection_of
     from ...schema.errors import counted
 
-    folder, limit, parts = cache_folder(), cache_limit(), []
+    folder, limit, parts = cache_folder(), given_limit(), []
     if args.lake is not None and (selection := selection_of(selected(args))).parts:
         columns = raw_columns(list(selection.layouts.values())).values()
         parts = [
             set(filter(None, files)) for files in zip(*(column_files(selection, c)[0] for c in columns), strict=True)
         ]
-    files = [file for part in parts for file in part]
     if args.clear:
-        print(f"Freed {size_text(cache.clear(folder, None if args.lake is None else files))}")
+        stems = ("",) if args.lake is None else tuple({file.stem for part in parts for file in part})
+        print(f"Freed {size_text(clear(folder, stems))}")
     if args.warm and parts:
         with Maps(folder, [list(part) for part in parts]).all_built("warm fewer episodes"):
             pass
-    count, size = cache.usage(folder)
-    print(
-        f"{folder}: {counted(count, 'file')}, {size_text(size)}" + (f", of at most {size_text(limit)}" if limit else "")
-    )
+    count, size = usage(folder)
+    bound = f"of at most {size_text(limit)}" if limit else f"trimmed above {size_text(default_limit(folder))}"
+    print(f"{folder}: {counted(count, 'file')}, {size_text(size)}, {bound}")
     if args.lake is not None:
-        ready = [part for part in parts if all(cache.is_sound(folder, file) for file in part)]
+        ready = [part for part in parts if all(is_sound(folder, file) for file in part)]
         sizes = (size_text(sum(file.size for part in group for file in part)) for group in (ready, parts))
         print(f"These episodes: {len(ready):,} of {counted(len(parts), 'file')} ready, {' of '.join(sizes)}")

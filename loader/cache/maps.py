@@ -19,10 +19,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...query.cache_limit import Hold, OverLimitError, cache_limit, check_limit
+from ...query.cache.holds import Hold
+from ...query.cache.limit import OverLimitError, check_limit, given_limit
 from ...schema.arrays import Indices
 from ...schema.errors import DataError
-from .folder import Builder, room_of
+from .builder import Builder, room_of
 from .groups import CacheFile, scratch_room
 
 MOST_MAPS = 50_000  # Linux allows a process 65,530.
@@ -108,6 +109,7 @@ class Maps:
     def __init__(self, folder: Path, files: Sequence[PartFiles], lazy_parts: int | None = None) -> None:
         self.folder, self.files, self._lazy_parts = folder, files, lazy_parts
         self._hold: Hold | None = None
+        self._wish: Hold | None = None
         self._copied: set[CacheFile] = set()
         # Blocks may also use some of the maps that are left to the rest of the process.
         room = max(MOST_MAPS - len(_open_maps), MOST_MAPS // 10 if lazy_parts else 0)
@@ -155,6 +157,11 @@ class Maps:
         with self.all_built(advice) as builder:
             self._map_all(builder)
 
+    def wish_for_all(self) -> None:
+        """So that the default limit does not have blocks built again in each epoch."""
+        if given_limit() is None:
+            self._wish = Hold(self.folder, room_of(self.files_of(range(len(self.files)))), "wish")
+
     def _map_all(self, builder: Builder) -> None:
         files = self.files_of(parts := range(len(self.files)))
         # A recorder leaves many small files. Those for which no map is left are read into memory.
@@ -172,7 +179,7 @@ class Maps:
 
     def check_room(self, parts: int, purpose: str, advice: str) -> None:
         """Refuse a limit that cannot hold any so many parts at once."""
-        if cache_limit() is None:
+        if given_limit() is None:
             return
         rooms = sorted(sum(file.room for file in set(slots) if file) for slots in self.files)
         scratch = scratch_room(file for slots in self.files for file in slots if file)
@@ -210,7 +217,7 @@ class Maps:
         files = self.files_of([part])
         for _ in range(5):
             with contextlib.suppress(FileNotFoundError):  # Cleared between building and mapping.
-                paths, hold = builder.ensure(files), self._hold or Hold(self.folder, room_of(files), brief=True)
+                paths, hold = builder.ensure(files), self._hold or Hold(self.folder, room_of(files), "brief")
                 maps = {file: _Map(path, file, hold, copied=file in self._copied) for file, path in paths.items()}
                 return [file and maps[file] for file in self.files[part]]
         raise DataError(f"Files of the cache in {self.folder} keep being deleted. Stop clearing it for a moment.")

@@ -9,14 +9,11 @@ from dataclasses import dataclass, field, replace
 
 from torch.utils.data import get_worker_info
 
+from ..processes import AFTER_WORKERS
 from . import accelerate
 from .shared import SharedDict
 
 _REMEMBERED_PASSES = 8
-AFTER_WORKERS = (
-    "DataLoader workers read ahead, so this process cannot know which batches you have had. Use torchdata's "
-    "StatefulDataLoader and save its state_dict(), or leave out the workers."
-)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...query import Lake
 from ...schema.columns import to_numpy
-from ...schema.errors import listing
+from ...schema.errors import listing, unknown_name
 from ...schema.moments import Moments
 from ..columns import raw_columns
 from ..gather import episodes_of
@@ -70,6 +70,8 @@ class Scaler(nn.Module):
 
         Pass a model's own scalers to fit them in place. `fields` maps those four names to a buffer's own.
         """
+        if unknown := set(fields or ()) - set(_DYNAMICS_FIELDS):
+            raise ValueError(unknown_name("field", unknown.pop(), _DYNAMICS_FIELDS))
         names = [(fields or {}).get(name, name) for name in _DYNAMICS_FIELDS]
         before, after = [], []
         for chunk in (Transitions(source) if isinstance(source, Lake) else source)._chunks():

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 PRIORITY_KEYS = ("index", "weight")
 _FIRST_ROWS = 1024
+_BETA = 0.4
 
 
 class ReplayBuffer(ReplaySource):
@@ -36,11 +37,13 @@ class ReplayBuffer(ReplaySource):
     """
 
     def __init__(
-        self, capacity: int | None = None, *, seed: int = 0, alpha: float | None = None, beta: float = 0.4
+        self, capacity: int | None = None, *, seed: int = 0, alpha: float | None = None, beta: float = _BETA
     ) -> None:
         self.capacity = optional_number("capacity", capacity)
         if not (alpha is None or alpha >= 0) or not beta >= 0:
             raise ValueError(f"alpha and beta must not be negative, but they are {alpha!r} and {beta!r}.")
+        if alpha is None and beta != _BETA:
+            raise ValueError("beta corrects for priorities, which this buffer has none of. Pass alpha=0.6 as well.")
         self.alpha, self.beta = alpha, beta
         self._rng = np.random.default_rng(seed)
         self._lock = threading.Lock()
@@ -58,7 +61,8 @@ class ReplayBuffer(ReplaySource):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            state = {k: v for k, v in self.__dict__.items() if k not in ("_lock", "_bytes", "_opaque", "_format")}
+            left_out = ("_lock", "_bytes", "_opaque", "_format", "_worker_passes")
+            state = {k: v for k, v in self.__dict__.items() if k not in left_out}
             return state | {"_rows": self._rows[: len(self)].copy(), "_slots": self._slots}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -228,7 +232,8 @@ class ReplayBuffer(ReplaySource):
             except (pa.ArrowException, OSError, KeyError, TypeError):
                 raise DataError(f"{path}: not a whole saved ReplayBuffer. Make one with ReplayBuffer.save.") from None
         check_version(os.fspath(path), state["format"], FORMAT_VERSION)
-        buffer = cls(**state["settings"])
+        buffer = cls(state["settings"]["capacity"], alpha=state["settings"]["alpha"])
+        buffer.beta = state["settings"]["beta"]
         for batch in table.to_batches():
             buffer.extend(**{name: from_arrow(batch[name], tuple(shape)) for name, shape in state["shapes"].items()})
         if buffer.alpha is not None and len(buffer):

@@ -10,6 +10,7 @@ import numpy as np
 from ...schema.errors import DataError, listing
 from ..processes import distributed_rank
 from ..sampling.state import STATE_VERSION, check_state
+from .fragments import FragmentBuffer
 from .source import ReplaySource, check_sample
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class Mix(ReplaySource):
     """
 
     def __init__(self, sources: Sequence[tuple[ReplaySource, float]], seed: int = 0) -> None:
+        sources = list(sources)
+        _check_sources(sources)
         self.sources = [source for source, _ in sources]
         shares = [share for _, share in sources]
         if not all(0 <= share < math.inf for share in shares) or not any(shares):
@@ -39,6 +42,7 @@ class Mix(ReplaySource):
         self._names_leaves = any(inner)
         self._first_leaves = np.cumsum([0, *(s._first_leaves[-1] if isinstance(s, Mix) else 1 for s in self.sources)])
         self._ours = [source for source in self.sources if isinstance(source, ReplaySource)]
+        self._can_change = any(getattr(source, "_can_change", True) for source in self.sources)
 
     def __len__(self) -> int:
         return sum(map(len, self.sources))
@@ -49,6 +53,7 @@ class Mix(ReplaySource):
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values: where its own draws and those of its sources stand. Save a buffer's rows with `save`."""
+        self._check_no_worker_drew()
         return self._state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -58,6 +63,7 @@ class Mix(ReplaySource):
         except DataError:
             self._restore(before)
             raise
+        self._forget_workers()
 
     def _settings(self) -> dict[str, Any]:
         return {"shares": list(map(str, self._shares)), "kinds": [type(source).__name__ for source in self.sources]}
@@ -119,6 +125,24 @@ class Mix(ReplaySource):
             inner = part.get("leaf_source", part.get("source")) if isinstance(self.sources[number], Mix) else None
             placed["leaf_source"] = (placed["source"] * 0 if inner is None else inner) + int(self._first_leaves[number])
         return neutral | part | placed
+
+
+def _check_sources(pairs: list[Any]) -> None:
+    for pair in pairs:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise TypeError(f"A Mix takes pairs, as in [(offline, 0.75), (online, 0.25)], not a {type(pair).__name__}.")
+        if isinstance(pair[0], FragmentBuffer) or not hasattr(pair[0], "sample"):
+            raise TypeError(
+                f"A Mix draws from Transitions, ReplayBuffers and Mixes, not from a {type(pair[0]).__name__}. To set "
+                "the shares of windows or samples, give the episodes weights with lake.boost."
+            )
+    for name in ("obs_keys", "action_keys"):
+        orders = {tuple(getattr(source, name, ())) for source, _ in pairs}
+        if len(orders) > len(set(map(frozenset, orders))):
+            raise DataError(
+                f"These sources have the same {name} in different orders, so a batch would mix up their columns. Put "
+                "their episodes in one lake, where columns are united by name, and set the shares with lake.boost."
+            )
 
 
 def _whole_rows(owed: dict[int, Fraction], n: int) -> dict[int, int]:

@@ -8,10 +8,11 @@ import numpy as np
 
 from ...schema.arrays import Columns, Indices
 from ...schema.errors import whole_number
-from ..processes import distributed_rank
+from ..processes import AFTER_WORKERS, distributed_rank, worker_info
 
 if TYPE_CHECKING:
     from ..pytorch.replay import ReplayBatches
+    from ..pytorch.shared import SharedDict
     from ..pytorch.tensors import Tensors
 
 CHUNK_BYTES = 32 << 20
@@ -30,6 +31,10 @@ class ReplaySource(ABC):
     _rng: np.random.Generator
     _rank = 0
     _tensors: Any = staticmethod(_first_tensors)
+    _can_change = True
+    """Whether rows may be added, which a DataLoader worker's copy would not get."""
+    _worker_passes: "SharedDict | None" = None
+    """How many passes each DataLoader worker has begun."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -40,9 +45,22 @@ class ReplaySource(ABC):
     def batches(self, count: int, batch_size: int) -> "ReplayBatches":
         """A dataset of `count` batches a pass, each sampled when it is asked for, so that new rows are seen."""
         from ..pytorch.replay import ReplayBatches
+        from ..pytorch.shared import SharedDict
 
         count, batch_size = whole_number("count", count, 0), whole_number("batch_size", batch_size)
-        return ReplayBatches(self, count, batch_size)
+        self._worker_passes = self._worker_passes or SharedDict()
+        return ReplayBatches(self, count, batch_size, self._worker_passes)
+
+    def _check_no_worker_drew(self) -> None:
+        if self._worker_passes and not worker_info():
+            with self._worker_passes.locked() as passes:
+                if passes:
+                    raise ValueError(AFTER_WORKERS)
+
+    def _forget_workers(self) -> None:
+        if self._worker_passes:
+            with self._worker_passes.locked() as passes:
+                passes.clear()
 
     def _state(self) -> dict[str, Any]:
         """Where the draws stand, as rank 0 would have it, so that one saved state serves every rank."""

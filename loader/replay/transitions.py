@@ -13,7 +13,8 @@ from ...schema.layout import Layout
 from ..columns import Column, layout_masks, raw_columns, reward_members
 from ..compiling import KernelChoice
 from ..gather import Positions, Rows, episodes_of, has_final_obs
-from ..limits import MOST_STEPS, warn_if_coarse
+from ..limits import MOST_STEPS
+from ..readings import check_float32
 from ..reprs import described
 from ..sampling.starts import Picks, Starts, pick
 from ..sampling.state import STATE_VERSION, check_state
@@ -33,6 +34,8 @@ class Transitions(ReplaySource):
 
     `objective` is one objective's name, or a dict of weights. Episodes are drawn by their `weight`.
     """
+
+    _can_change = False
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class Transitions(ReplaySource):
             self._wanted["reward"] = _reward_column(layouts, weights), "each"
         self._reward_weights = np.outer(self.gamma ** np.arange(self.n_step), list(weights.values())).astype(np.float32)
         self._discounts = (self.gamma ** np.arange(self.n_step + 1)).astype(np.float32)
-        warn_if_coarse(lake, columns.values())
+        check_float32(selection, columns.values())
         self._rows = Rows(selection, [column for column, _ in self._wanted.values()])
         terminated, self._has_final = selection.ordered["terminated"].to_numpy(), has_final_obs(selection)
         # A last step with no stored successor is of use only if nothing follows it.
@@ -96,10 +99,12 @@ class Transitions(ReplaySource):
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values, the same on every rank. Each rank that loads them goes on with its own rows."""
+        self._check_no_worker_drew()
         return self._state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._restore(state)
+        self._forget_workers()
 
     def _state(self) -> dict[str, Any]:
         stock = on_rank(self._stock_drawn_at, -self._rank) if self._stock_left else None

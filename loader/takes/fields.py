@@ -69,6 +69,7 @@ class EpisodeColumn:
 
     def __init__(self, values: pl.Series, dtype: str | None) -> None:
         name, values = values.name, values.alias("")  # A Series that is named like ^x$ does not find itself.
+        values = values.fill_nan(None) if values.dtype.is_float() else values
         self._is_present = values.is_not_null().to_numpy(writable=True)
         if values.dtype.is_temporal():
             values = values.dt.cast_time_unit("us").cast(pl.Int64) / 1e6

@@ -1,34 +1,34 @@
 """A `Take` applied to a selection: its rows, padded, scaled and masked."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...query.lake import Lake, selection_of
 from ...query.stats import Stats
-from ...schema.arrays import Floats
-from ...schema.errors import DataError, listing
+from ...schema.arrays import Floats, Mask
+from ...schema.errors import DataError
 from ...schema.layout import Field, is_default_key, qualified
 from ..gather import Positions, has_final_obs
-from ..limits import warn_if_coarse
-from .fields import StepColumns, find_field
+from ..readings import check_float32, has_gaps
+from .fields import Clock, StepColumns, find_field
 from .take import Take
 
 
 class TakeReader:
-    """`is_masked` says that the batch tells, by another key, which columns each layout lacks."""
+    """`taken` are the names of all the takes. One of them may be `<name>_known`, and then keeps that key."""
 
-    def __init__(self, name: str, take: Take, lake: Lake, stats: Stats | None, *, is_masked: bool) -> None:
+    def __init__(self, name: str, take: Take, lake: Lake, stats: Stats | None, *, taken: Collection[str]) -> None:
         if not isinstance(take, Take):
             raise TypeError(f"takes[{name!r}] must be a Take(field, offsets), not a {type(take).__name__}.")
-        self._name, self._take = name, take
+        self._name, self._take, selection = name, take, selection_of(lake)
         steps = np.array(take.offsets, ndmin=1)
         self._offsets = range(steps[0], steps[-1] + 1) if (np.diff(steps) == 1).all() else steps
         self.scaling: tuple[Floats, Floats] | None = None
         try:
-            self._source = source = find_field(take, selection_of(lake))
+            self._source = source = find_field(take, selection)
             if source.dtype == "str" and not isinstance(take.offsets, int):
                 raise DataError(f"{take.field!r} is text, with one value an episode. Leave out the offsets.")
             if take.scale:
@@ -36,24 +36,21 @@ class TakeReader:
                     raise DataError(f"{take.field!r} has no statistics: only plain step columns do. Leave out scale.")
                 offset, scale = _scaling(take.scale, source.features, stats or lake.stats())
                 self.scaling = offset.reshape(source.columns[0].shape), scale.reshape(source.columns[0].shape)
+            elif not take.dtype:
+                check_float32(selection, source.columns)
         except DataError as error:
             raise DataError(f"takes[{name!r}]: {error}") from None
         self.columns = list(source.columns)
         self.sample_bytes = len(steps) * 8 * max((column.width for column in self.columns), default=1)
-        self._has_final = has_final_obs(selection_of(lake)) if take.final and source.has_final_row else None
-        self._lacking = None
-        for column in self.columns:
-            if not (take.scale or take.dtype):
-                warn_if_coarse(lake, [column])
-            if not column.present[column.present.any(axis=1)].all():
-                self._lacking = ~column.present
-        if self._lacking is not None and not is_masked:
-            keys = [key for key, lacked in zip(self.columns[0].keys, self._lacking.T, strict=True) if lacked.any()]
-            warnings.warn(
-                f"takes[{name!r}]: some layouts lack {listing(keys, 4)}, and get zeros there. Select one layout, or "
-                "list only the columns that all have.",
-                stacklevel=4,
-            )
+        final = take.final and source.has_final_row
+        self._has_final = has_final_obs(selection) if final else None
+        self._present, self._has_gaps = None, False
+        if isinstance(source, StepColumns) and not isinstance(source, Clock):
+            (column,) = self.columns
+            if not column.present.all() and not any(f.shape for g in column.groups if g for f in g.fields):
+                self._present = column.present.reshape(-1, 1, *column.shape)
+            self._has_gaps = has_gaps(selection, column, final=final)
+        self._gives_known = (self._has_gaps or self._present is not None) and f"{name}_known" not in taken
 
     def read(self, positions: Positions) -> dict[str, Any]:
         final = False if self._has_final is None else self._has_final[positions.episodes]
@@ -62,18 +59,34 @@ class TakeReader:
         if self.scaling:
             values = values - self.scaling[0]
             values /= self.scaling[1]
-            if self._lacking is not None:
-                values = np.where(self._lacking[positions.layouts, None], 0, values)
+            if self._present is not None:
+                values = np.where(self._present[positions.layouts], values, 0)
         if is_present is not None:
             mask &= is_present[:, None]
             values[~is_present] = np.zeros((), values.dtype)
         if self._take.pad == "zero" and not mask.all():
             values[~mask] = np.zeros((), values.dtype)
-        if isinstance(self._take.offsets, int):
-            values, mask = values[:, 0], mask[:, 0]
         dtype = self._source.dtype
-        result = [text.decode() for text in values.tolist()] if dtype == "str" else values.astype(dtype, copy=False)
-        return {self._name: result, f"{self._name}_mask": mask}
+        found = {self._name: values if dtype == "str" else values.astype(dtype, copy=False), f"{self._name}_mask": mask}
+        if self._gives_known:
+            found[f"{self._name}_known"] = self._known(values, mask, positions)
+        if isinstance(self._take.offsets, int):
+            found = {key: rows[:, 0] for key, rows in found.items()}
+        if dtype == "str":
+            return found | {self._name: [text.decode() for text in found[self._name].tolist()]}
+        return found
+
+    def _known(self, values: NDArray[Any], mask: Mask, positions: Positions) -> Mask:
+        """For each value, whether it is a reading: no padding, no gap, and of a column that its layout has."""
+        if self._present is None:
+            known = np.isfinite(values)
+        else:
+            known = self._present[positions.layouts].repeat(mask.shape[1], axis=1)
+            if self._has_gaps:
+                known &= np.isfinite(values)
+        if not mask.all():
+            known[~mask] = False
+        return known
 
 
 def _scaling(kind: str, features: Mapping[str, Mapping[str, Field]], stats: Stats) -> tuple[Floats, Floats]:

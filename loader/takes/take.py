@@ -55,7 +55,7 @@ class Take:
         vars(self).update(field=field, offsets=_offsets(offsets), pad=pad, scale=scale, final=bool(final), dtype=dtype)
 
     def _described(self) -> list[Any]:
-        """For a loader state. The first release wrote only the first two, so the others appear only if they are set."""
+        """For a loader state. The options appear only if any is set."""
         plain = [list(value) if isinstance(value, tuple) else value for value in (self.field, self.offsets)]
         options = [self.pad, self.scale, self.final, self.dtype]
         return plain if options == ["zero", None, False, None] else plain + options

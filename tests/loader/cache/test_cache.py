@@ -120,16 +120,16 @@ def test_a_small_file_that_a_power_cut_emptied_is_rebuilt(tmp_path, cache):
 BUILD = """
 import os, signal, sys
 from trajlake.loader import WindowDataset
-from trajlake.loader.cache import folder
+from trajlake.loader.cache import builder
 from trajlake.query import Lake
-build = folder.build
+build = builder.build
 def logged(*args):
     checksums = build(*args)
     print("built" * bool(checksums), flush=True)
     if len(sys.argv) > 2:
         os.kill(os.getpid(), signal.SIGKILL)
     return checksums
-folder.build = logged
+builder.build = logged
 WindowDataset(Lake(sys.argv[1]))
 """
 

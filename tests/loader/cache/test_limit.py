@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -14,8 +15,10 @@ from torch.utils.data import DataLoader
 
 from trajlake.cli import main
 from trajlake.loader import Samples, Transitions, WindowDataset
-from trajlake.loader.cache import folder
-from trajlake.query import cache_limit
+from trajlake.loader.cache import builder
+from trajlake.query.cache import holds
+from trajlake.query.cache.folder import locked
+from trajlake.query.cache.limit import given_limit
 
 from support import assert_same, numbered_files, python
 
@@ -86,13 +89,13 @@ def needed(error):
 )
 def test_a_limit_is_read_as_people_write_it(monkeypatch, text, size):
     monkeypatch.setenv(LIMIT, text)
-    assert cache_limit.cache_limit() == size
+    assert given_limit() == size
 
 
 @pytest.mark.parametrize("text", ["lots", "0", "-5GB", "1,5GB", "20%", "GB", "5 GBs", "inf"])
 def test_any_other_limit_is_refused(lake, cache, monkeypatch, capsys, text):
     monkeypatch.setenv(LIMIT, text)
-    with pytest.raises(ValueError, match=f"{LIMIT}='{text}' is not a size.*200GB"):
+    with pytest.raises(ValueError, match=f"{LIMIT} must be a size.*200GB.*'{text}'"):
         WindowDataset(lake, **BLOCKS)
     assert main(["cache"]) == 1 and "200GB" in capsys.readouterr().err
 
@@ -105,13 +108,11 @@ def test_an_epoch_of_five_times_the_limit_is_the_same_and_stays_within_it(lake, 
     for found, batch in zip(DataLoader(dataset, batch_size=None, num_workers=workers), expected, strict=True):
         assert_same(found, batch)
         assert_right(found, lake)
-        with cache_limit.locked(cache, "room"):  # So that nothing is counted both before and after it is evicted.
+        with locked(cache, "room"):  # So that nothing is counted both before and after it is evicted.
             assert used(cache) <= limit
 
 
-def test_reading_ahead_builds_no_file_twice_under_the_least_limit(lake, room_for, monkeypatch):
-    built, build = [], folder.build
-    monkeypatch.setattr(folder, "build", lambda files, *rest: built.extend(files) or build(files, *rest))
+def test_reading_ahead_builds_no_file_twice_under_the_least_limit(lake, room_for, built):
     room_for(4)
     list(WindowDataset(lake, **BLOCKS))
     assert len(built) == len(set(built)) == 4 * FILES
@@ -134,7 +135,7 @@ def test_the_files_used_longest_ago_go_first(lake, cache, room_for):
 def test_a_new_limit_reaches_what_was_cached_without_one_and_spares_other_files(lake, cache, room_for):
     Samples(some(lake, *range(8)))
     (cache / "notes.json").write_text("mine")
-    (cache / f"{'a' * 32}.arrow").write_bytes(bytes(FILE_BYTES))  # Named as by the first release.
+    (cache / f"{'a' * 32}.arrow").write_bytes(bytes(FILE_BYTES))  # A shorter name, as old caches have.
     limit = room_for(2)
     Samples(some(lake, 3))
     assert used(cache) <= limit and 3 in cached(cache) and (cache / "notes.json").exists()
@@ -181,10 +182,10 @@ def test_a_loader_waits_for_a_block_that_another_will_leave_but_not_for_ever(lak
     stream = iter(WindowDataset(lake.filter("n > 3"), **BLOCKS))
     next(stream)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="for other loaders"):
-        patch.setattr(cache_limit, "_PATIENCE_SECONDS", 0)
+        patch.setattr(holds, "_PATIENCE_SECONDS", 0)
         Samples(some(lake, 0, 1, 2, 3))
-    waiting, sleep = threading.Event(), cache_limit.time.sleep
-    monkeypatch.setattr(cache_limit.time, "sleep", lambda seconds: waiting.set() or sleep(seconds))
+    waiting, sleep = threading.Event(), holds.time.sleep
+    monkeypatch.setattr(holds.time, "sleep", lambda seconds: waiting.set() or sleep(seconds))
     threading.Thread(target=lambda: waiting.wait() and stream.close(), daemon=True).start()
     assert len(Samples(some(lake, 0, 1, 2, 3))) == 4 * STEPS
 
@@ -202,7 +203,7 @@ def test_too_small_a_limit_is_refused_with_one_that_will_do(lake, cache, room_fo
     with pytest.raises(OSError, match=f"{words}") as error:
         WindowDataset(lake, **BLOCKS | options)
     monkeypatch.setenv(LIMIT, needed(error))
-    assert not cached(cache) and 1 < cache_limit.cache_limit() / (files * FILE_BYTES) < 1.05
+    assert not cached(cache) and 1 < given_limit() / (files * FILE_BYTES) < 1.05
     for batch in WindowDataset(lake, **BLOCKS | options | {"batch_size": 30}):
         assert_right(batch, lake)
 
@@ -230,6 +231,71 @@ def test_a_disk_that_fills_while_building_says_how_much_is_needed(lake, cache, m
     with pytest.raises(OSError, match=r"No space left on device. It needs 3.9\d MB more"):
         Samples(lake)
     assert not list(cache.glob("*.*"))
+
+
+@pytest.fixture
+def disk_of(cache, monkeypatch):
+    """Simulates a disk of so many of the lake's files, of which others' data takes `taken`."""
+
+    def simulate(files, taken=0):
+        def usage(_):
+            return SimpleNamespace(total=files * FILE_BYTES, free=(files - taken) * FILE_BYTES - used(cache))
+
+        monkeypatch.setattr(shutil, "disk_usage", usage)
+
+    return simulate
+
+
+@pytest.fixture
+def built(monkeypatch):
+    """The name and size of each file that is built. The file itself would keep its view alive."""
+    files, build = [], builder.build
+
+    def logged(targets, scratch):
+        files.extend((file.name, file.size) for file in targets)
+        return build(targets, scratch)
+
+    monkeypatch.setattr(builder, "build", logged)
+    return files
+
+
+def test_by_default_trial_rewards_keep_to_a_quarter_of_the_disk_and_the_observations_stay(lake, cache, disk_of, built):
+    disk_of(18)
+    for trial in range(20):
+        Samples(some(lake, 0, 1, 2).with_columns(reward_total=pl.col("obs_0") * trial))
+        assert used(cache) <= 4.5 * FILE_BYTES
+    assert sum(size > FILE_BYTES / 2 for _, size in built) == 3
+
+
+@pytest.mark.parametrize("block_files", [None, 2])
+def test_the_default_limit_neither_refuses_nor_rebuilds_a_job_that_is_larger(lake, cache, disk_of, built, block_files):
+    disk_of(40)
+    for _ in range(2):
+        dataset = WindowDataset(lake, **BLOCKS | {"block_files": block_files})
+        list(dataset), Samples(some(lake, 0)), list(dataset)
+        del dataset
+    assert len(built) == 4 * FILES and len(cached(cache)) == FILES
+
+
+def test_a_cache_over_the_default_limit_shrinks_as_new_files_come(lake, cache, disk_of):
+    disk_of(40)
+    Samples(lake)
+    sizes = []
+    for trial in range(8):
+        Samples(some(lake, 0, 1).with_columns(obs_0=pl.col("obs_0") + trial))
+        sizes.append(used(cache) / FILE_BYTES)
+    assert sizes[0] > 20 and sizes[-1] <= 10
+
+
+def test_by_default_unused_files_go_before_the_disk_is_full(lake, cache, disk_of):
+    disk_of(100, taken=88)
+    for batch in WindowDataset(lake, **BLOCKS):
+        assert_right(batch, lake)
+    assert used(cache) <= 12 * FILE_BYTES
+    kept = cached(cache)
+    with pytest.raises(OSError, match="is free"):
+        Samples(lake)
+    assert cached(cache) == kept
 
 
 KILLED = """

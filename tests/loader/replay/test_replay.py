@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from trajlake.loader import Mix, ReplayBuffer, Scaler, Transitions
+from trajlake.loader import FragmentBuffer, Mix, ReplayBuffer, Samples, Scaler, Transitions
 from trajlake.loader.compiling import KernelChoice
 from trajlake.loader.replay import priorities
 from trajlake.schema import DataError, Episode
@@ -243,6 +243,45 @@ def test_workers_share_the_batches_and_repeat_no_draws():
     loader = DataLoader(Mix([(filled(range(10**5)), 1)]).batches(5, 4), batch_size=None, num_workers=2)
     batches = [tuple(sorted(batch["x"].tolist())) for _ in range(2) for batch in loader]
     assert len(loader) == 5 and len(set(batches)) == len(batches) == 10
+
+
+def test_workers_draw_anew_in_each_pass_under_one_seed_and_their_parent_has_no_state(sample):
+    source, passes = Transitions(sample), []
+    state, loader = source.state_dict(), DataLoader(source.batches(2, 8), batch_size=None, num_workers=1)
+    for _ in range(2):
+        torch.manual_seed(0)
+        passes.append([batch["reward"].tolist() for batch in loader])
+    assert passes[0] != passes[1]
+    for saved in (source, loader.dataset):
+        with pytest.raises(ValueError, match="StatefulDataLoader"):
+            saved.state_dict()
+    source.load_state_dict(state)
+    assert source.state_dict() == state
+
+
+def test_persistent_workers_are_refused_a_buffer_but_not_a_lake(sample):
+    def loader(source):
+        return DataLoader(source.batches(2, 4), batch_size=None, num_workers=1, persistent_workers=True)
+
+    for source in (filled([1]), Mix([(Mix([(filled([1]), 1)]), 1)])):
+        list(batches := loader(source))
+        with pytest.raises(ValueError, match="would never draw new rows"):
+            list(batches)
+    batches = loader(Mix([(Transitions(sample), 1)]))
+    assert len([*batches, *batches]) == 4
+
+
+def test_what_a_mix_or_a_buffer_could_not_use_is_refused_at_once(sample, tmp_path):
+    for sources in ([(Samples(sample), 1)], [(sample, 1)], [(FragmentBuffer(2), 1)], [filled([1, 2])]):
+        with pytest.raises(TypeError, match="A Mix"):
+            Mix(sources)
+    lakes = (lake_of(tmp_path, Episode([[1.0, 2]] * 2, [0.0, 0], obs_keys=list(keys))) for keys in ("ab", "ba"))
+    with pytest.raises(DataError, match="obs_keys in different orders"):
+        Mix([(Transitions(lake), 1) for lake in lakes])
+    with pytest.raises(ValueError, match="Pass alpha"):
+        ReplayBuffer(beta=1.0)
+    with pytest.raises(ValueError, match="Did you mean 'next_obs'"):
+        Scaler.fit_dynamics(sample, fields={"nextobs": "x"})
 
 
 def test_a_scaler_is_exact_and_travels_with_its_model():

@@ -1,6 +1,5 @@
-import warnings
-
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from hypothesis import given, settings
@@ -86,8 +85,46 @@ def test_a_missing_label_or_column_is_masked(tmp_path):
     for field, value, blank in (("task", "x", ""), ("seed", 0.5, 0), ("obs_b", 2, 0)):
         values, mask = taken(lake, field, pad="edge")
         assert (list(values), mask.tolist()) == ([value if h else blank for h in has], has)
-    with pytest.warns(UserWarning, match="some layouts lack obs_b"):
-        assert sorted(taken(lake, "obs", scale="minmax")[0].tolist()) == [[-1, 0], [1, 0]]
+    assert sorted(taken(lake, "obs", scale="minmax")[0].tolist()) == [[-1, 0], [1, 0]]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["ab", "a", "bc"]), st.sets(st.integers(0, 3))), min_size=1, max_size=3),
+    st.sampled_from([0, (-1, 0, 2), (0, 1)]),
+    st.sampled_from([{}, {"pad": "edge"}, {"scale": "standard"}, {"final": True}]),
+)
+def test_known_marks_exactly_the_values_that_were_read(tmp_path_factory, episodes, offsets, options):
+    made = []
+    for n, (keys, gaps) in enumerate(episodes):
+        rows = 10.0 * n + np.arange(4.0)[:, None].repeat(len(keys), axis=1)
+        rows[list(gaps), 0] = np.nan
+        made.append(Episode(rows[:3], np.full(3, float(n)), obs_keys=list(keys), final_obs=rows[3]))
+    lake = lake_of(tmp_path_factory.getbasetemp(), *made)
+    samples, rows = Samples(lake, {"x": Take("obs", offsets, **options)}, numpy=True), 3 + ("final" in options)
+    expected = [
+        [
+            [0 <= t < rows and key in keys and not (key == keys[0] and t in gaps) for key in samples.obs_keys]
+            for t in start + np.array(offsets, ndmin=1)
+        ]
+        for keys, gaps in (episodes[int(item.actions[0, 0])] for item in in_order(lake))
+        for start in range(3)
+    ]
+    batch = samples[:]
+    can_miss = len({keys for keys, _ in episodes}) > 1 or any(t < rows for _, gaps in episodes for t in gaps)
+    assert ("x_known" in batch) == can_miss
+    if can_miss:
+        assert batch["x_known"].tolist() == np.reshape(expected, batch["x"].shape).tolist()
+
+
+def test_known_serves_single_columns_returns_and_streams_and_yields_its_name(tmp_path):
+    first = Episode({"a": [1.0, np.nan]}, [0.0, 0], {"r": [1.0, 2]}, extras={"e": [np.nan, 1]})
+    lake = lake_of(tmp_path, first, Episode({"a": [3.0]}, [0.0], {"s": [1.0]}))
+    takes = {"a": Take("obs_a"), "e": Take("extra_e"), "g": Take("rtg"), "u": Take("action")}
+    (batch,) = WindowDataset(lake, length=1, batch_size=4, sampling="sweep", takes=takes)
+    found = zip(*(batch[f"{name}_known"].tolist() for name in "ae"), batch["g_known"].sum(1).tolist(), strict=True)
+    assert sorted(found) == [(False, False, 0), (False, True, 1), (True, False, 1), (True, False, 1)]
+    own = Samples(lake, {"a": Take("obs_a"), "a_known": Take("length")})[:]
+    assert sorted(own["a_known"].tolist()) == [1, 2, 2]
 
 
 def test_a_name_is_a_step_column_then_a_built_in_then_a_label_then_a_glob(tmp_path):
@@ -120,15 +157,65 @@ def test_a_constant_scales_to_zero_and_a_gap_stays_a_gap(tmp_path):
         np.testing.assert_array_equal(taken(lake, "obs", scale=scale)[0], [[0, -1], [0, np.nan], [0, 1]])
 
 
-def test_large_values_that_change_by_little_are_kept_apart_or_warned_of(tmp_path):
-    seconds = 1.7e9 + 15 * np.arange(4)
-    lake = lake_of(tmp_path, Episode({"clock": seconds, "pressure": 101_325 + 50.1 * np.arange(4)}, np.zeros(4)))
-    for use in (WindowDataset, Samples, Transitions, lambda lake: taken(lake, "obs_clock")):
-        with pytest.warns(UserWarning, match=r"of obs_clock \([^)]*\) apart.*dtype=.*scale="):
+STEPS = np.arange(48.0)
+JITTER = np.random.default_rng(0).normal(size=48)
+
+
+def readings(folder, *episodes):
+    return lake_of(folder, *(Episode({"x": values}, np.zeros(len(values))) for values in episodes))
+
+
+@pytest.mark.parametrize(
+    "episodes",
+    [
+        [1.2e8 + STEPS / 4],
+        [1.7e9 + 15 * STEPS[:4]],
+        [2**40 + np.arange(48)],
+        [47 + STEPS * 1e-7],
+        [STEPS, 1.2e8 + STEPS / 4, 9e8 + STEPS * 1e6],
+        [np.where(STEPS == 20, 0, 1.2e8 + STEPS / 4)],
+        [STEPS, -1.2e8 + JITTER],
+        [np.full(3, 1.2e8), np.full(3, 1.2e8 + 1)],
+    ],
+    ids=["meter", "clock", "counter", "position", "three meters", "a dropout", "a net meter", "one value each"],
+)
+def test_values_that_float32_would_ruin_are_refused(tmp_path, episodes):
+    lake = readings(tmp_path, *episodes)
+    for use in (
+        WindowDataset,
+        Samples,
+        Transitions,
+        lambda lake: taken(lake, "obs"),
+        lambda lake: taken(lake, "obs_x"),
+    ):
+        with pytest.raises(DataError, match=r"of obs_x \([^)]*\) apart.*diff.*scale=.*dtype="):
             use(lake)
-    with warnings.catch_warnings(action="error"):
-        assert taken(lake, "obs_clock", dtype="float64")[0].tolist() == seconds.tolist()
-        np.testing.assert_allclose(taken(lake, "obs_clock", scale="minmax")[0], [-1, -1 / 3, 1 / 3, 1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "episodes",
+    [
+        [101_325 + 50 * JITTER, 101_325 + JITTER[:3] / 100],
+        [np.where(STEPS < 40, 1e7 + JITTER / 10, 0)],
+        [21 + JITTER * 1e-9],
+        [21 + 5 * np.exp(-STEPS)],
+        [1e7 + STEPS],
+        [np.full(48, 1.2e8 + 0.25)],
+        [1e8 * np.exp(JITTER), np.full(3, np.nan)],
+    ],
+    ids=["pressure", "a fan", "a held room", "settling", "exact in float32", "a constant", "joules"],
+)
+def test_ordinary_float64_values_are_taken(tmp_path, episodes):
+    found = Samples(readings(tmp_path, *episodes))[:]["obs"].flatten()
+    np.testing.assert_array_equal(np.sort(found), np.sort(np.concatenate(episodes)).astype(np.float32))
+
+
+def test_each_way_out_of_float32_works(tmp_path):
+    lake = readings(tmp_path, meter := 1.2e8 + STEPS / 4)
+    assert taken(lake, "obs_x", dtype="float64")[0].tolist() == meter.tolist()
+    np.testing.assert_allclose(taken(lake, "obs_x", scale="minmax")[0], np.linspace(-1, 1, 48), atol=1e-6)
+    assert Samples(lake.with_columns(obs_x=pl.col("obs_x").diff()))[1:]["obs"].unique().tolist() == [0.25]
+    assert len(Samples(lake.with_columns(obs_x=pl.col("obs_x").cast(pl.Float32)))[:]["obs"].unique()) == 2
 
 
 def test_time_is_in_seconds(tmp_path):

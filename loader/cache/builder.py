@@ -1,19 +1,17 @@
-"""The cache on disk: building each file once, noticing damage, and clearing it."""
+"""Building each of a loader's cache files once, and noticing damage."""
 
 import contextlib
-import errno
 import json
 import os
 import secrets
-import shutil
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from isal.isal_zlib import crc32
 from tqdm import tqdm
 
-from ...query.cache import WAY_OUT, publish, writing_to
-from ...query.cache_limit import Hold, cached_names, locked, remove, spelled
+from ...query.cache.folder import check_space, locked, publish, writing_to
+from ...query.cache.holds import Hold
 from .build import build
 from .draft import SMALL_BYTES
 from .groups import CacheFile, scratch_room
@@ -51,7 +49,7 @@ class Builder(Hold):
         self._folder, self._scratch = folder, folder / f"{secrets.token_hex(16)}.download"
         self._checked: set[CacheFile] = set()
         scratch = {self._scratch.name: size} if (size := scratch_room(files)) else {}
-        super().__init__(folder, room_of(files) | scratch, brief=True, wait=wait)
+        super().__init__(folder, room_of(files) | scratch, "brief", wait=wait)
 
     def ensure(self, files: Iterable[CacheFile], still_needed: int = 0) -> dict[CacheFile, Path]:
         """The paths of one part's files, once they are built. Other processes that want them wait, not build them."""
@@ -68,7 +66,7 @@ class Builder(Hold):
                 for file, draft in drafts.items():
                     paths[file].unlink(missing_ok=True)
                     draft.unlink(missing_ok=True)
-                _check_space(folder, _space(drafts))
+                check_space(folder, _space(drafts))
                 for file, checksum in build(drafts, self._scratch).items():
                     publish(drafts[file], paths[file])
                     with contextlib.suppress(FileNotFoundError):  # The cache was cleared meanwhile.
@@ -89,38 +87,15 @@ class Builder(Hold):
         bar = tqdm(total=total, unit="B", unit_scale=True, desc="Building the cache", disable=None, leave=False)
         with bar, writing_to(self._folder, total):
             self._folder.mkdir(parents=True, exist_ok=True)
-            _check_space(self._folder, total)
+            check_space(self._folder, total)
             for files in missing[first:] + missing[:first]:
                 self.ensure(files, total)
                 bar.update(built := sum(file.room for file in files))
                 total -= built
 
 
-def usage(folder: Path) -> tuple[int, int]:
-    """The number of cache files, and their bytes."""
-    sizes = []
-    for name in cached_names(folder):
-        with contextlib.suppress(FileNotFoundError):
-            sizes += [(folder / name).stat().st_size] if name.endswith((".arrow", ".npz")) else []
-    return len(sizes), sum(sizes)
-
-
-def clear(folder: Path, files: Sequence[CacheFile] | None = None) -> int:
-    """Delete all cache files, or those of the same segments as `files`, and return the bytes freed.
-
-    Running loaders keep their maps, and rebuild whatever else they need.
-    """
-    return remove(folder, ("",) if files is None else tuple({file.stem for file in files}))
-
-
 def _space(files: Collection[CacheFile]) -> int:
     return sum(file.room for file in files) + scratch_room(files)
-
-
-def _check_space(folder: Path, needed: int) -> None:
-    if needed > (free := shutil.disk_usage(folder).free):
-        sizes = f"{spelled(needed)} more, and {free / 1e6:,.1f} MB is free"
-        raise OSError(errno.ENOSPC, f"The cache in {folder} needs {sizes}. {WAY_OUT}")
 
 
 def _version(path: Path) -> list[int]:

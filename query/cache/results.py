@@ -1,4 +1,4 @@
-"""What views have computed, kept in the cache folder for any process to use. No polars, so a worker may read it."""
+"""What views have computed, kept in the cache folder for any process to use."""
 
 import contextlib
 import hashlib
@@ -6,7 +6,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,41 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..schema.arrays import Columns
-from ..schema.errors import DataError
-from ..schema.format.manifest import Segment
-from .cache_limit import Hold, is_unwritable, locked, mark_used, spelled
-
-FOLDER_VARIABLE = "TRAJLAKE_CACHE"
-WAY_OUT = f"Set {FOLDER_VARIABLE} to a folder with room, or free some: trajlake cache --clear"
+from ...schema.arrays import Columns
+from ...schema.errors import DataError
+from ...schema.format.manifest import Segment
+from .folder import cache_folder, locked, mark_used, publish, writing_to
+from .holds import Hold
 
 _VERSION = 1
 # zipfile takes a damaged header for an unknown compression or for encryption: NotImplementedError, RuntimeError.
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile)
 _MEMBER_BYTES = 400  # What an npz file adds to each array, at most.
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "trajlake")
-    return Path(os.environ.get(FOLDER_VARIABLE) or default).expanduser().absolute()
-
-
-@contextlib.contextmanager
-def writing_to(folder: Path, needed: int) -> Iterator[None]:
-    """Explain the errors that mean that the cache has no room for `needed` more bytes, or may not be written."""
-    try:
-        yield
-    except OSError as error:
-        if not is_unwritable(error) or FOLDER_VARIABLE in str(error):
-            raise
-        cause = f"{os.strerror(error.errno or 0)}. It needs {spelled(needed)} more"
-        raise OSError(error.errno, f"Cannot write the cache in {folder}: {cause}. {WAY_OUT}") from None
-
-
-def publish(draft: Path, path: Path) -> None:
-    """Read-only, and never written in place: a running loader may have the old file mapped."""
-    draft.chmod(draft.stat().st_mode & 0o444)
-    draft.replace(path)
 
 
 def key_of(*items: Any) -> str:
