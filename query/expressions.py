@@ -4,12 +4,13 @@ import contextlib
 import inspect
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import polars as pl
 
 from ..schema.errors import DataError, unknown_name
-from .syntax import with_local_dates
+from .mending import mended
+from .syntax import window_keys
 
 Key = str | pl.Expr
 Keys = Key | Sequence[Key]
@@ -31,7 +32,20 @@ def evaluate(table: pl.DataFrame, column: Key) -> pl.Series:
             raise DataError(unknown_name("column", column, visible(table.columns)))
         return table[column].alias("__value")
     with explained(table.columns):
-        return table.with_columns(with_local_dates(column, table.schema).alias("__value"))["__value"]
+        return table.with_columns(mended(column, table.schema).alias("__value"))["__value"]
+
+
+def check_within_episode(what: str, expr: pl.Expr, episode_columns: Collection[str]) -> None:
+    """Refuse a window over a label in an expression of steps, which would see only its own episode."""
+    for keys in window_keys(expr):
+        names = [key.meta.root_names() for key in keys]
+        shared = [own[0] for own in names if own and all(name in episode_columns for name in own)]
+        if shared and ["episode_id"] not in names:
+            raise DataError(
+                f"{what} is computed within each episode, so it cannot be taken over {shared[0]!r}. Make a label of "
+                f"each episode's own value, and then a second one with .over({shared[0]!r}), which any expression may "
+                "use. Or use sql(), which sees all steps."
+            )
 
 
 def visible(names: Iterable[str]) -> list[str]:
@@ -49,6 +63,8 @@ def explained(columns: Iterable[str], prefix: str = "") -> Iterator[None]:
             missing = re.search(r'"(.+?)"|\'(.+?)\'', text)
             name = (missing[1] or missing[2]) if missing else text.splitlines()[0]
             raise DataError(prefix + unknown_name("column", name, dict.fromkeys(visible(columns)))) from None
+        if "from `i128` to `i64`" in text:
+            raise DataError(f"{prefix}A whole number grows beyond 64 bits. Cast an operand to a float.") from None
         raise DataError(prefix + " ".join(text.partition("\n\n")[0].split())) from None
 
 

@@ -12,12 +12,15 @@ from ..schema.format.manifest import Change, Manifest
 from ..schema.format.transaction import Transaction
 from ..schema.labels import check_label_names, column_kind, merge_label_kinds
 from ..schema.layout import TIME
-from .expressions import as_expression, col, evaluate, explained
+from .expressions import as_expression, check_within_episode, col, evaluate, explained
+from .mending import mended
 from .parts import Part
 from .selection import Selection
 from .snapshot import Snapshot
-from .steps import scan_steps
-from .syntax import selectors_in, with_local_dates, with_wide_aggregates
+from .steps import scan_steps, step_columns
+from .syntax import selectors_in, words_in
+
+_FOR_NULLS = {"Coalesce", "FillNull", "IsNull", "IsNotNull", "NullCount"}
 
 
 def with_labels(selection: Selection, labels: dict[str, pl.Expr | str], *, commit: bool) -> Selection:
@@ -25,7 +28,8 @@ def with_labels(selection: Selection, labels: dict[str, pl.Expr | str], *, commi
         selection.refuse_view("add_labels", "Use with_labels, or export the view as a lake and label that.")
     values, kinds = _computed(selection, labels)
     if commit:
-        _commit(selection.snapshot, values, kinds)
+        literals = {name for name, expr in labels.items() if as_expression(expr).meta.is_literal(allow_aliasing=True)}
+        _commit(selection.snapshot, values, kinds, literals)
     # The snapshot's table too, since audits and reports compare later selections with it.
     table, piece_labels = _relabelled(selection.snapshot.table, values), selection.snapshot.piece_labels - set(labels)
     snapshot = replace(selection.snapshot, table=table, piece_labels=piece_labels)
@@ -48,6 +52,7 @@ def _computed(selection: Selection, labels: dict[str, pl.Expr | str]) -> tuple[p
             )
         kinds[name] = "bool" if dtype == pl.Boolean else "number" if dtype.is_numeric() else "text"
         wide = {"bool": pl.Boolean, "number": pl.Float64, "text": pl.String}[kinds[name]]
+        values = values.fill_nan(None) if dtype.is_float() else values
         columns.append(values.cast(pl.Int64 if dtype.is_integer() else wide, strict=not dtype.is_integer()).alias(name))
         if columns[-1].null_count() > values.null_count():
             raise DataError(f"The label {name!r} is too large for a 64-bit number. Cast it to text or a float.")
@@ -74,11 +79,24 @@ def _evaluated(selection: Selection, labels: dict[str, pl.Expr]) -> dict[str, pl
             if name not in over_steps
         }
         for name, expr in over_steps.items():
+            check_within_episode(f"The label {name!r}", expr, {"layout", *borrowed[name]})
             found[name] = _aggregated(selection, expr, list(dict.fromkeys(borrowed[name])))
             # An episode column is repeated on each step, and so is whatever is computed with it.
             if borrowed[name] and found[name].dtype == pl.List and (found[name].list.n_unique() == 1).all():
                 found[name] = found[name].list.first()
+            if lacking := _layouts_lacking(selection, expr):
+                known = ~pl.lit(episodes["layout"]).is_in(lacking)
+                found[name] = pl.select(pl.when(known).then(found[name])).to_series()
     return {name: found[name] for name in labels}
+
+
+def _layouts_lacking(selection: Selection, expr: pl.Expr) -> list[str]:
+    """Those without a column that it needs. Their label is null, though polars gives 0 for a sum of no values."""
+    if any(word in _FOR_NULLS or word.endswith("Horizontal") for word in words_in(expr)):
+        return []
+    columns = step_columns(selection)
+    needed = [columns[name].members for name in expr.meta.root_names() if name in columns]
+    return [layout for layout in selection.layouts if any(layout not in members for members in needed)]
 
 
 def _aggregated(selection: Selection, expr: pl.Expr, borrowed: list[str]) -> pl.Series:
@@ -91,13 +109,8 @@ def _aggregated(selection: Selection, expr: pl.Expr, borrowed: list[str]) -> pl.
     for parts in by_clock.values() or [[]]:
         steps = scan_steps(selection, parts)
         steps = steps.join(episodes.lazy(), "episode_id", maintain_order="left") if borrowed else steps
-        # A sensor gap is no value, so it must not turn a whole episode's mean into NaN.
-        steps = steps.with_columns(cs.float().fill_nan(None), (cs.integer() - cs.by_dtype(pl.UInt64)).cast(pl.Int64))
-        local = with_local_dates(expr, steps.collect_schema())
-        wide = with_wide_aggregates(local, steps.collect_schema())
-        if wide is None:
-            steps, wide = steps.with_columns(cs.float().cast(pl.Float64)), local
-        found.append(_without_times(steps.group_by("episode_id").agg(wide.alias("__value")).collect()))
+        value = mended(expr, steps.collect_schema()).alias("__value")
+        found.append(_without_times(steps.group_by("episode_id").agg(value).collect()))
     values = pl.concat(found, how="vertical_relaxed")
     return episodes.join(values, "episode_id", "left", maintain_order="left")["__value"]
 
@@ -121,22 +134,26 @@ def _relabelled(table: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(list(({c.name: c for c in table.get_columns()} | {c.name: c for c in columns}).values()))
 
 
-def _commit(snapshot: Snapshot, values: pl.DataFrame, kinds: dict[str, str]) -> None:
+def _commit(snapshot: Snapshot, values: pl.DataFrame, kinds: dict[str, str], literals: set[str]) -> None:
     """Only episode files are written anew; steps stay where they are."""
     with Transaction(snapshot.store) as transaction:
 
         def plan(manifest: Manifest) -> Change | None:
             merge_label_kinds(manifest.labels, kinds)
-            added, dropped = [], []
+            added, dropped, elsewhere = [], [], set()
             for segment in manifest.segments.values():
                 table = pl.DataFrame(read_table(snapshot.store, segment.episodes))
                 here = values.join(table.select("episode_id"), on="episode_id", how="semi")
+                others = table.join(values.select("episode_id"), on="episode_id", how="anti")
+                elsewhere |= {name for name in literals if name in others.columns and others[name].count()}
                 if len(here):
                     arrow = _relabelled(table, here).to_arrow()
                     types = [(f.name, pa.string() if f.type == pa.large_string() else f.type) for f in arrow.schema]
                     file = transaction.stage.write(arrow.cast(pa.schema(types)), "episodes")
                     added.append(segment._replace(episodes=file))
                     dropped.append(segment.key)
-            return Change(tuple(added), tuple(dropped), labels=kinds) if added else None
+            # A constant for some episodes must not make one of what was computed for others.
+            constants = {n: n in literals and (bool(manifest.constants.get(n)) or n not in elsewhere) for n in kinds}
+            return Change(tuple(added), tuple(dropped), labels=kinds, constants=constants) if added else None
 
         transaction.commit(plan)

@@ -20,7 +20,7 @@ from .report import render
 from .selection import Selection
 from .sql import run_sql
 from .stats import Stats, quantile_columns
-from .steps import read_episode, read_episodes, scan_steps
+from .steps import ordered_steps, read_episode, read_episodes
 
 
 class Lake:
@@ -35,7 +35,7 @@ class Lake:
         return len(self._selection.rows)
 
     def __iter__(self) -> Iterator[Episode]:
-        """Every episode, in the order in which they are stored, which is not that of `episodes()`: pair by `id`."""
+        """Every episode, in the order of `episodes()`."""
         return read_episodes(self._selection)
 
     @property
@@ -66,11 +66,11 @@ class Lake:
         return self._selection.episodes.clone()
 
     def steps(self) -> pl.LazyFrame:
-        """A row per step, over all layouts; a column that a layout lacks is null there."""
-        return scan_steps(self._selection)
+        """A row per step, in the order of `episodes()`. Numbers have 64 bits; a gap or an absent column is null."""
+        return ordered_steps(self._selection)
 
     def sql(self, text: str) -> pl.DataFrame:
-        """The result of a query on the tables `episodes` and `steps`. Aggregates use 64 bits."""
+        """The result of a query on the tables `episodes` and `steps`."""
         return run_sql(self._selection, text)
 
     def episode(self, id: str) -> Episode:
@@ -85,8 +85,8 @@ class Lake:
     def compare(self, label: str, *, baseline: object, within: Keys = ()) -> pl.DataFrame:
         """A row per other value of `label` and objective: its mean return beside the baseline's.
 
-        Means are of the means of those groups of `within` that hold both. `low` and `high` are a seeded 95% bootstrap
-        interval of the difference.
+        Means are of the means of those groups of `within` that hold both. `low` and `high` are a 95% t interval of
+        the difference: paired over the groups or, with a single group, Welch's over its episodes.
         """
         return compare(self._selection, label, baseline, within)
 

@@ -32,9 +32,11 @@ class Derived:
     digests: Digests
     formula: Any = None
     """What computed it, for a fit to examine. It is not pickled, so that a worker needs no polars."""
+    sources: "tuple[Derived, ...]" = ()
+    """The derived columns that it was computed from."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"formula": None}
+        return self.__dict__ | {"formula": None, "sources": ()}
 
     @cached_property
     def key(self) -> str:
@@ -45,18 +47,34 @@ class Derived:
         return np.searchsorted(self.offsets, part.offsets, side="right") - 1
 
     def values(self, part: "Part") -> NDArray[Any]:
-        values, nulls = self.result.read("values", "nulls")
+        values, nulls = self._read("values", "nulls")
         if values.dtype.kind == "U":
             values = values.astype(object)
             values[nulls] = None
         return run_taker(self._firsts(part), part.lengths)(values)
 
     def finals(self, part: "Part") -> NDArray[Any]:
-        owners, (values, finals) = self.owners(part), self.result.read("values", "finals")
+        owners, (values, finals) = self.owners(part), self._read("values", "finals")
         goes_on = part.offsets + part.lengths < (self.offsets + self.lengths)[owners]
         found = finals[owners].astype(np.result_type(values, finals))
         found[goes_on] = values[(self._firsts(part) + part.lengths)[goes_on]]
         return found
+
+    def _read(self, *names: str) -> list[NDArray[Any]]:
+        """If the cache has lost its sources too, they come first, oldest first: recursion would limit a chain."""
+        pending: list[tuple[Derived, Iterator[Derived]]] = []
+        seen: set[Derived] = set()
+        if self.sources and not self.result.path.exists():
+            pending.append((self, iter(self.sources)))
+        while pending:
+            column, sources = pending[-1]
+            if lost := next((one for one in sources if one not in seen and not one.result.path.exists()), None):
+                seen.add(lost)
+                pending.append((lost, iter(lost.sources)))
+                continue
+            pending.pop()
+            column.result.read()
+        return self.result.read(*names)
 
     def _firsts(self, part: "Part") -> Indices:
         return part.offsets + (np.cumsum(self.lengths) - self.lengths - self.offsets)[self.owners(part)]
@@ -165,12 +183,17 @@ class Part:
         return _joined(self.chunks(names))
 
     def has_final(self) -> Mask:
+        return self._has_final
+
+    @cached_property
+    def _has_final(self) -> Mask:
         known = from_arrow(read_table(self.store, self.segment.details, ["has_final"])["has_final"])
         return known[self.rows] | (self.after > 0)
 
     def finals(self, names: Sequence[str] | None = None) -> tuple[Mask, Columns]:
         """Which episodes have a final observation, and those observations. A piece's is its parent's next row."""
-        fields = {field.name: field for field in self.layout.observed if names is None or field.name in names}
+        wanted = None if names is None else set(names)
+        fields = {field.name: field for field in self.layout.observed if wanted is None or field.name in wanted}
         known, goes_on = self.has_final(), self.after > 0
         if not known.any():
             return known, {}

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from numpy.typing import NDArray
 
-from ..schema.errors import listing
 from ..schema.format.files import read_bytes
 from ..schema.format.manifest import DataFile, Manifest
 from ..schema.format.segments import END_TIME, START_TIME
@@ -17,7 +17,6 @@ from ..schema.labels import FLOAT, LARGE, column_kind
 from ..schema.layout import Layout
 from ..schema.storage import Store
 from .clocks import CLOCK
-from .expressions import warn
 from .parts import Part
 
 INDEX = "__index"
@@ -54,16 +53,16 @@ class Snapshot:
                 frames[-1] = frames[-1].with_columns(clocks.gather(np.repeat(np.arange(len(members)), counts)))
             places.append(np.repeat(members, counts))
             numbers |= {(n, column_kind(rows[n])) for n in rows.column_names if manifest.labels.get(n) == "number"}
-        if rounded := sorted(name for name, kind in numbers if kind == LARGE and (name, FLOAT) in numbers):
-            warn(
-                f"{store.root}: the labels {listing(rounded)} hold both floats and whole numbers beyond 2**53, which "
-                "are shown rounded. The files in episodes/ have them exactly."
-            )
+        # Format 1 let a label hold both floats and whole numbers that a float would round. Only text shows both.
+        if mixed := {name for name, kind in numbers if kind == LARGE and (name, FLOAT) in numbers}:
+            frames = [pl.DataFrame([c.cast(pl.String) if c.name in mixed else c for c in frame]) for frame in frames]
         table, owners = pl.concat(frames, how="diagonal_relaxed"), np.concatenate(places)
         table = table[np.argsort(owners, kind="stable")] if (np.diff(owners) < 0).any() else table
         returns = [name for name in table.columns if name.startswith("return_")]
         names = [*_EMPTY, *returns, START_TIME, END_TIME, CLOCK, *manifest.labels]
         table = table[[name for name in dict.fromkeys(names) if name in table.columns]]
+        if floats := [name for name, kind in numbers if kind == FLOAT]:
+            table = table.with_columns((cs.by_name(floats) & cs.float()).fill_nan(None))
         layouts = [manifest.layouts[name] for name in {segment.layout for segment in segments}]
         return Snapshot(store, manifest, arranged(table.with_columns(weight=pl.lit(1.0)), layouts))
 

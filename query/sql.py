@@ -1,43 +1,173 @@
-"""SQL over a selection, with aggregates in 64 bits."""
+"""SQL over a selection.
 
-import re
+Polars does not show the expressions of a query. So the rules of `mending` that the tables' types do not settle are
+applied to its text: whole numbers are widened, and zoned times are kept local. Polars tells each operand's type.
+"""
+
+import contextlib
+from typing import Any
 
 import polars as pl
 
 from .expressions import explained
 from .selection import Selection
+from .sql_text import OPERATORS, SEPARATORS, TESTS, Bracket, Piece, joined, parsed, split, tokens, wrapped
 from .steps import scan_steps
 
-_AVERAGES = r"AVG|STDD?EV(_SAMP)?|VAR(IANCE|_SAMP)?"
-_QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|\$\$.*?\$\$"""
+_PLAIN_TIMES = {"DATE", "TIME", "TIMESTAMP", "DATETIME"}
+_CONTINUING = {*OPERATORS, ".", "::", "OVER", "DOUBLE"}
+_GROWING = {"+", "-", "*"}
+_ACCUMULATING = {"SUM", "POW", "POWER"}
+_CHOICES = {"CASE", "COALESCE", "GREATEST", "IF", "IFNULL", "LEAST", "NULLIF"}
 
 
 def run_sql(selection: Selection, text: str) -> pl.DataFrame:
-    episodes, steps = selection.episodes, scan_steps(selection)
-    context = pl.SQLContext(episodes=episodes, steps=steps)
-    # Times have an average but cannot be multiplied. The last try is the user's own text, for the message's sake.
-    *widened, plain = dict.fromkeys([_widened(text, f"SUM|{_AVERAGES}"), _widened(text, "SUM"), text])
-    with explained([*episodes.columns, *steps.collect_schema()]):
-        for query in widened:
-            try:
-                return context.execute(query, eager=False).collect()
-            except pl.exceptions.PolarsError:
+    tables = {"episodes": selection.episodes.lazy(), "steps": scan_steps(selection)}
+    query = _Query({name: table.collect_schema() for name, table in tables.items()})
+    with explained(query.types):
+        return pl.SQLContext(tables).execute(query.mended(text), eager=False).collect()
+
+
+class _Query:
+    def __init__(self, schemas: dict[str, pl.Schema]) -> None:
+        self.types: dict[str, Any] = {name: dtype for schema in schemas.values() for name, dtype in schema.items()}
+        self._context = pl.SQLContext({name: pl.LazyFrame(schema=schema) for name, schema in schemas.items()})
+        self._found: dict[str, Any] = {}
+
+    def mended(self, text: str) -> str:
+        tree = parsed(text)
+        self._learn(tree)
+        return self._sequence(tree, "").text
+
+    def _learn(self, tree: list[Piece | Bracket]) -> None:
+        """The columns of its subqueries, which may be named before they are made."""
+        for place, item in enumerate(tree):
+            if not isinstance(item, Bracket):
                 continue
-        return context.execute(plain, eager=False).collect()
+            self._learn(item.inside)
+            if item.inside and item.inside[0].word in ("SELECT", "WITH"):
+                with contextlib.suppress(pl.exceptions.PolarsError):
+                    table = self._context.execute(self._sequence(item.inside, "").text, eager=False)
+                    self.types |= table.collect_schema()
+                    self._found.clear()
+                    if place > 1 and tree[place - 1].word == "AS" and isinstance(name := tree[place - 2], Piece):
+                        self._context.register(name.name, table)
+
+    def _dtype(self, piece: Piece) -> Any:
+        """Null where it is no expression, or names what is not known."""
+        if piece.text not in self._found:
+            own = tokens(piece.text)
+            qualifiers = {n + side for n, token in enumerate(own) if token.text == "." for side in (-1, 0)}
+            own = [Piece(" ", "") if n in qualifiers else token for n, token in enumerate(own)]
+            table = pl.LazyFrame(
+                schema={token.name: self.types[token.name] for token in own if token.name in self.types}
+            )
+            try:
+                dtypes = table.sql(f"SELECT {joined(own).text} FROM self").collect_schema().dtypes()
+            except pl.exceptions.PolarsError:
+                dtypes = []
+            self._found[piece.text] = dtypes[0] if len(dtypes) == 1 and piece.text != "*" else pl.Null()
+        return self._found[piece.text]
+
+    def _sequence(self, tree: list[Piece | Bracket], function: str) -> Piece:
+        """All between two brackets, mended. `function` is the word that opens them, or stands before them."""
+        pieces: list[Piece] = []
+        for item in tree:
+            if isinstance(item, Bracket):
+                called = pieces[-1].word if pieces and item.word == "(" else item.word
+                item = item.around(self._sequence(item.inside, called))
+            pieces.append(item)
+        terms = [term for run in split(pieces, SEPARATORS) for term in self._terms(run)]
+        words = [term.word for term in terms]
+        if (
+            function in ("CAST", "TRY_CAST")
+            and words[1:2] == ["AS"]
+            and _PLAIN_TIMES & {*words[2:]}
+            and "WITH" not in words
+        ):
+            terms[0] = self._wall(terms[0])
+        elif function in ("DATE", "TIME") and len(terms) == 1 and isinstance(self._dtype(terms[0]), pl.Datetime):
+            terms[0] = wrapped("CAST({} AS VARCHAR)", wrapped(f"CAST({{}} AS {function})", self._wall(terms[0])))
+        elif function in _ACCUMULATING and terms:
+            first = int(words[0] in ("DISTINCT", "ALL") and len(terms) > 1)
+            terms[first] = self._widened(terms[first], "BIGINT")
+        for members in _compared(words, function):
+            dtypes = [self._dtype(terms[place]) for place in members] if self._has_zone else []
+            if any(map(_is_plain_time, dtypes)):
+                for place in members:
+                    terms[place] = self._wall(terms[place])
+        return joined(terms)
+
+    def _terms(self, run: list[Piece]) -> list[Piece]:
+        """A word after a whole term is no part of it: an alias without AS, or a keyword such as LEFT."""
+        stop = len(run)
+        while stop > 1 and run[stop - 1].is_name and run[stop - 2].word not in _CONTINUING:
+            stop -= 1
+        return [self._term(run[:stop]), *([joined(run[stop:])] if run[stop:] else [])]
+
+    def _term(self, pieces: list[Piece]) -> Piece:
+        """Operands, with the arithmetic between them."""
+        items = [self._operand(run) for run in split(pieces, OPERATORS)]
+        places = [place for place, item in enumerate(items) if item.word not in OPERATORS]
+        if not _GROWING & {item.word for item in items} or all(items[place].is_number for place in places):
+            return joined(items)
+        dtypes = {place: self._dtype(items[place]) for place in places}
+        if (zone := next(filter(None, map(_zone, dtypes.values())), None)) and any(
+            map(_is_plain_time, dtypes.values())
+        ):
+            for place, dtype in dtypes.items():  # A difference is the time that passed, so both sides go to UTC.
+                if _is_plain_time(dtype):
+                    items[place] = wrapped(f"(CAST({{}} AS TIMESTAMP) AT TIME ZONE '{zone}')", items[place])
+                if _is_plain_time(dtype) or _zone(dtype):
+                    items[place] = wrapped("({} AT TIME ZONE 'UTC')", items[place])
+            return joined(items)
+        is_whole = self._dtype(joined(items)).is_integer()
+        is_temporal = any(dtype.is_temporal() for dtype in dtypes.values())
+        for place in (place for place in places if not items[place].is_number):
+            items[place] = self._widened(items[place], "BIGINT" if is_temporal else "HUGEINT")
+        # This fails where 64 bits would have wrapped.
+        return wrapped("CAST({} AS BIGINT)", joined(items)) if is_whole else joined(items)
+
+    def _operand(self, pieces: list[Piece]) -> Piece:
+        done: list[Piece] = []
+        for piece, following in zip(pieces, [*pieces[1:], None], strict=True):
+            if piece.text == "::" and done and following and following.word in _PLAIN_TIMES:
+                done = [self._wall(joined(done))]
+            done.append(piece)
+        return joined(done)
+
+    def _widened(self, piece: Piece, to: str) -> Piece:
+        dtype = self._dtype(piece)
+        return wrapped(f"CAST({{}} AS {to})", piece) if dtype.is_integer() or dtype == pl.Boolean else piece
+
+    def _wall(self, piece: Piece) -> Piece:
+        """A zoned time as the clock on the wall shows it."""
+        zone = _zone(self._dtype(piece))
+        return wrapped(f"(({{}}) AT TIME ZONE '{zone}')", piece) if zone else piece
+
+    @property
+    def _has_zone(self) -> bool:
+        return any(map(_zone, self.types.values()))
 
 
-def _widened(text: str, functions: str) -> str:
-    """Polars sums float32 in float32, and lets int32 wrap. Times a 64-bit one, each keeps its kind and gains width.
+def _compared(words: list[str], function: str) -> list[list[int]]:
+    """The places of the terms that meet each other: in a comparison, or as the values that `function` chooses from."""
+    groups: list[list[int]] = [[]]
+    awaited = ""
+    for place, word in enumerate(words):
+        if word == awaited or word in TESTS:
+            awaited = {"BETWEEN": "AND", "DISTINCT": "FROM" if place else ""}.get(word, "")
+        elif word in SEPARATORS:
+            groups.append([])
+        else:
+            groups[-1].append(place)
+    alone = [group[0] for group in groups if len(group) == 1] if function in _CHOICES else []
+    return [group for group in (*groups, alone) if len(group) > 1]
 
-    Widening the table instead would break `reward = -0.1`, which compares in the column's dtype.
-    """
-    closers: list[str] = []
 
-    def rewritten(token: re.Match[str]) -> str:
-        if token["call"] or token[0] == "(":
-            closers.append("\n) * CAST(1 AS BIGINT))" if token["call"] else ")")
-            return token[0] + "(" * bool(token["call"])
-        return closers.pop() if token[0] == ")" and closers else token[0]
+def _zone(dtype: Any) -> str | None:
+    return dtype.time_zone if isinstance(dtype, pl.Datetime) else None
 
-    pattern = rf"{_QUOTED}|(?P<call>\b({functions})\s*\((\s*(DISTINCT|ALL)\b)?)|[()]"
-    return re.sub(pattern, rewritten, text, flags=re.IGNORECASE | re.DOTALL)
+
+def _is_plain_time(dtype: Any) -> bool:
+    return isinstance(dtype, pl.Date | pl.Datetime) and not _zone(dtype)

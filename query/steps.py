@@ -1,8 +1,9 @@
 """The steps of a selection: one lazy table over all layouts, or an episode at a time."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,32 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..schema.arrays import Columns, run_rows
+from ..schema.arrays import Columns, run_rows, run_starts
 from ..schema.arrow import arrow_field, to_arrow
 from ..schema.episode import Episode, stored_episode
 from ..schema.errors import DataError
 from ..schema.format.segments import SEGMENT_BYTES, step_cost
 from ..schema.layout import TIME, Field
-from ..schema.union import unite
+from ..schema.union import United, unite
 from .clocks import clocks_of, united_clocks
+from .decimals import as_printed
 from .parts import Part
 from .selection import Selection
 
 _FIRST_BATCH_BYTES = 8 << 20
+_FIRST_STEPS = 100  # What `head` is likely to ask for.
+_HELD_BYTES = 256 << 20  # Of episodes that wait for their turn.
+_PLACE = "__place"
 _FILE_COST_BYTES = 256 << 10  # A small file takes as long to read as this much of a large one.
 
 
 def polars_type(field: Field) -> pl.DataType:
-    scalar = pl.Series(pa.nulls(0, arrow_field(Field("", field.dtype)).type)).dtype
-    return pl.Array(scalar, field.shape) if field.shape else scalar
+    return pl.Array(_scalar_type(field.dtype), field.shape) if field.shape else _scalar_type(field.dtype)
+
+
+@lru_cache
+def _scalar_type(dtype: str) -> pl.DataType:
+    return pl.Series(pa.nulls(0, arrow_field(Field("", dtype)).type)).dtype
 
 
 def as_series(name: str, values: NDArray[Any]) -> pl.Series:
@@ -40,20 +49,55 @@ def computable(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         finite = column.is_finite()
         return column if finite.all() else column.set(~finite.fill_null(True), None)  # pyright: ignore[reportArgumentType]
-    return column.cast(pl.Int64) if column.dtype.is_integer() and column.dtype != pl.UInt64 else column
+    return column.cast(_whole_type(column.dtype))
+
+
+def _whole_type(dtype: pl.DataType) -> pl.DataType:
+    return pl.Int64() if dtype.is_integer() and dtype != pl.UInt64 else dtype
+
+
+def _shown_type(field: Field) -> pl.DataType:
+    """In a table of steps every number has 64 bits, so that whatever polars computes from it has too."""
+    dtype = polars_type(field)
+    return pl.Float64() if dtype.is_float() else _whole_type(dtype)
+
+
+def _shown(name: str, values: NDArray[Any]) -> pl.Series:
+    is_narrow = values.ndim == 1 and values.dtype.kind == "f" and values.itemsize < 8
+    return computable(as_series(name, as_printed(values) if is_narrow else values))
+
+
+def ordered_steps(selection: Selection) -> pl.LazyFrame:
+    """By episode, as in `episodes()`. Polars leaves the sort out where the order cannot matter, as in a sum."""
+    parts = selection.parts
+    if not parts or (np.diff(np.concatenate([part.chosen for part in parts])) > 0).all():
+        return scan_steps(selection)
+    first = np.searchsorted(np.cumsum(selection.ordered["length"].to_numpy()), _FIRST_STEPS)
+    scans = []
+    for is_first in (True, False):
+        members = [np.flatnonzero((part.chosen <= first) == is_first) for part in parts]
+        some = [part.take(own, part.chosen[own]) for part, own in zip(parts, members, strict=True) if len(own)]
+        scans.append(_scan(selection, some, clocks_of(selection.rows), {_PLACE: pl.Int64()}))
+    return pl.concat([scan.sort(_PLACE, maintain_order=True).drop(_PLACE) for scan in scans])
 
 
 def scan_steps(selection: Selection, parts: Sequence[Part] | None = None) -> pl.LazyFrame:
-    """Files are found as they are read, so a compaction may move them meanwhile; every page's checksum is checked.
-
-    With `parts`, only those are read, and `time` is by their clock if they have one.
-    """
+    """File by file. With `parts`, only those are read, and `time` is by their clock if they have one."""
     parts = selection.parts if parts is None else parts
-    united = unite(selection.layouts.values(), lambda layout: layout.fields, join_default_keys=True)
-    clocks = united_clocks([part.segment.clock for part in parts if part.segment.clock] or clocks_of(selection.rows))
+    clocks = [part.segment.clock for part in parts if part.segment.clock]
+    return _scan(selection, parts, clocks or clocks_of(selection.rows), {})
+
+
+def step_columns(selection: Selection) -> dict[str, United]:
+    return unite(selection.layouts.values(), lambda layout: layout.fields, join_default_keys=True)
+
+
+def _scan(selection: Selection, parts: Sequence[Part], clock_names: list[str], more: dict[str, Any]) -> pl.LazyFrame:
+    """Files are found as they are read, so a compaction may move them meanwhile; every page's checksum is checked."""
+    united, clocks = step_columns(selection), united_clocks(clock_names)
     types = {TIME + suffix: dtype for suffix, (dtype, _) in clocks.items()}
-    types |= {name: polars_type(column.field) for name, column in united.items()}
-    schema = {"episode_id": pl.String(), "step": pl.Int64(), **types, "layout": pl.String()}
+    types |= {name: _shown_type(column.field) for name, column in united.items()}
+    schema = {"episode_id": pl.String(), "step": pl.Int64(), **types, "layout": pl.String(), **more}
 
     def frames(part: Part, first: int, stop: int, wanted: list[str]) -> Iterator[pl.DataFrame]:
         own = {name: field.name for name, column in united.items() if (field := column.members.get(part.layout.id))}
@@ -68,9 +112,11 @@ def scan_steps(selection: Selection, parts: Sequence[Part] | None = None) -> pl.
         def column(name: str, where: slice, columns: Columns) -> pl.Series:
             if name in own:
                 values = columns[own[name]]
-                return as_series(name, values.view(np.int64) if own[name] == TIME else values)
-            if name in ("episode_id", "step"):
-                return pl.Series(steps[where]) if name == "step" else ids.gather(owners[where])
+                return _shown(name, values.view(np.int64) if own[name] == TIME else values)
+            if name in ("step", _PLACE):
+                return pl.Series((steps if name == "step" else owners)[where])
+            if name == "episode_id":
+                return ids.gather(owners[where])
             value = part.layout.id if name == "layout" else None
             return pl.repeat(value, where.stop - where.start, dtype=schema[name], eager=True)
 
@@ -111,11 +157,25 @@ def read_episode(selection: Selection, id: str) -> Episode:
     if row.is_empty():
         path = selection.snapshot.store.root
         raise DataError(f"{path}: no episode {id!r} in this selection. Ids are in episodes()['episode_id'].")
-    return next(read_episodes(selection.of(row)))
+    return next(_stored_episodes(selection.of(row)))
 
 
 def read_episodes(selection: Selection) -> Iterator[Episode]:
-    """In the order in which they are stored."""
+    """In the order of `episodes()`. As many as may be held are read together, each file once for all of them."""
+    rows, costs = selection.ordered, {name: step_cost(layout) for name, layout in selection.layouts.items()}
+    sizes = rows["length"].to_numpy() * rows["layout"].replace_strict(costs, return_dtype=pl.Int64).to_numpy()
+    # The first alone, for whoever wants only one.
+    bounds = np.union1d(run_starts(np.cumsum(sizes) // _HELD_BYTES), [1, len(rows)]).tolist() if len(rows) else []
+    for first, stop in itertools.pairwise(bounds):
+        stored, held = _stored_episodes(selection.of(rows[first:stop])), {}
+        for id in rows["episode_id"][first:stop]:
+            while id not in held:
+                episode = next(stored)
+                held[episode.id] = episode
+            yield held.pop(id)
+
+
+def _stored_episodes(selection: Selection) -> Iterator[Episode]:
     labels = selection.labels
     for part in selection.parts:
         clock, (has_final, finals) = part.segment.clock, part.finals()

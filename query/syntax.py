@@ -1,20 +1,75 @@
-"""Looking into a polars expression, and mending two things in it. All use of polars' serialised form is here."""
+"""Looking into a polars expression, and rewriting it. All use of polars' serialised form is here."""
 
 import contextlib
 import io
-import json
-from collections.abc import Callable
-from datetime import date, datetime
-from typing import Any
-from zoneinfo import ZoneInfo
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+import msgpack
 import polars as pl
 
 from ..schema.errors import DataError
 
-_Node = dict[str, Any]
-_TIMES = ("time", "start_time", "end_time")
-_COMPARISONS = ("Eq", "NotEq", "Lt", "LtEq", "Gt", "GtEq")
+_Tree = Any
+_Place = tuple[Any, Any]
+"""A dict or a list in a tree, and a key of it."""
+
+_LEAVES = {"Column", "Selector", "Literal"}
+_BRANCHES = {"Agg", "Alias", "AnonymousFunction", "BinaryExpr", "Cast", "Eval", "Explode", "Filter", "Function"}
+_BRANCHES |= {"Gather", "KeepName", "Over", "RenameAlias", "Rolling", "Slice", "Sort", "SortBy", "Ternary"}
+_NAMED_BY = {"BinaryExpr": "op", "Function": "function"}
+_UNREPEATABLE = {"AnonymousFunction", "FfiPlugin", "Random", "Sample"}
+_STAND_IN = "__operand"
+
+
+class Operand(NamedTuple):
+    expr: pl.Expr
+    """It may be a stand-in of the same type, but never for a constant."""
+    dtype: Any
+    """None if it has no single type."""
+    is_constant: bool
+    precision: Any = None
+    """The type that its values really have, where a rule knows that it is narrower than `dtype`."""
+
+
+class Operation:
+    """One node of an expression, for a rule to change. `words` are polars' names for it, such as Plus."""
+
+    def __init__(self, tree: _Tree, operands: list[Operand], empty: pl.LazyFrame) -> None:
+        self.tree, self.operands, self.words = tree, operands, _words(tree)
+        self.precision: Any = None
+        self.is_changed = False
+        self._empty, self._known = empty, None
+
+    @property
+    def dtype(self) -> Any:
+        if self._known is None:
+            self._known = _dtype(self._empty, _parsed(self.tree))
+        return self._known
+
+    def set_operand(self, number: int, expr: pl.Expr) -> None:
+        holder, key = _operand_places(self.tree)[number]
+        holder[key] = _tree(expr)
+        self.operands[number] = self.operands[number]._replace(expr=expr, dtype=_dtype(self._empty, expr))
+        self.is_changed, self._known = True, None
+
+    def become(self, expr: pl.Expr) -> None:
+        self.tree, self.operands, self.is_changed, self._known = _tree(expr), [], True, None
+
+
+def rewritten(expr: pl.Expr, schema: pl.Schema, rule: Callable[[Operation], None]) -> pl.Expr:
+    """With `rule` applied to each operation, innermost first. `expr` itself, if that changes nothing."""
+    empty = pl.LazyFrame(schema=schema)
+    if (tree := _tree(expr)) is not None:
+        changed = _changed(tree, empty, rule)
+        with contextlib.suppress(ValueError):  # MessagePack limits the depth.
+            return expr if changed is None else _parsed(changed)
+    if any(_changed(tree, empty, rule) is not None for tree in _trees(expr)):
+        raise DataError(
+            "This expression needs wider numbers or local times, and it is too deeply nested to be given them, or it "
+            "holds a function that cannot be pickled. Compute its parts as columns of their own first."
+        )
+    return expr
 
 
 def selectors_in(expr: pl.Expr) -> list[pl.Expr]:
@@ -27,98 +82,123 @@ def selectors_in(expr: pl.Expr) -> list[pl.Expr]:
     return found
 
 
+def window_keys(expr: pl.Expr) -> Iterator[list[pl.Expr]]:
+    """For each `over` in it, what that groups by."""
+    for tree in _trees(expr) if ".over(" in str(expr) else ():
+        for holder, key in _places([tree]):
+            if isinstance(node := holder[key], dict) and "Over" in node:
+                yield [_parsed(one) for one in node["Over"]["partition_by"]]
+
+
+def words_in(expr: pl.Expr) -> set[str]:
+    """Polars' names for all its operations."""
+    return {word for tree in _trees(expr) for holder, key in _places([tree]) for word in _words(holder[key])}
+
+
 def identity(expr: pl.Expr) -> bytes | None:
     """Equal only for expressions that give equal results. None if it calls other code, or draws random numbers."""
-    return None if _tree(expr) is None else pl.__version__.encode() + expr.meta.serialize()
-
-
-def with_wide_aggregates(expr: pl.Expr, schema: pl.Schema) -> pl.Expr | None:
-    """With float32 cast to float64 where it enters a sum, mean or spread. None if that cannot be done.
-
-    Widening the columns instead would break `x == 0.1`, which compares in the column's dtype.
-    """
-
-    def widen(node: _Node) -> None:
-        for name in node.get("Agg", {}).keys() & {"Sum", "Mean", "Std", "Var"}:
-            holder, place = (node["Agg"], name) if name in ("Sum", "Mean") else (node["Agg"][name], 0)
-            operand = _parsed(holder[place])
-            if pl.LazyFrame(schema=schema).select(operand).collect_schema().dtypes()[0] in (pl.Float16, pl.Float32):
-                holder[place] = _tree(operand.cast(pl.Float64))
-
-    return _rewritten(expr, widen)
-
-
-def with_local_dates(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
-    """With a date that is compared to a clock's time read in that clock's zone, also where it is text.
-
-    Polars refuses text there, and takes a plain date for midnight in UTC.
-    """
-    clocks = {n: dtype for n in _TIMES if isinstance(dtype := schema.get(n), pl.Datetime)}
-
-    def localise(node: _Node) -> None:
-        if node.get("BinaryExpr", {}).get("op") in _COMPARISONS:
-            holder, places = node["BinaryExpr"], ("left", "right")
-        elif "IsBetween" in str(node.get("Function", {}).get("function")):
-            holder, places = node["Function"]["input"], (0, 1, 2)
-        else:
-            return
-        operands = {place: _parsed(holder[place]) for place in places}
-        columns = [operand.meta.output_name() for operand in operands.values() if operand.meta.is_column()]
-        if dtype := next((clocks[name] for name in columns if name in clocks), None):
-            for place, operand in operands.items():
-                if not operand.meta.root_names() and isinstance(value := pl.select(operand).item(), str | date):
-                    holder[place] = _tree(pl.lit(_in_zone(value, dtype.time_zone)).cast(dtype))
-
-    rewritten = _rewritten(expr, localise) if clocks.keys() & expr.meta.root_names() else None
-    return expr if rewritten is None else rewritten
-
-
-def _in_zone(value: str | date, zone: str | None) -> datetime:
-    try:
-        moment = datetime.fromisoformat(str(value))
-    except ValueError:
-        raise DataError(f"{value!r} is not a date. Write it as '2031-03-01' or '2031-03-01 06:00'.") from None
-    if moment.tzinfo and not zone:
-        raise DataError(f"These times have no zone, so they cannot be compared with {value}. Leave out its offset.")
-    return moment if moment.tzinfo or not zone else moment.replace(tzinfo=ZoneInfo(zone))
-
-
-def _rewritten(expr: pl.Expr, change: Callable[[_Node], None]) -> pl.Expr | None:
-    """With `change` made to each node, innermost first. None where polars cannot write it out and read it back."""
-
-    def copied(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return list(map(copied, node)) if isinstance(node, list) else node
-        change(node := {name: copied(inner) for name, inner in node.items()})
-        return node
-
-    with contextlib.suppress(pl.exceptions.PolarsError, LookupError):
-        if (tree := _tree(expr)) is not None:
-            return expr if (changed := copied(tree)) == tree else _parsed(changed)
-    return None
-
-
-def _parsed(node: Any) -> pl.Expr:
-    return pl.Expr.deserialize(io.StringIO(json.dumps(node)), format="json")
-
-
-def _tree(expr: pl.Expr) -> Any:
-    """Polars' own description. Outside a literal, a list of bytes in it is a pickled function."""
-    if "python_udf" in str(expr):  # Spares pickling whatever the function holds.
-        return None
-    try:
-        tree = json.loads(expr.meta.serialize(format="json"))
-    except (pl.exceptions.PolarsError, ImportError, RecursionError):
+    # The first test spares pickling whatever the function holds.
+    if "python_udf" in str(expr) or (tree := _tree(expr)) is None or words_in(expr) & _UNREPEATABLE:
         return None
     pending = [tree]
     while pending:
-        node = pending.pop()
+        if isinstance(node := pending.pop(), list) and len(node) > 16 and isinstance(node[0], int):
+            return None  # The bytes of a pickled function.
         if isinstance(node, dict):
-            if node.keys() & {"AnonymousFunction", "FfiPlugin", "Random"}:
-                return None
             pending += [inner for name, inner in node.items() if name != "Literal"]
         elif isinstance(node, list):
-            if len(node) > 16 and isinstance(node[0], int):
-                return None
             pending += node
-    return tree
+    return pl.__version__.encode() + expr.meta.serialize()
+
+
+def _changed(tree: _Tree, empty: pl.LazyFrame, rule: Callable[[Operation], None]) -> _Tree | None:
+    """Each finished node gives way to a null of its type, so that finding the next one's type costs the same."""
+    root, finished, operands, is_changed = [tree], {}, {}, False
+    for holder, key in reversed(list(_places(root))):
+        node = holder[key]
+        inner = [operands[id(place), name] for place, name in _operand_places(node)]
+        operation = Operation(node, list(inner), empty)
+        if inner:
+            rule(operation)
+        is_changed |= operation.is_changed
+        is_constant = all(one.is_constant for one in inner) if inner else "Literal" in operation.words
+        holder[key], dtype, expr = operation.tree, operation.dtype, None
+        if inner and not is_constant and dtype is not None and dtype.base_type() not in (pl.Unknown, pl.Object):
+            finished[name := f"{_STAND_IN}{len(finished)}"] = operation.tree
+            holder[key] = _tree(expr := pl.lit(None).cast(dtype).alias(name))
+        expr = _parsed(holder[key]) if expr is None else expr
+        operands[id(holder), key] = Operand(expr, dtype, is_constant, operation.precision)
+    if not is_changed:
+        return None
+    for holder, key in _places(root):
+        while "Alias" in _words(holder[key]) and holder[key]["Alias"][1] in finished:
+            holder[key] = finished[holder[key]["Alias"][1]]
+    return root[0]
+
+
+def _places(root: list[_Tree]) -> Iterator[_Place]:
+    """Of all nodes, each before its operands. A node may be replaced when its place is given out."""
+    pending: list[_Place] = [(root, 0)]
+    while pending:
+        yield (place := pending.pop())
+        pending += _operand_places(place[0][place[1]])
+
+
+def _operand_places(node: _Tree) -> list[_Place]:
+    if not isinstance(node, dict) or node.keys() & _LEAVES:
+        return []
+    ((kind, content),) = node.items()
+    if kind in ("Function", "AnonymousFunction"):
+        return [(content["input"], number) for number in range(len(content["input"]))]
+    return [(content, 0)] if kind == "Alias" else list(_nodes_in(node))
+
+
+def _nodes_in(holder: Any) -> Iterator[_Place]:
+    for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        if key == "dtype":
+            continue
+        if value == "Len" or (isinstance(value, dict) and len(value) == 1 and value.keys() <= _LEAVES | _BRANCHES):
+            yield holder, key
+        elif isinstance(value, dict | list):
+            yield from _nodes_in(value)
+
+
+def _words(node: _Tree) -> set[str]:
+    if not isinstance(node, dict):
+        return {node}
+    ((kind, content),) = node.items()
+    words, name = {kind}, content[_NAMED_BY[kind]] if kind in _NAMED_BY else None
+    while isinstance(name, dict):
+        words |= name.keys()
+        name = name.get("options", next(iter(name.values()), None))
+    return words | {name} if isinstance(name, str) else words
+
+
+def _dtype(empty: pl.LazyFrame, expr: pl.Expr) -> Any:
+    try:
+        dtypes = set(empty.select(expr).collect_schema().dtypes())
+    except pl.exceptions.PolarsError:
+        return None
+    return dtypes.pop() if len(dtypes) == 1 else None
+
+
+def _parsed(tree: _Tree) -> pl.Expr:
+    return pl.Expr.deserialize(io.BytesIO(msgpack.Packer().pack(tree)))
+
+
+def _tree(expr: pl.Expr) -> _Tree | None:
+    """Polars' binary form is MessagePack. Its JSON has no room for inf."""
+    try:
+        return msgpack.unpackb(expr.meta.serialize(), strict_map_key=False)
+    except (pl.exceptions.PolarsError, msgpack.StackError):
+        return None
+
+
+def _trees(expr: pl.Expr) -> Iterator[_Tree]:
+    """Of the whole, or else of the largest parts that can be written out."""
+    pending = [expr]
+    while pending:
+        if (tree := _tree(part := pending.pop())) is None:
+            pending += part.meta.pop()
+        else:
+            yield tree

@@ -3,19 +3,22 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from ...schema.arrays import Indices
+from ...schema.arrays import Columns, Indices
 from ...schema.errors import DataError, counted, listing, unknown_name
 from ...schema.layout import Field, Layout, check_distinct
+from ..cache import Result, key_of
 from ..expressions import warn
 from ..parts import Origin, Part, Summed, terms_of
 from ..selection import Selection
 from .derive import derive
-from .formula import Formula
+from .formula import Formula, reading_together
 from .pieces import kept_runs, pieces
+from .scope import Scope
 from .table import check_not_empty, view_of
 
 _ROLES = ("obs", "action", "reward", "extra")
@@ -30,13 +33,10 @@ def with_columns(selection: Selection, columns: Mapping[str, pl.Expr | str]) -> 
     if not columns:
         raise ValueError("with_columns needs a column, as in: with_columns(reward_cost=-pl.col('obs_kwh'))")
     _check_names(columns)
-    formulas = {name: Formula(name, value, selection) for name, value in columns.items()}
+    scope = Scope(selection)
+    formulas = {name: Formula(name, value, scope) for name, value in columns.items()}
     for name, formula in formulas.items():
-        if (lacking := formula.lacking(columns.keys() - {name})) and name.startswith(("reward_", "action_")):
-            warn(
-                f"{name} cannot be computed everywhere: {lacking}. Those episodes stay as they were. Filter them "
-                "out, or give them an expression of their own."
-            )
+        formula.check(partial(_is_needed, name, formula), same_call=columns)
 
     def kept(part: Part) -> _Entries:
         rewards = [
@@ -47,6 +47,15 @@ def with_columns(selection: Selection, columns: Mapping[str, pl.Expr | str]) -> 
 
     call = f"with_columns({', '.join(f'{name}={formula.text}' for name, formula in formulas.items())})"
     return _changed(selection, kept, formulas, call)
+
+
+def _is_needed(name: str, formula: Formula, part: Part) -> bool:
+    """Whether the part may not go without the formula: it would keep an old column, or lack a reward or an action.
+
+    A formula that converts a column, as in `action_x = action_x / 2`, concerns only those who have that column.
+    """
+    has_it = name in formula.scope.own(part)
+    return has_it or (name.startswith(("reward_", "action_")) and name not in formula.named)
 
 
 def drop_columns(selection: Selection, globs: Iterable[str]) -> Selection:
@@ -87,7 +96,8 @@ def rename_columns(selection: Selection, mapping: Mapping[str, str]) -> Selectio
         entries = ((mapping.get(name, name), *entry) for name, entry in _entries(part).items() if name not in moved)
         return {name: (replace(field, name=name), origin) for name, field, origin in entries}
 
-    formulas = {new: Formula(new, pl.col(old), selection) for old, new in moved.items()}
+    scope = Scope(selection)
+    formulas = {new: Formula(new, pl.col(old), scope) for old, new in moved.items()}
     return _changed(selection, kept, formulas, f"rename_columns({dict(mapping)!r})")
 
 
@@ -130,11 +140,12 @@ def _changed(
                 raise DataError(f"{call} leaves layout {part.layout.id} with no {word}. An episode needs one.")
     missing: list[dict[str, Indices]] = []
     for part, entries, own in planned:
-        derived = {name: derive(name, formula, part) for name, formula in own.items()}
+        with reading_together(own.values(), part):
+            derived = {name: derive(name, formula, part) for name, formula in own.items()}
         entries |= {name: (field, origin) for name, (field, origin, _) in derived.items()}
         missing.append({name: rows for name, (_, _, rows) in derived.items() if len(rows)})
     _match_dtypes(planned)
-    parts, unsummed = [], []
+    parts, checked = [], set()
     for (part, entries, own), gaps in zip(planned, missing, strict=True):
         new = _with_entries(part, entries)
         if gaps:
@@ -143,7 +154,9 @@ def _changed(
             new = pieces(new, *kept_runs(part, is_kept))
         if len(new.rows) and _needs_total(part, entries, own):
             new = _with_total(new, entries)
-            unsummed += [part.layout.id] if _loses_total(selection, part, new) else []
+            if _loses_total(selection, part, new, by_step=part.layout.id not in checked):
+                raise DataError(_lost_total(part, call))
+            checked.add(part.layout.id)
         parts.append(new)
     where = listing(dict.fromkeys(name for gaps in missing for name in gaps))
     view = view_of(selection, parts, call, cut=any(missing), cause=f"{where} is missing at every step")
@@ -152,11 +165,6 @@ def _changed(
         warn(
             f"Left out {counted(before - after, 'step')} of {before:,}, where {where} is missing. To fill a gap on "
             "purpose, derive the filled column first."
-        )
-    if unsummed:
-        warn(
-            "reward_total is now the sum of the objectives. It was not their sum before, in layout "
-            f"{listing(sorted(set(unsummed)))}. To have another total, set reward_total in the same call."
         )
     return view
 
@@ -190,11 +198,33 @@ def _with_total(part: Part, entries: _Entries) -> Part:
     return _with_entries(part, entries | {_TOTAL: (Field(_TOTAL, "float64"), total)})
 
 
-def _loses_total(selection: Selection, part: Part, new: Part) -> bool:
-    """Whether the part had a total that was not the sum of its objectives, and that `new` does not keep."""
-    if _TOTAL not in _entries(part) or terms_of(new.origin(_TOTAL)) == terms_of(part.origin(_TOTAL)):
+def _loses_total(selection: Selection, part: Part, new: Part, *, by_step: bool) -> bool:
+    """Whether the part had a total that was not the sum of its objectives, and that `new` does not keep.
+
+    Returns tell that without a read, unless the differences cancel. So one file of each layout is checked `by_step`.
+    """
+    entries = _entries(part)
+    if _TOTAL not in entries or terms_of(new.origin(_TOTAL)) == terms_of(part.origin(_TOTAL)):
         return False
-    names = [f"return_{name.partition('_')[2]}" for name in (_TOTAL, *_objectives(_entries(part)))]
-    returns = np.array([selection.ordered[name].gather(part.chosen).to_numpy() for name in names])
+    names = [_TOTAL, *_objectives(entries)]
+    returns = np.array([selection.ordered[f"return_{entries[name][0].key}"].gather(part.chosen) for name in names])
     size = np.abs(returns).sum(axis=0)
-    return bool((np.abs(returns[0] - returns[1:].sum(axis=0)) > 1e-5 * (size + size.mean())).any())
+    if len(names) == 1 or (np.abs(returns[0] - returns[1:].sum(axis=0)) > 1e-5 * (size + size.mean())).any():
+        return True
+
+    def compute() -> Columns:
+        total, *objectives = (values.astype(np.float64) for values in next(part.chunks(names))[1].values())
+        # Loosely, since a file may have rounded each number to a few digits.
+        return {"differs": np.array([np.abs(total - sum(objectives)).sum() > 1e-3 * np.abs(objectives).sum()])}
+
+    return by_step and Result.of(part.segment, key_of("total", part.key(names)), compute).read("differs")[0].item()
+
+
+def _lost_total(part: Part, call: str) -> str:
+    objectives = list(_objectives(_entries(part)))
+    what = f"is not the plain sum of {listing(objectives)}" if objectives else "is the only reward"
+    way_out = "" if objectives else " Or first drop it, or rename it to make it an objective."
+    return (
+        f"{call}: in layout {part.layout.id}, reward_total {what}, so what it should become is not known. Set the "
+        f"objectives and reward_total in one call of with_columns, or reward_total alone.{way_out}"
+    )

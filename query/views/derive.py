@@ -21,7 +21,7 @@ def derive(name: str, formula: Formula, part: Part) -> tuple[Field, Derived, Ind
     sample, digests, missing = result.read("sample", "digests", "missing")
     result.keep()
     field = Field(name, "str" if sample.dtype.kind == "U" else sample.dtype.name, sample.shape[1:])
-    return field, Derived(result, part.offsets, part.lengths, digests, formula), missing
+    return field, Derived(result, part.offsets, part.lengths, digests, formula, formula.sources(part)), missing
 
 
 def _computed(role: str, formula: Formula, part: Part) -> Columns:
@@ -69,7 +69,8 @@ def _storable(role: str, series: pl.Series, what: str) -> pl.Series:
     if role == "extra" and dtype in (pl.String, pl.Categorical, pl.Enum):
         return series.cast(pl.String)
     if role == "extra" and dtype in (pl.Date, pl.Datetime):
-        return series.cast(pl.Datetime("ms")) if dtype == pl.Date else series
+        # A stored date has no zone, so it is kept as the clock on the wall shows it.
+        return series.cast(pl.Datetime("ms")) if dtype == pl.Date else series.dt.replace_time_zone(None)
     allowed = {"extra": "numbers, text or dates", "reward": "one number for each step"}.get(role, "numbers")
     raise DataError(f"{what} must give {allowed}, but this gives {dtype}. Convert it, as with .cast(pl.Float64).")
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from ...schema.arrays import Indices, run_rows
+from ..mending import mended
 from ..parts import Derived, Part
 from ..selection import Selection
-from ..syntax import with_local_dates
 from .formula import Formula
 
 _MOST_PARTS, _EPISODES, _MOMENTS = 6, 4, 8
@@ -70,14 +70,14 @@ def _ancestry(part: Part, names: list[str], are_inputs: bool) -> Iterator[tuple[
         if isinstance(origin := part.origin(name), str | Derived):
             yield name, origin, are_inputs
         if isinstance(origin, Derived) and (formula := origin.formula) is not None:
-            before = next(p for p in formula.selection.parts if p.segment == part.segment)
+            before = next(p for p in formula.scope.selection.parts if p.segment == part.segment)
             named = [column.name for column in formula.inputs(before.take(np.arange(1), np.arange(1)))]
             yield from _ancestry(before, [name.removeprefix("next_") for name in named], True)
 
 
 def _looks_ahead(name: str, formula: Formula) -> bool:
     """Whether the column differs between an episode and its beginning alone, in a sample of both."""
-    parts = [part for part in formula.selection.parts if formula.applies_to(part)]
+    parts = [part for part in formula.scope.selection.parts if formula.applies_to(part)]
     # A reward is asked for once the next observation is there.
     lag = int(name.startswith("reward_"))
     for part in parts[:: -(-len(parts) // _MOST_PARTS)]:
@@ -115,7 +115,7 @@ def _evaluated(expr: pl.Expr, frame: pl.DataFrame, firsts: Indices, lengths: Ind
     unknown = [name for name in frame.columns if blind and name.startswith(_AFTER_OBSERVING)]
     runs = runs.with_columns(pl.when(pl.lit(~lasts)).then(pl.lit(runs[name])).alias(name) for name in unknown)
     owners = pl.lit(pl.Series(np.repeat(np.arange(len(lengths)), lengths)))
-    return runs.with_columns(with_local_dates(expr, runs.schema).over(owners).alias("__value"))["__value"]
+    return runs.with_columns(mended(expr, runs.schema).over(owners).alias("__value"))["__value"]
 
 
 def _are_alike(first: pl.Series, second: pl.Series) -> bool:

@@ -1,6 +1,5 @@
 """`LiveColumns`: the expressions of `with_columns`, evaluated on an episode that is still going on."""
 
-import contextlib
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -13,8 +12,10 @@ import polars as pl
 from ...schema.arrays import Floats
 from ...schema.errors import DataError, listing
 from ..expressions import as_expression, explained
+from ..mending import mended
 from ..steps import computable
-from ..syntax import selectors_in, with_local_dates
+from ..syntax import selectors_in
+from .formula import matches
 from .lineage import Lineage
 
 Call = Mapping[str, pl.Expr | str]
@@ -121,7 +122,8 @@ class LiveColumns:
         return Steps(plan, lacking, types, np.zeros((len(types), 0)), others)
 
     def _query(self, name: str, expr: pl.Expr, inputs: Types, patterns: list[tuple[pl.Expr, list[str]]]) -> _Query:
-        expr = with_local_dates(expr, pl.Schema(inputs))
+        with explained(inputs, f"{name}: "):
+            expr = mended(expr, pl.Schema(inputs))
         if name.startswith("reward_") and inputs:
             expr = pl.when(pl.all_horizontal(pl.col(*inputs).is_not_null())).then(expr)
         if name in self._outcomes:  # A reward that was confirmed stands.
@@ -152,13 +154,7 @@ def _meant(pattern: pl.Expr, known: Types) -> list[str]:
     """As in a view, a pattern means the step columns if it matches any."""
     steps = {name: dtype for name, dtype in known.items() if name.startswith(_ROLES)}
     following = {_NEXT + name: dtype for name, dtype in known.items() if name.startswith("obs_")}
-    return _matches(pattern, steps) or _matches(pattern, {**known, **following})
-
-
-def _matches(pattern: pl.Expr, scope: Types) -> list[str]:
-    with contextlib.suppress(pl.exceptions.ColumnNotFoundError):
-        return pl.LazyFrame(schema=scope).select(pattern).collect_schema().names()
-    return []
+    return matches(pattern, steps) or matches(pattern, {**known, **following})
 
 
 def _add(queries: list[_Query], new: _Query, before: Types) -> None:
@@ -166,7 +162,7 @@ def _add(queries: list[_Query], new: _Query, before: Types) -> None:
     if queries and not any(name.removeprefix(_NEXT) in queries[-1].exprs.keys() - before.keys() for name in new.inputs):
         last = queries[-1]
         joined = _Query(last.exprs | new.exprs, last.inputs | new.inputs, last.patterns + new.patterns)
-        if all(_matches(pattern, joined.inputs) == found for pattern, found in joined.patterns):
+        if all(matches(pattern, joined.inputs) == found for pattern, found in joined.patterns):
             queries[-1] = joined
             return
     queries.append(new)

@@ -11,18 +11,17 @@ from ...schema.layout import DURATION, TIME
 from ...schema.times import HOUR, Duration, parse_duration
 from ..cache import Result, key_of
 from ..clocks import clock_type, time_series
-from ..expressions import warn
 from ..parts import Part
 from ..selection import Selection
 from .formula import Formula
+from .scope import Scope
 from .table import check_not_empty, view_of
 
 
 def keep_steps(selection: Selection, condition: pl.Expr | str) -> Selection:
     check_not_empty(selection)
-    formula = Formula("keep_steps", condition, selection)
-    if lacking := formula.lacking():
-        warn(f"keep_steps cannot be applied everywhere: {lacking}. Those episodes keep all their steps.")
+    formula = Formula("keep_steps", condition, Scope(selection))
+    formula.check()
 
     def kept(part: Part) -> Part:
         def compute() -> Columns:
@@ -33,7 +32,7 @@ def keep_steps(selection: Selection, condition: pl.Expr | str) -> Selection:
 
         return pieces(part, *formula.result(part, "runs", compute).read("starts", "stops"))
 
-    parts = [kept(part) if formula.applies_to(part) else part for part in selection.parts]
+    parts = [kept(part) for part in selection.parts]
     return view_of(selection, parts, f"keep_steps({formula.text})", cut=True, cause="the condition is never true")
 
 

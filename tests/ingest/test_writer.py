@@ -178,7 +178,6 @@ def test_a_lake_with_labels_that_format_1_let_in_opens_and_compacts(tmp_path, mo
             writer.commit()
     assert compact(tmp_path) == (4, 2)
     assert {value for file in (tmp_path / "episodes").iterdir() for value in pl.read_parquet(file)["n"]} == set(values)
-    with pytest.warns(UserWarning, match="shown rounded"):
-        Lake(tmp_path)
+    assert sorted(Lake(tmp_path).episodes()["n"]) == sorted(map(str, values))
     assert main(["info", str(tmp_path)]) == main(["episodes", str(tmp_path)]) == 0
     assert capsys.readouterr().out.count("^a.*$") == 2

@@ -70,6 +70,20 @@ def test_a_date_in_a_condition_is_local(tmp_path):
         lake.filter("start_time > '1 Feb'")
 
 
+def test_a_condition_or_reward_on_time_is_refused_where_an_episode_has_no_clock(tmp_path):
+    lake = lake_of(tmp_path, hourly("2031-01-31T21", 6, BERLIN), Episode({"x": [0.0]}, [0.0], [1.0]))
+    for call in (lake.keep_steps, lambda expr: lake.with_columns(reward_total=expr)):
+        with pytest.raises(DataError, match="lacks time"):
+            call(pl.col("time").dt.hour() > 6)
+
+
+def test_a_day_whose_midnight_is_skipped_begins_at_one(tmp_path):
+    lake = lake_of(tmp_path, hourly("2031-03-09T04", 3, "America/Havana"))  # 23:00, 01:00 and 02:00
+    time = pl.col("time")
+    (found,) = lake.with_columns(obs_y=(time - time.dt.date()).dt.total_hours())
+    assert found.columns["obs_y"].tolist() == [23, 0, 1]
+
+
 def test_a_user_s_label_keeps_its_name(tmp_path):
     lake = lake_of(tmp_path, hourly("2031-01-01T00", 48, labels={"start_time": "mine", "time": 3}))
     table = lake.cut("1d").episodes()

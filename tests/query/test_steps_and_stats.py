@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trajlake.query import Lake, quantiles, stats
+from trajlake.query.lake import selection_of
 from trajlake.query.parts import Part
 from trajlake.schema import DataError, Episode
 from trajlake.schema.format import segments
 
-from support import counting, episode, lake_of, shared
+from support import counting, episode, lake_of, numbered_files, shared
 
 
 def one(values, key="x", dtype=np.float32, **options):
@@ -147,34 +148,68 @@ def test_the_notebook_repr_keeps_text_as_text(tmp_path):
     assert "&lt;i&gt;" in page and "<i>" not in page and "<b>x" not in page
 
 
-def test_aggregates_use_64_bits_and_plain_columns_keep_their_dtypes(tmp_path):
-    steps, tenth = 35_040, float(np.float32(-0.1))
-    extras = {"when": np.zeros(steps, "datetime64[ms]")}
-    long = Episode(np.full(steps, 100_000, np.int32), np.zeros(steps), np.full(steps, -0.1, np.float32), extras=extras)
-    lake = lake_of(tmp_path, long, long, long)
-    query = (
-        "SELECT sum (reward_total), SUM(obs_0), SUM(DISTINCT obs_0) AS once, 'SUM(' AS text FROM steps GROUP BY layout"
-    )
-    sums = lake.sql(query).row(0, named=True)
-    assert sums == {
-        "reward_total": pytest.approx(3 * steps * tenth, rel=1e-12),
-        "obs_0": 10_512_000_000,
-        "once": 100_000,
-        "text": "SUM(",
-    }
-    assert lake.sql("SELECT AVG(extra_when), SUM(obs_0) FROM steps")["obs_0"].item() == 10_512_000_000
-    assert lake.sql("SELECT AVG(reward_total) FROM steps").dtypes == [pl.Float64]
-    plain = lake.sql("SELECT obs_0, reward_total FROM steps WHERE reward_total = -0.1")
-    assert (len(plain), plain.dtypes) == (3 * steps, [pl.Int32, pl.Float32])
-    reward = pl.col("reward_total")
-    labels = {
-        "a": "SUM(reward_total)",
-        "b": reward.filter(reward == -0.1).sum(),
-        "c": reward.clip(-np.inf, 0).sum(),
-        "d": pl.col("obs_0").sum(),
-    }
+def test_sums_of_narrow_numbers_have_64_bits_and_their_literals_still_match(tmp_path):
+    steps = 35_040
+    long = Episode(np.full(steps, 100_000, np.int32), np.zeros(steps), np.full(steps, -0.1, np.float32))
+    lake, reward = lake_of(tmp_path, long, long, long), pl.col("reward_total")
+    expected = pytest.approx((-0.3 * steps, 10_512_000_000), rel=1e-11)
+    assert lake.sql("SELECT SUM(reward_total), SUM(obs_0) FROM steps WHERE reward_total = -0.1").row(0) == expected
+    for engine in ("streaming", "in-memory"):
+        sums = lake.steps().filter(reward == -0.1).group_by("layout").agg(reward.sum(), pl.sum("obs_0"))
+        assert sums.collect(engine=engine).row(0)[1:] == expected
+    labels = {"a": "SUM(reward_total)", "b": reward.clip(-np.inf, 0).sum(), "c": pl.col("obs_0").sum()}
     found = lake.with_labels(**labels).episodes().select(*labels).row(0)
-    assert found == pytest.approx((*[steps * tenth] * 3, 3_504_000_000), rel=1e-12)
+    assert found == pytest.approx((-0.1 * steps, -0.1 * steps, 3_504_000_000), rel=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_gap_is_null(tmp_path, dtype):
+    lake = lake_of(tmp_path, one([0.1, np.nan, 3], dtype=dtype))
+    assert lake.steps().collect()["obs_x"].to_list() == [0.1, None, 3]
+    query = "SELECT COUNT(obs_x) a, SUM(obs_x) b, SUM(obs_x > 1) c, SUM(obs_x IS NULL) d FROM steps"
+    assert lake.sql(query).row(0) == (2, 3.1, 1, 1)
+
+
+@pytest.mark.parametrize("held", [1, 3000, 1 << 20])
+def test_episodes_come_in_one_order(tmp_path, monkeypatch, held):
+    monkeypatch.setattr("trajlake.query.steps._HELD_BYTES", held)
+    lake = numbered_files(tmp_path, [70, 3, 40, 90, 5, 60, 20])
+    for source in (lake, lake.cut(25), lake.filter("length = 0")):
+        episodes, steps = list(source), source.steps().collect()
+        assert [(item.id, len(item)) for item in episodes] == source.episodes().select("episode_id", "length").rows()
+        assert steps.select("episode_id", "step").rows() == [(e.id, t) for e in episodes for t in range(len(e))]
+    assert lake.steps().collect()["obs_0"].to_list() == [value for item in lake for value in item.obs[:, 0]]
+    assert "SORT" not in lake.steps().select(pl.sum("obs_0")).explain()
+
+
+def test_a_label_is_null_where_a_layout_lacks_its_column(tmp_path):
+    lake, x = lake_of(tmp_path, one([7]), one([1, 2], "y")), pl.col("obs_x")
+    labelled = lake.with_labels(hot=(x > 5).sum(), either=pl.coalesce(x, "obs_y").sum())
+    assert labelled.episodes().sort("length").select("hot", "either").rows() == [(1, 7), (None, 3)]
+
+
+def test_a_window_over_a_label_is_refused_where_it_would_see_one_episode(tmp_path):
+    lake = lake_of(tmp_path, one([1, 1], labels={"site": "a"}), one([3, 3], labels={"site": "a"}))
+    x = pl.col("obs_x")
+    for call in (
+        lambda: lake.with_labels(m=x.mean().over("site")),
+        lambda: lake.with_labels(m="AVG(obs_x) OVER (PARTITION BY layout)"),
+        lambda: lake.with_columns(obs_y=np.abs(x - x.mean().over("step", "site"))),
+        lambda: lake.with_columns(obs_y=pl.col("length").sum().over(pl.col("site").str.head(1))),
+        lambda: lake.keep_steps("obs_x >= AVG(obs_x) OVER (PARTITION BY site)"),
+    ):
+        with pytest.raises(DataError, match=r"cannot be taken over '(site|layout)'"):
+            call()
+    labelled = lake.with_labels(own=x.mean()).with_labels(m=pl.col("own").mean().over("site"))
+    view = labelled.with_columns(obs_y=x.mean().over("site", "episode_id") - pl.col("m"))
+    assert sorted(view.steps().collect()["obs_y"]) == [-1, -1, 1, 1]
+
+
+def test_the_manifest_knows_which_labels_are_constants(tmp_path):
+    lake = lake_of(tmp_path, one([1]), one([2, 3])).add_labels(site="'a'", floor="-1", n="COUNT(*)", top="MAX(obs_x)")
+    lake.filter("length = 1").add_labels(top="5.0", site="'b'")
+    constants = selection_of(lake.refresh()).snapshot.manifest.constants
+    assert {name for name in constants if constants[name]} == {"site", "floor"}
 
 
 def test_labels_take_expressions_over_episode_columns(tmp_path):
@@ -199,7 +234,9 @@ def test_queries_on_steps_give_what_they_give_on_a_table_however_it_is_batched(t
     monkeypatch.setattr("trajlake.query.steps._FILE_COST_BYTES", 0)
     lake = lake_of(tmp_path, counting(30), counting(7, 30), counting(50, 37, extras={"x": np.ones(50)}))
     lake = lake.with_columns(obs_0=pl.col("obs_0") + 0).cut(50) if is_view else lake
-    table = pl.DataFrame({"step": [*range(30), *range(7), *range(50)], "obs_0": np.arange(1.0, 88)})
+    firsts = {30: 1.0, 7: 31.0, 50: 38.0}
+    rows = [(step, firsts[length] + step) for length in lake.episodes()["length"] for step in range(length)]
+    table = pl.DataFrame(rows, ["step", "obs_0"], orient="row")
     table = table.with_columns(action_0=-pl.col("obs_0"))
     for query in (
         lambda steps: steps.select("action_0", "step"),

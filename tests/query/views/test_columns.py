@@ -98,13 +98,23 @@ def test_the_total_follows_the_objectives(two):
     assert returns(two.rename_columns({"reward_a": "extra_a"})) == {"total": 20, "b": 20}
 
 
-@pytest.mark.parametrize("rewards", [{"a": [1], "b": [1], "total": [5]}, {"total": [5]}])
-def test_losing_a_total_that_was_no_sum_is_warned_of(tmp_path, rewards):
-    lake = lake_of(tmp_path, made([7], rewards=rewards))
-    with pytest.warns(UserWarning, match="not their sum") as caught:
-        lake.with_columns(reward_c=X)
-    assert caught[0].filename == __file__
-    assert column(lake.with_columns(obs_y=X), "reward_total") == [[5]]
+@pytest.mark.parametrize(
+    "rewards",
+    [{"a": [1, 1], "b": [1, 1], "total": [5, 5]}, {"a": [1, 1], "b": [1, -1], "total": [3, -1]}, {"total": [5, 5]}],
+)
+def test_a_total_that_is_no_plain_sum_must_be_set_with_the_objectives(tmp_path, rewards):
+    lake = lake_of(tmp_path, made([7, 1], rewards=rewards))
+    with pytest.raises(DataError, match="Set the objectives and reward_total"):
+        lake.with_columns(reward_a=X)
+    assert column(lake.with_columns(reward_a=X, reward_total=2 * X), "reward_total") == [[14, 2]]
+    assert column(lake.with_columns(obs_y=X), "reward_total") == [rewards["total"]]
+
+
+def test_a_weighted_total_stays_through_a_rename_and_forbids_a_drop(two):
+    weighted = two.with_columns(reward_a=X, reward_total="2 * obs_x + reward_b")
+    assert column(weighted.rename_columns({"reward_a": "reward_c"}), "reward_total") == [[12, 14], [30, 50, 130]]
+    with pytest.raises(DataError, match="not the plain sum of reward_a, reward_b"):
+        weighted.drop_columns("reward_b")
 
 
 def test_episodes_without_rewards_get_them(tmp_path):
@@ -129,7 +139,9 @@ def test_the_last_step_has_no_next_observation_without_a_final_one(tmp_path):
     with pytest.warns(UserWarning, match="1 step of 6"):
         view = lake.with_columns(action_next=pl.col("next_obs_x").cast(pl.Int8))
     assert column(view, "action_next") == [[2, 3], [6, 7, 8]] and len(view.layouts) == 1
-    assert sorted(e.final_obs.item() for e in view) == [3, 8] and view.steps().collect()["action_next"].dtype == pl.Int8
+    assert (
+        sorted(e.final_obs.item() for e in view) == [3, 8] and next(iter(view)).columns["action_next"].dtype == np.int8
+    )
 
 
 def test_files_of_one_layout_keep_one_and_small_integers_do_not_wrap(tmp_path):
@@ -143,7 +155,7 @@ def test_files_of_one_layout_keep_one_and_small_integers_do_not_wrap(tmp_path):
 
 def test_a_float32_sentinel_equals_its_literal(tmp_path):
     lake = lake_of(tmp_path, made([-999.9, 1]))
-    for expr in (X.replace(-999.9, None), "CASE WHEN obs_x <> -999.9 THEN obs_x END"):
+    for expr in (X.replace(-999.9, None), "NULLIF(obs_x, -999.9)"):
         same(column(lake.with_columns(obs_x=expr), "obs_x"), [[NAN, 1]])
 
 
@@ -167,13 +179,16 @@ def test_renamed_and_dropped_columns_keep_their_values_and_statistics(tmp_path):
         lake.with_columns(obs_y="obs_B1.OAT + 1")
 
 
-def test_over_several_layouts_an_expression_applies_where_it_can(tmp_path):
+def test_over_several_layouts_only_a_new_observation_may_be_absent(tmp_path):
     other = Episode({"z": [4.0]}, {"u": [0]}, {"a": [1.0]})
     lake = lake_of(tmp_path, made([1, 2]), other)
     assert lake.with_columns(obs_y=X).steps().collect()["obs_y"].sort().to_list() == [None, 1, 2]
-    with pytest.warns(UserWarning, match=f"reward_c cannot .* layout {other.layout.id} lacks obs_x"):
-        view = lake.with_columns(reward_c=X)
-    assert view.episodes().sort("length").select("return_c", "return_total").rows() == [(None, 1), (3, 25)]
+    for name in ("reward_c", "reward_a", "reward_total", "action_u", "action_v", "obs_z"):
+        with pytest.raises(DataError, match=f"{name} cannot .* layout {other.layout.id} lacks obs_x"):
+            lake.with_columns(**{name: X})
+    assert column(lake.with_columns(reward_a=pl.col("^obs_[xz]$")), "reward_a") == [[4], [1, 2]]
+    converted = lake.with_columns(obs_x=-X, reward_b="reward_b / 2")
+    assert converted.episodes().sort("length").select("return_b", "return_total").rows() == [(None, 1), (10, 12)]
     with pytest.raises(DataError, match=r"no layout has all.*lacks obs_.*lacks obs_"):
         lake.with_columns(reward_c="obs_x + obs_z")
     united = lake.rename_columns({"obs_z": "obs_x"}).stats().table

@@ -1,6 +1,7 @@
 """A view through everything that takes a lake, and through the cache."""
 
 import pickle
+import shutil
 
 import numpy as np
 import polars as pl
@@ -12,8 +13,9 @@ from torch.utils.data import DataLoader
 
 from trajlake.ingest import Writer, compact, export
 from trajlake.loader import Samples, Take, Tokenizer, Transitions, WindowDataset
-from trajlake.query import Lake
+from trajlake.query import Lake, mending, parts
 from trajlake.schema import DataError, Episode
+from trajlake.schema.format.files import StepReader
 
 from support import assert_same, episode, in_order, lake_of, python, trajlake
 
@@ -196,6 +198,46 @@ def test_no_result_is_served_for_another_expression_label_or_input(tmp_path, cac
     assert [total(lake, x.cast(int).is_in([*range(10, 500), middle, *range(500, 999)])) for middle in (1, 7)] == [1, 0]
 
 
+@pytest.mark.parametrize(
+    "expr",
+    [
+        (OUTDOOR * 0).rank("random"),
+        pl.concat_list(OUTDOOR, -OUTDOOR).list.sample(1).list.first(),
+        pl.concat_list(OUTDOOR, -OUTDOOR).list.eval(pl.element().shuffle()).list.first(),
+    ],
+)
+def test_random_numbers_are_drawn_anew(tmp_path, expr):
+    lake = lake_of(tmp_path, episode(200))
+    one, other = (lake.with_columns(extra_y=expr).steps().collect()["extra_y"] for _ in range(2))
+    assert not one.equals(other)
+
+
+def test_a_result_of_other_rules_is_not_served(tmp_path, cache, monkeypatch):
+    lake, wrapping = lake_of(tmp_path, episode()), pl.col("obs_hour").cast(pl.Int8) * 60
+    with monkeypatch.context() as patch:
+        patch.setattr(mending, "VERSION", 0)
+        patch.setattr(mending, "mended", lambda expr, _: expr)
+        assert next(iter(lake.with_columns(obs_y=wrapping))).columns["obs_y"][18] == 56
+    assert next(iter(lake.with_columns(obs_y=wrapping))).columns["obs_y"][18] == 1080
+
+
+def test_a_long_chain_of_calls_is_computed_again(tmp_path, cache):
+    view = lake_of(tmp_path, Episode({"x": [0.0, 1.0, 2.0]}, [0, 0]))
+    for _ in range(250):
+        view = view.with_columns(obs_x=pl.col("obs_x") + 1)
+    shutil.rmtree(cache)
+    (found,) = view
+    assert found.obs[:, 0].tolist() == [250, 251] and found.final_obs.tolist() == [252]
+
+
+def test_the_columns_of_one_call_are_read_together(tmp_path, cache, monkeypatch):
+    lake, opened = lake_of(tmp_path, Episode(np.arange(90.0).reshape(3, 30), [0, 0])), []
+    monkeypatch.setattr(parts, "StepReader", lambda *args: opened.append(args) or StepReader(*args))
+    view = lake.with_columns(**{f"obs_{n}": -pl.col(f"obs_{n}") for n in range(30)})
+    assert len(opened) == 2  # Without the final observations, and with them.
+    assert next(iter(view)).final_obs.tolist() == list(range(-60, -90, -1))
+
+
 def test_a_cleared_or_damaged_result_is_computed_again(tmp_path, cache):
     view = lake_of(tmp_path, episode(5000)).with_columns(obs_twice=2 * OUTDOOR)
     expected = view.steps().collect()
@@ -215,7 +257,7 @@ def test_a_cleared_or_damaged_result_is_computed_again(tmp_path, cache):
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_workers_stream_a_view_whose_files_they_build(varied, cache, context):
     view = varied.with_columns(obs_w=OUTDOOR.map_batches(lambda s: s * 2, return_dtype=pl.Float32)).cut(5)
-    dataset = WindowDataset(view, length=3, batch_size=8, windows=64, block_files=1)
+    dataset = WindowDataset(view, length=3, batch_size=8, windows=64, block_files=1, advance=False)
     found = list(DataLoader(dataset, batch_size=None, num_workers=1, multiprocessing_context=context, timeout=100))
     for ours, theirs in zip(found, dataset, strict=True):
         assert_same(ours, theirs)

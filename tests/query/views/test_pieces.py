@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trajlake.schema import Episode
+from trajlake.schema import DataError, Episode
 
 from support import episode, in_order, lake_of
 
@@ -69,10 +69,10 @@ def test_a_user_s_own_label_is_never_overwritten(tmp_path):
     assert view.episodes().select("parent_id", "first_step").rows() == [("mine", step) for step in range(4)]
 
 
-def test_a_layout_that_lacks_the_condition_s_column_stays_whole(tmp_path):
+def test_a_layout_that_lacks_the_condition_s_column_is_refused(tmp_path):
     lake = lake_of(tmp_path, Episode({"x": [0, 1, 1]}, [0, 0, 0]), Episode({"y": [0] * 5}, [0] * 5))
-    with pytest.warns(UserWarning, match="lacks obs_x"):
-        assert sorted(map(len, lake.keep_steps("obs_x = 1"))) == [2, 5]
+    with pytest.raises(DataError, match="lacks obs_x"):
+        lake.keep_steps("obs_x = 1")
 
 
 def quarter_hours(folder, zone, first, count):
