@@ -5,6 +5,7 @@ from .exports import ExportReport, export
 from .formats import Format, register_format
 from .maintenance import compact, remove, vacuum, verify
 from .options import Limits
+from .questions import Answer, Question
 from .recording.environments import record_env
 from .recording.fragmenter import Fragmenter
 from .recording.recorder import Recorder
@@ -13,11 +14,13 @@ from .run import ingest
 from .writer import Writer
 
 __all__ = [
+    "Answer",
     "ExportReport",
     "Format",
     "Fragmenter",
     "IngestReport",
     "Limits",
+    "Question",
     "RayExecutor",
     "Recorder",
     "Writer",

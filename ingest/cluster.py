@@ -12,11 +12,9 @@ from typing import Any
 from tqdm import tqdm
 
 from ..schema.errors import require
-from ..schema.format.segments import Staged
 from .options import Options
-from .report import Outcome
 from .sources import Source
-from .tasks import Job, run_task
+from .tasks import Job, Result, run_task
 
 _TASK_BYTES = 128 << 20
 _SMALLEST_TASK_BYTES = 1 << 20  # Below this, more workers would only make more small files.
@@ -29,10 +27,10 @@ def worker_count(options: Options, executor: Executor | None) -> int:
     return options.workers or getattr(executor, "_max_workers", cores)
 
 
-def run_tasks(job: Job, sources: list[Source], executor: Executor | None) -> Generator[tuple[Staged, list[Outcome]]]:
+def run_tasks(job: Job, sources: list[Source], executor: Executor | None) -> Generator[Result]:
     """Each task's result, in the order of the files. No task is still running when this generator is closed."""
     workers = worker_count(job.options, executor)
-    stopping, pending = threading.Event(), deque[Future[tuple[Staged, list[Outcome]]]]()
+    stopping, pending = threading.Event(), deque[Future[Result]]()
     with tqdm(total=len(sources), unit="file", desc="Ingesting", disable=None, leave=False) as bar:
 
         def tick() -> None:
@@ -54,7 +52,7 @@ def run_tasks(job: Job, sources: list[Source], executor: Executor | None) -> Gen
                     result = pending[0].result()
                     pending.popleft()
                     pending.extend(itertools.islice(submitted, 1))
-                    bar.update(len(result[1]) if executor else 0)
+                    bar.update(len(result.outcomes) if executor else 0)
                     yield result
             finally:
                 stopping.set()

@@ -2,17 +2,19 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 from ..schema.errors import DataError, unknown_name, whole_number
 from ..schema.labels import check_label_names
-from .patterns import LabelPattern
+from ..schema.times import parse_duration
+from .clocks.zones import check_timezone
+from .patterns import FileSet, LabelPattern
 from .questions import merged
-from .recipes import read_recipe
-from .roles import Keys
+from .recipe import read_recipe
+from .roles import Keys, check_keys
 from .rules import Rules
 
 
@@ -77,50 +79,45 @@ class Options:
     rescan: bool = False
     dry_run: bool = False
     workers: int | None = None
+    sections: tuple[tuple[FileSet, "Options"], ...] = ()
+    """Other options for some files. The first that has a file counts."""
+    given: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """As they were passed or written, the recipe's included."""
 
     @staticmethod
     def of(arguments: Mapping[str, Any]) -> "Options":
-        """The options among `arguments`, over those of their `recipe`, checked. None stands for the default."""
-        recipe, default = arguments.get("recipe"), Options()
-        given = {} if recipe is None else read_recipe(recipe, [f.name for f in fields(Options)])
-        for name in (f.name for f in fields(Options)):
-            value, base = arguments.get(name), getattr(default, name)
-            if isinstance(value, Limits) and name in given:
-                value = {key: limit for key, limit in vars(value).items() if limit != getattr(base, key)}
-            if isinstance(value, Mapping) and isinstance(given.get(name), Mapping):
-                given[name] = {**given[name], **value}
-            elif value is not None and value != base and value != []:
-                given[name] = value
-        if isinstance(limits := given.get("limits"), Mapping):
-            for key in limits.keys() - vars(default.limits):
-                raise ValueError(unknown_name("limit", key, vars(default.limits)))
-            given["limits"] = Limits(**{key: whole_number(key, limit) for key, limit in limits.items()})
-        given["values"] = _checked_values(given.get("values", {}))
-        given["rules"] = Rules.of(given.get("rules", {}))
-        names = given.get("partition_by", ())
-        given["partition_by"] = (names,) if isinstance(names, str) else tuple(names)
-        options = Options(**given)
-        if options.time_axis not in (None, 0, 1):
-            raise ValueError(f"time_axis must be 0 or 1, not {options.time_axis!r}.")
-        if options.decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}.")
-        if options.action_row not in (None, "same", "next"):
-            raise ValueError(f"action_row must be 'same' or 'next', not {options.action_row!r}.")
-        try:
-            bytes(4).decode(options.encoding or "utf-8", "ignore")
-        except LookupError:
-            raise ValueError(f"No encoding {options.encoding!r}. Give a name such as utf-8, cp1252 or gbk.") from None
-        if options.workers is not None:
-            whole_number("workers", options.workers)
-        check_label_names([*options.partition_by], partition=True)
-        check_label_names(options.pattern.names if options.pattern else ())
-        return options
+        """The options among `arguments`, over those of their `recipe`, checked. None stands for one not given."""
+        recipe = arguments.get("recipe")
+        written, sections = ({}, []) if recipe is None else read_recipe(recipe, NAMES, (*_FOR_READING, "guess"))
+        passed = {name: arguments[name] for name in NAMES if arguments.get(name) not in (None, [], ())}
+        if isinstance(limits := passed.get("limits"), Limits):
+            passed["limits"] = {name: most for name, most in vars(limits).items() if most != getattr(Limits, name)}
+
+        def of_section(section: Mapping[str, Any]) -> Options:
+            # A complete section adds to no table above it.
+            own = merged(written, section) if section.get("guess", True) else {**written, **section}
+            return _checked(merged(own, passed))
+
+        found = tuple((FileSet(globs), of_section(section)) for globs, section in sections)
+        return replace(_checked(merged(written, passed)), sections=found)
+
+    def for_file(self, path: str) -> "Options":
+        return next((options for files, options in self.sections if path in files), self)
+
+    def answered(self, answer: Mapping[str, Any], paths: Sequence[str] | None = None) -> "Options":
+        """With an answer's options, for these files or for all."""
+        if paths is None:
+            sections = tuple((files, options.answered(answer)) for files, options in self.sections)
+            return replace(_checked(merged(self.given, answer)), sections=sections)
+        own = _checked(merged(self.for_file(paths[0]).given, answer))
+        return replace(self, sections=((FileSet(exactly=paths), own), *self.sections))
 
     def deciding(self, decided: Mapping[str, Any]) -> "Options":
         """With these options and rules, as `Reading.decided` has them."""
         rules = {name: value for name, value in decided.items() if hasattr(self.rules, name)}
-        others = merged({n: getattr(self, n) for n in decided.keys() - rules}, decided)
-        return replace(self, rules=replace(self.rules, **rules), **{n: others[n] for n in others.keys() - rules})
+        others = {name: value for name, value in decided.items() if name not in rules}
+        others = merged({name: getattr(self, name) for name in others}, others)
+        return replace(self, rules=replace(self.rules, **rules) if rules else self.rules, **others)
 
     @cached_property
     def pattern(self) -> LabelPattern | None:
@@ -133,15 +130,53 @@ class Options:
     def for_reading(self) -> dict[str, Any]:
         """Those that were given and bear on what a source becomes, as the lake keeps them."""
         given = {name: getattr(self, name) for name in _FOR_READING}
-        given["keys"] = {role: names if isinstance(names, str) else list(names) for role, names in self.keys.items()}
-        given["rules"] = self.rules.decided()
-        return {name: dict(v) if isinstance(v, Mapping) else v for name, v in given.items() if v not in (None, {})}
+        given["keys"] = {role: _as_data(names) for role, names in self.keys.items()}
+        given |= {"rules": self.rules.decided(), "guess": None if self.guess else False}
+        return {name: _as_data(value) for name, value in given.items() if value not in (None, {})}
 
 
+NAMES = tuple(f.name for f in fields(Options) if f.name not in ("sections", "given"))
 _FOR_READING = (
-    *("labels", "keys", "format", "time_axis", "decimal", "action_row", "values", "encoding"),
-    *("timezone", "day_first", "max_gap", "every", "hold", "how"),
+    *("labels", "format", "time_axis", "decimal", "action_row", "encoding", "timezone", "day_first", "max_gap"),
+    *("every", "keys", "values", "hold", "how", "rules"),
 )
+_CHOICES = {"time_axis": (0, 1), "decimal": (".", ","), "action_row": ("same", "next"), "day_first": (True, False)}
+
+
+def _as_data(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else list(value) if isinstance(value, tuple | set) else value
+
+
+def _checked(given: Mapping[str, Any]) -> Options:
+    limits, names = given.get("limits", {}), given.get("partition_by", ())
+    for name in limits.keys() - vars(Limits()):
+        raise ValueError(unknown_name("limit", name, vars(Limits())))
+    options = Options(
+        **given
+        | {
+            "limits": Limits(**{name: whole_number(name, most) for name, most in limits.items()}),
+            "values": _checked_values(given.get("values", {})),
+            "rules": Rules.of(given.get("rules", {})),
+            "partition_by": (names,) if isinstance(names, str) else tuple(names),
+            "given": given,
+        }
+    )
+    for name, choices in _CHOICES.items():
+        if (value := getattr(options, name)) not in (None, *choices):
+            raise ValueError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {value!r}.")
+    try:
+        bytes(4).decode(options.encoding or "utf-8", "ignore")
+    except LookupError:
+        raise ValueError(f"No encoding {options.encoding!r}. Give a name such as utf-8, cp1252 or gbk.") from None
+    if options.workers is not None:
+        whole_number("workers", options.workers)
+    if options.max_gap is not None:
+        parse_duration("max_gap", options.max_gap)
+    check_timezone(options.timezone)
+    check_keys(options.keys)
+    check_label_names([*options.partition_by], partition=True)
+    check_label_names(options.pattern.names if options.pattern else ())
+    return options
 
 
 def _checked_values(values: Mapping[Any, Any]) -> dict[str, float | None]:

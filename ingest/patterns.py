@@ -1,9 +1,11 @@
 """Patterns on paths: globs that choose files, and patterns that give labels."""
 
 import re
+from collections.abc import Sequence
 
 from ..schema.errors import DataError
 from ..schema.layout import check_distinct
+from .arrays import as_text
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -16,6 +18,26 @@ def glob_regex(pattern: str) -> re.Pattern[str]:
         for index, piece in enumerate(pieces)
     )
     return re.compile("".join(translated) + "(?:/.*)?", re.S)
+
+
+class FileSet:
+    """The files whose paths end in one of some names or globs, or are exactly some paths."""
+
+    def __init__(self, globs: Sequence[str] = (), *, exactly: Sequence[str] = ()) -> None:
+        self._ends, self._paths = frozenset(globs), frozenset(exactly)
+        self._patterns = [glob_regex(f"**/{glob}") for glob in globs if "*" in glob or "?" in glob]
+
+    def __contains__(self, path: str) -> bool:
+        if path in self._paths:
+            return True
+        text = as_text(path)
+        return not self._ends.isdisjoint(path_ends(text)) or any(p.fullmatch(text) for p in self._patterns)
+
+
+def path_ends(path: str) -> list[str]:
+    """Its name, then that with its folder, and so on up to all of it."""
+    parts = path.split("/")
+    return ["/".join(parts[first:]) for first in reversed(range(len(parts)))]
 
 
 class LabelPattern:

@@ -1,10 +1,12 @@
 """What ingest asks when a file can be read in several ways, and the one place where answers are printed."""
 
+import json
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..schema.errors import DataError
+from ..schema.errors import DataError, counted
 
 _PAIR_FLAGS = {"keys": "--key", "values": "--value", "how": "--how", "hold": "--hold", "rules": "--rule"}
 _LIMIT_FLAGS = {"decoded_bytes": "bytes"}
@@ -28,6 +30,11 @@ class Answer:
         """What to add to the command."""
         return as_flags(self._added)
 
+    @property
+    def toml(self) -> list[str]:
+        """What to add to a recipe."""
+        return as_toml(self._added)
+
     def __str__(self) -> str:
         keywords = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
         return f"{self.meaning}: {self.flags} ({keywords})"
@@ -49,6 +56,13 @@ class Question(DataError):
     def __str__(self) -> str:
         return "\n".join([self.text, *(f"  {answer}" for answer in self.answers)])
 
+    def with_files(self) -> str:
+        return f"{some_files(self.files)}: {self}"
+
+
+def some_files(paths: list[str]) -> str:
+    return f"{paths[0]} and {counted(len(paths) - 1, 'more file')}" if len(paths) > 1 else paths[0]
+
 
 def merged(given: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
     """Options with `more` over them. Dicts are joined, and so are the names to ignore."""
@@ -65,6 +79,30 @@ def merged(given: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
 def as_flags(options: Mapping[str, Any]) -> str:
     """Options of `ingest` as a shell needs them."""
     return shlex.join(word for name, value in options.items() for word in _words(name, value))
+
+
+def as_toml(options: Mapping[str, Any]) -> list[str]:
+    """Options of `ingest` as lines of a recipe. With dotted keys, they may stand in any order and any section."""
+    entries = ((name, value if isinstance(value, Mapping) else {None: value}) for name, value in options.items())
+    return [
+        f"{name}{'' if key is None else f'.{_toml_key(key)}'} = {_toml(value)}"
+        for name, table in entries
+        for key, value in table.items()
+    ]
+
+
+def _toml_key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z_][\w-]*", key, re.ASCII) else _toml(key)
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_toml_key(key)} = {_toml(entry)}" for key, entry in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return "nan" if value is None else _spelt(value)
 
 
 def _words(name: str, value: Any) -> Iterator[str]:

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..schema.errors import counted
-from .questions import Question
+from .questions import Question, some_files
 from .reading import Reading
+from .trees import natural_order
 
 _SHOWN = 5
 
 
 @dataclass
 class Outcome:
-    """What became of one source."""
+    """What became of one source. A doubtful one is read again, once all the files have been counted."""
 
     path: str
-    status: Literal["read", "known", "passed over", "rejected"] = "read"
+    status: Literal["read", "known", "passed over", "rejected", "doubtful"] = "read"
     cause: str = ""
     content: str = ""
     place: str = ""
@@ -29,9 +30,10 @@ class Outcome:
     question: Question | None = None
 
     def fail(self, error: Exception, *, passes: bool) -> None:
-        self.status, self.reading = "passed over" if passes else "rejected", Reading()
-        self.cause = " ".join(str(error).splitlines())
+        self.status = "passed over" if passes else "rejected"
         self.question = error if isinstance(error, Question) else None
+        self.cause = " ".join(str(error).splitlines())
+        self.reading.warnings.clear()
 
 
 @dataclass
@@ -57,45 +59,63 @@ class IngestReport:
     readings: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """How each kind of file was read, with the files of that kind."""
     warnings: list[str] = field(default_factory=list)
-    """Guesses that could be wrong, each with the option that settles it."""
+    """What deserves a look, though the episodes are right."""
     logs: list[str] = field(default_factory=list, repr=False)
     """What became of each log: its outages, gaps, resets and conflicts. In a dry run, its points as well."""
     recipe: str = field(default="", repr=False)
-    """In a dry run of a log: a recipe to edit."""
+    """TOML that reads these files in the same way, with no guess."""
     _failed_logs: int = field(default=0, repr=False)
     """How many of `rejected` are whole logs."""
     _warned: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    _fates: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
+    """Of the first file of each of `readings`."""
+    _asked: list[Outcome] = field(default_factory=list, repr=False)
 
     def _conclude(self) -> None:
-        """Files with the same warning share one line."""
-        for text, paths in self._warned.items():
-            others = f" and {counted(len(paths) - 1, 'more file')}" if len(paths) > 1 else ""
-            self.warnings.append(f"{paths[0]}{others}: {text}")
+        """Files with the same warning share one line, and those of one kind with the same answers one question."""
+        self.warnings += [f"{some_files(paths)}: {text}" for text, paths in self._warned.items()]
+        shared: dict[tuple[object, ...], Question] = {}
+        # Files whose names have no role are asked about only where nothing else was found.
+        is_empty = not (self.files or self.known or self.rejected)
+        for outcome in sorted(self._asked, key=lambda outcome: natural_order(outcome.path)):
+            if (question := outcome.question) and (outcome.status == "rejected" or is_empty):
+                key = (outcome.format, outcome.reading.kind, repr(question.answers))
+                shared.setdefault(key, Question(question.text, question.answers)).files.append(outcome.path)
+        self.questions += shared.values()
         self._warned.clear()
+        self._asked.clear()
 
     def _count(self, outcome: Outcome, *, is_moved: bool) -> None:
-        for text in sorted(outcome.reading.warnings):
+        reading = outcome.reading
+        for text in sorted(reading.warnings):
             self._warned.setdefault(text, []).append(outcome.path)
-        if outcome.question:
-            self.questions.append(Question(outcome.question.text, outcome.question.answers, [outcome.path]))
+        if outcome.status in ("rejected", "passed over"):
+            (self.rejected if outcome.status == "rejected" else self.passed_over).append((outcome.path, outcome.cause))
+            self._asked += [outcome] if outcome.question else []
+            return
+        self.rejected += [(outcome.path, cause) for cause in reading.flaws]
         if outcome.status == "known":
             self.known += 1
             self.moved += [outcome.path] if is_moved else []
-        elif outcome.status != "read":
-            (self.rejected if outcome.status == "rejected" else self.passed_over).append((outcome.path, outcome.cause))
         else:
             self.files += 1
             if self.dry_run:
                 self.added, self.steps = self.added + outcome.episodes, self.steps + outcome.steps
-            self.notes.update(sorted(outcome.reading.notes))
-            roles = {"format": outcome.format} | outcome.reading.roles
-            self.readings.setdefault("\n".join(f"{r:<10} {text}" for r, text in roles.items()), []).append(outcome.path)
+        if outcome.status == "read" or (self.dry_run and reading.roles):
+            self.notes.update(sorted(reading.notes))
+            lines = "\n".join(
+                f"{role:<10} {text}" for role, text in ({"format": outcome.format} | reading.roles).items()
+            )
+            self.readings.setdefault(lines, []).append(outcome.path)
+            self._fates.setdefault(lines, reading.fates)
 
     def _kinds(self) -> list[str]:
         lines, shown = [], list(self.readings.items())[: None if self.dry_run else 2 * _SHOWN]
         for reading, paths in shown:
             lines.append(f"{counted(len(paths), 'file')} like {paths[0]}")
             lines += [f"  {line}" for line in reading.splitlines()]
+            fates = [f"{part}: {fate}" for part, fate in self._fates.get(reading, {}).items()]
+            lines += _some(fates, len(fates) if self.dry_run else _SHOWN)
         if len(shown) < len(self.readings):
             lines.append(f"and {counted(len(self.readings) - len(shown), 'more kind')} of file; --dry-run shows all")
         lines += self.logs[: None if self.dry_run else _SHOWN]
@@ -129,7 +149,7 @@ class IngestReport:
             lines += ["Warnings:", *_some(self.warnings, 4 * _SHOWN)]
         if self.rejected:
             lines.append(f"Rejected: {counted(len(self.rejected), 'file')}")
-        return "\n".join([*lines, "", self.recipe] if self.recipe else lines)
+        return "\n".join([*lines, "", self.recipe] if self.recipe and self.dry_run else lines)
 
 
 def _some(lines: list[str], most: int = _SHOWN) -> list[str]:

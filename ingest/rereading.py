@@ -21,7 +21,7 @@ from ..schema.layout import TIME
 from ..schema.storage import Store
 from .options import Options
 from .patterns import LabelPattern
-from .report import Outcome, Reading
+from .report import Outcome
 from .vocabulary import Vocabulary
 
 
@@ -34,8 +34,8 @@ class _Digest:
 
 
 def is_worth_a_look(stored: StoredSource, options: Options) -> bool:
-    """The first release kept no options, so its sources are read again only when that is asked for."""
-    return options.rescan or bool(_changed(stored, options)) or (options.replace and not stored.options)
+    """A dry run reads a known source to show its plan."""
+    return options.rescan or options.replace or options.dry_run or bool(_changed(stored, options))
 
 
 def reread(
@@ -50,19 +50,20 @@ def reread(
 
     `read(key)` gives its episodes under the present options, with ids that begin with `key`.
     """
-    changed = _changed(stored, options)
-    stays = f"it stays in the lake as it was read {f'with {changed}' if changed else 'before'}"
-    # The first release read no clocks, and that alone must not change ids.
-    old = _digests(stored.blocks(store), with_time=bool(stored.options))
+    changed, is_asked = _changed(stored, options), options.replace or options.rescan
+    # Format 1 kept no options and no clocks, and the lack of a clock alone must not change ids.
+    with_time = bool(stored.options)
     try:
-        fitted = (vocabulary.fit(block, outcome.reading)[0] for block in read(stored.key))
-        new = _digests(fitted, with_time=bool(stored.options))
-    except DataError as error:
-        if options.rescan:
+        new = _digests((vocabulary.fit(block, outcome.reading)[0] for block in read(stored.key)), with_time=with_time)
+    except DataError:
+        # Options that say nothing new, as when an answer is left out, ask for no other reading.
+        if is_asked or changed.keys() & options.for_reading().keys():
             raise
-        outcome.status, outcome.reading = "known", Reading()
-        outcome.reading.warnings.update([f"{stays}. With the present options it is not read: {error}"] * bool(changed))
+        outcome.status, outcome.reading.cast = "known", None
         return
+    if outcome.reading.is_doubtful:
+        return
+    old = _digests(stored.blocks(store), with_time=with_time)
     pattern = json.loads(stored.options or "{}").get("labels")
     from_path = LabelPattern(pattern).names if pattern else []
     same_steps = all(position in new and new[position].steps == digest.steps for position, digest in old.items())
@@ -70,35 +71,55 @@ def reread(
     lost = from_path if options.labels else []
     labels = {p: {name: value for name, value in d.labels.items() if name not in lost} for p, d in old.items()}
     is_same = same_steps and all(_are_equal(labels[p] | new[p].labels, old[p].labels) for p in old)
-    if options.replace and not is_same:
-        outcome.replaces = True
-        if same_steps:
-            for block in read(stored.key):
-                positions = [split_id(name)[1] for name in block.about["episode_id"]]
-                kept = np.flatnonzero([options.rescan or position in old for position in positions])
-                yield _over(block, [labels.get(position, {}) for position in positions], pattern).take(kept)
-        else:
-            of_path = {name: value for name, value in next(iter(labels.values())).items() if name in from_path}
-            key = content_key(hashlib.sha256(f"{stored.key} {options.as_json}".encode()).hexdigest())
-            yield from (_over(block, [of_path] * len(block), pattern) for block in read(key))
-        return
-    if same_steps and options.rescan:
+    outcome.replaces = options.replace and not is_same
+    if outcome.replaces and same_steps:
+        yield from (_relabelled(block, labels, pattern, with_new=options.rescan) for block in read(stored.key))
+    elif outcome.replaces:
+        of_path = {name: value for name, value in next(iter(labels.values())).items() if name in from_path}
+        key = content_key(hashlib.sha256(f"{stored.key} {options.as_json}".encode()).hexdigest())
+        yield from (_over(block, [of_path] * len(block), pattern) for block in read(key))
+    elif not is_same and (changed or (options.rescan and not same_steps)):
+        raise _read_otherwise(changed)
+    elif options.rescan:
         yield from read(stored.key)
     else:
-        outcome.status, outcome.reading = "known", Reading()
-    if not is_same and (changed or not same_steps):
-        outcome.reading.warnings.add(
-            f"{stays}, though it would now be read otherwise. To read it again: --replace (replace=True)"
-        )
+        outcome.status = "known"
 
 
-def _changed(stored: StoredSource, options: Options) -> str:
+def have_like_steps(first: list[Block], second: list[Block]) -> bool:
+    """Whether the observations, actions and rewards agree, as far as another kind of file keeps their digits."""
+
+    def numbers(block: Block) -> NDArray[np.float64]:
+        columns = block.read(np.arange(block.step_count))
+        chosen = (values for name, values in columns.items() if name.startswith(("obs_", "action_", "reward_")))
+        return np.hstack([values.reshape(block.step_count, -1) for values in chosen], dtype=np.float64).reshape(-1)
+
+    one, other = (np.concatenate([np.zeros(0), *map(numbers, blocks)]) for blocks in (first, second))
+    return len(one) == len(other) and np.allclose(one, other, rtol=1e-4, atol=1e-6, equal_nan=True)
+
+
+def _read_otherwise(changed: dict[str, Any]) -> DataError:
+    before = f"with {', '.join(f'{name}={value!r}' for name, value in changed.items())}" if changed else "before"
+    return DataError(
+        f"the lake has it as it was read {before}, and it would now be read otherwise. To read it again: --replace "
+        "(replace=True)"
+    )
+
+
+def _relabelled(block: Block, labels: dict[int, dict[str, Label]], pattern: str | None, *, with_new: bool) -> Block:
+    """`labels` are by the position of each episode that the lake has."""
+    positions = [split_id(name)[1] for name in block.about["episode_id"]]
+    kept = np.flatnonzero([with_new or position in labels for position in positions])
+    return _over(block, [labels.get(position, {}) for position in positions], pattern).take(kept)
+
+
+def _changed(stored: StoredSource, options: Options) -> dict[str, Any]:
     """The stored options that differ from the present ones. Leaving out `labels` asks for no change."""
     if stored.options in ("", options.as_json):
-        return ""
+        return {}
     before, now = json.loads(stored.options), options.for_reading()
     names = [name for name in before | now if before.get(name) != now.get(name) and (name != "labels" or name in now)]
-    return ", ".join(f"{name}={before.get(name)!r}" for name in names)
+    return {name: before.get(name) for name in names}
 
 
 def _are_equal(first: dict[str, Label], second: dict[str, Label]) -> bool:

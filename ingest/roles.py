@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ..schema.errors import DataError, listing, unknown_name
+from .arrays import EXTRA_PREFIX
 
 Names = str | Sequence[str] | Mapping[str, str]
 """A name, group or glob; a list of them; or the exact names, by what each feature is to be called."""
@@ -15,8 +16,8 @@ Keys = Mapping[str, Names]
 GROUPS = ("obs", "next_obs", "action", "reward")
 LOG_ROLES = ("time", "point", "value")
 INVERSE_FLAGS = {"not_terminated": "terminated", "not_done": "done"}
-END_FLAGS = ("terminated", "truncated", "done", "last", *INVERSE_FLAGS)
-FLAGS = (*END_FLAGS, "first")
+END_FLAGS = ("terminated", "truncated", "done", "last")
+FLAGS = (*END_FLAGS, *INVERSE_FLAGS, "first")
 NAME_LISTS = ("obs_keys", "action_keys", "reward_keys")
 SINGLE_ROLES = (*FLAGS, "ends", "lengths", "episode_id", "step", *NAME_LISTS)
 ROLES = (*GROUPS, *SINGLE_ROLES, *LOG_ROLES, "owner", "extra", "ignore")
@@ -91,11 +92,13 @@ def matching(names: Iterable[str], value: Names) -> list[str]:
     return found or (matching(names, value.split(",")) if "," in value else [])
 
 
-def apply_keys(roles: Roles, names: Sequence[str], keys: Keys, is_table: bool) -> None:
+def apply_keys(roles: Roles, every_name: Sequence[str], keys: Keys, is_table: bool) -> None:
     """Fill in the roles that the user named. An empty list says that nothing has a role."""
+    unreserved = [name for name in every_name if not name.startswith(EXTRA_PREFIX)]
     for role, value in sorted(keys.items(), key=lambda item: item[0] not in ("time", "owner")):
         if role in ("point", "value") or not value:
             continue
+        names = every_name if role in ("time", "owner") else unreserved
         found = list(dict.fromkeys(matching(names, value)))
         if role in ("ignore", "extra"):
             setattr(roles, "ignored" if role == "ignore" else role, found)

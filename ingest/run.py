@@ -1,7 +1,6 @@
 """`ingest`: find the sources, have tasks stage their episodes, and commit those through a `Writer`."""
 
 import contextlib
-import dataclasses
 import os
 import time
 import warnings
@@ -15,20 +14,21 @@ from ..schema.format.manifest import Manifest
 from ..schema.format.segments import Staged
 from ..schema.format.transaction import check_partitions
 from ..schema.storage import Location, open_store
-from .cluster import run_tasks
-from .detect.alignment import ROW_FORMATS
-from .detect.clock import check_clock_options
 from .formats import known_formats
 from .logs import Hint, check_log_options, ingest_logs, log_hint, without_logged
-from .options import Keys, Limits, Options
+from .options import Limits, Options
+from .passes import read_sources
+from .recipe_text import Recipe
 from .report import IngestReport, Outcome
-from .roles import check_keys
+from .roles import Keys
 from .sources import Source, find_sources
-from .tasks import Job, run_task
+from .tasks import Job
 from .vocabulary import Vocabulary
 from .writer import IngestWriter, Writer
 
 _COMMIT_SECONDS = 10.0
+_ROW_FORMATS = ("ogbench", "autoreset", "flat")
+"""Values of `format` that say which rows are steps, whatever the kind of file."""
 
 
 def ingest(
@@ -40,13 +40,13 @@ def ingest(
     keys: Keys | None = None,
     format: str | None = None,
     time_axis: int | None = None,
-    skip_bad: bool = False,
-    replace: bool = False,
+    skip_bad: bool | None = None,
+    replace: bool | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
-    force: bool = False,
-    rescan: bool = False,
-    dry_run: bool = False,
+    force: bool | None = None,
+    rescan: bool | None = None,
+    dry_run: bool | None = None,
     decimal: str | None = None,
     limits: Limits | None = None,
     action_row: str | None = None,
@@ -59,22 +59,37 @@ def ingest(
     every: str | None = None,
     hold: str | Mapping[str, str] | None = None,
     how: Mapping[str, str] | None = None,
-    rules: Mapping[str, bool | int | str] | None = None,
+    rules: Mapping[str, bool | float | str] | None = None,
 ) -> IngestReport:
     """Add trajectory files to the lake `into`, making it if need be. docs/ingest.md describes the options.
 
-    Good files are always committed. If any is bad, `DataError` then lists them, unless `skip_bad`.
+    Good files are always committed. If any is bad, or can be read in several ways, `DataError` then lists them, unless
+    `skip_bad`. Its `report` has the questions.
     """
-    options = Options.of(locals())
-    check_keys(options.keys)
-    check_clock_options(options)
+    try:
+        report = ingest_with(sources, into, Options.of(locals()), executor)
+    except DataError as error:
+        _warn(error.report)
+        raise
+    _warn(report)
+    return report
+
+
+def _warn(report: IngestReport | None) -> None:
+    for text in report.warnings if report else ():
+        warnings.warn(text, stacklevel=3)
+
+
+def ingest_with(
+    sources: Location | Sequence[Location], into: Location, options: Options, executor: Executor | None
+) -> IngestReport:
     check_log_options(options)
-    if options.format not in (None, *(formats := [*known_formats(), *ROW_FORMATS])):
+    if options.format not in (None, *(formats := [*known_formats(), *_ROW_FORMATS])):
         raise ValueError(unknown_name("format", options.format, formats))
     store = open_store(into)
     locations = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     found = find_sources(locations, store, options.format)
-    report = IngestReport(store.root, options.dry_run, passed_over=found.passed_over)
+    report = IngestReport(store.root, options.dry_run, rejected=[*found.missing.items()], passed_over=found.passed_over)
     if options.every is not None:
         ingest_logs(found.sources, store, options, report)
     elif options.dry_run or not found.sources:
@@ -88,8 +103,6 @@ def ingest(
     if hint and hint.is_sure and options.dry_run:
         report = IngestReport(store.root, dry_run=True)
         ingest_logs(found.sources, store, options, report)
-    for text in report.warnings:
-        warnings.warn(text, stacklevel=2)
     return _concluded(report, locations, options, None if report.logs else hint)
 
 
@@ -103,15 +116,15 @@ class _Run:
         self._manifest, self._logged = manifest, dict[str, list[str]]()
         known, stage = index.sources(manifest), writer and writer._transaction.stage
         self._places = {content: source.place for content, source in known.items()}
-        self._vocabulary = Vocabulary(index.label_kinds(manifest), manifest.layouts)
-        self._job = Job(index.store, stage, manifest.partition_by, self._vocabulary, options, known_formats(), known)
+        vocabulary = Vocabulary(index.label_kinds(manifest), manifest.layouts)
+        self._job = Job(index.store, stage, manifest.partition_by, vocabulary, options, known_formats(), known)
+        self._recipe = Recipe(options)
 
     def add(self, sources: list[Source], executor: Executor | None) -> None:
         sources, self._logged = without_logged(sources, self._manifest, self._index, self._options, self._report)
         staged, outcomes, since = Staged(), list[Outcome](), time.monotonic()
-        with contextlib.closing(run_tasks(self._job, sources, executor)) as results:
-            for result in results:
-                more, their_outcomes = self._agreeing(*result, sources)
+        with contextlib.closing(read_sources(self._job, sources, executor)) as results:
+            for more, their_outcomes in results:
                 staged.extend(more)
                 outcomes += their_outcomes
                 # What is replaced depends on all the files, since old content may turn up under another name.
@@ -120,15 +133,7 @@ class _Run:
                     staged, outcomes, since = Staged(), [], time.monotonic()
         self._commit(staged, outcomes)
         self._report._conclude()
-
-    def _agreeing(self, staged: Staged, outcomes: list[Outcome], sources: list[Source]) -> tuple[Staged, list[Outcome]]:
-        """A task's result. It is run again if it disagrees with an earlier task on a name or a label."""
-        if self._vocabulary.after(staged) is None:
-            paths = {outcome.path for outcome in outcomes}
-            again = [source for source in sources if source.path in paths]
-            staged, outcomes = run_task(dataclasses.replace(self._job, vocabulary=self._vocabulary), again)
-        self._vocabulary = self._vocabulary.after(staged) or self._vocabulary
-        return staged, outcomes
+        self._report.recipe = self._recipe.text(self._report.questions)
 
     def _commit(self, staged: Staged, outcomes: list[Outcome]) -> None:
         report, index = self._report, self._index
@@ -156,21 +161,26 @@ class _Run:
                 self._places.setdefault(outcome.content, outcome.place)
                 if outcome.format != "lake" or not self._writer:
                     new.remove(outcome.content)
+            self._recipe.add(outcome)
             report._count(outcome, is_moved=self._places.get(outcome.content, outcome.place) != outcome.place)
 
 
 def _concluded(
     report: IngestReport, locations: Sequence[Location], options: Options, hint: Hint | None
 ) -> IngestReport:
+    asked = {path for question in report.questions for path in question.files}
+    questions = [question.with_files() for question in report.questions]
     if report.rejected and not options.skip_bad:
-        lines = [f"{path}: {cause}" for path, cause in report.rejected]
+        lines = [*(f"{path}: {cause}" for path, cause in report.rejected if path not in asked), *questions]
         others = f"; {counted(report.files, 'good file')} went in" if report.files and not report.dry_run else ""
-        if len(lines) > report._failed_logs:
-            lines.append(f"{counted(len(lines), 'file')} rejected{others}. To accept that: --skip-bad (skip_bad=True)")
+        if (count := len(report.rejected)) > report._failed_logs:
+            lines.append(f"{counted(count, 'file')} rejected{others}. To accept that: --skip-bad (skip_bad=True)")
     elif not (report.files or report.known or report.rejected):
         lines = [f"No trajectories found in {listing(locations)}."]
-        telling = sorted(report.passed_over, key=lambda item: "--" not in item[1])
-        lines += [] if hint and not hint.is_wide else [f"{path}: {cause}" for path, cause in telling[:5]]
+        telling = sorted(
+            (item for item in report.passed_over if item[0] not in asked), key=lambda item: "--" not in item[1]
+        )
+        lines += [] if hint and not hint.is_wide else [*questions, *(f"{path}: {cause}" for path, cause in telling)][:5]
     else:
         return report
     error = DataError("\n".join([*lines, hint.text] if hint else lines))

@@ -7,7 +7,7 @@ import posixpath
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from .formats.compressed import SUFFIXES as COMPRESSED
 from .formats.signatures import GENERAL
 from .formats.unread import unread_cause
 from .patterns import LabelPattern, glob_regex
+from .reading import Totals
 from .remote_paths import RemotePath
 from .trees import natural_order
 
@@ -48,6 +49,12 @@ class Source:
     """Known by more than one file, so that its first bytes need no check."""
     stored: tuple[Segment, Layout] | None = None
     """Set where the source is another lake."""
+    original: "Source | None" = None
+    """The file beside it of which it may be a copy, as run.xlsx or run.csv.gz of run.csv."""
+    totals: Totals | None = None
+    """The evidence of an earlier pass, if it is read again."""
+    is_witness: bool = False
+    """The lake has it, and it is read only for its evidence."""
 
     @property
     def path(self) -> str:
@@ -85,6 +92,8 @@ class Source:
 class Found:
     sources: list[Source] = field(default_factory=list)
     passed_over: list[tuple[str, str]] = field(default_factory=list)
+    missing: dict[str, str] = field(default_factory=dict)
+    """The files that a dataset's metadata lists in vain, each with its cause."""
 
 
 def find_sources(locations: Sequence[Location], into: Store, format: str | None) -> Found:
@@ -186,21 +195,33 @@ class _Folder:
                 unused[key] = unread_cause(key) or "not a kind of file that holds trajectories"
         taken = {key for source in sources if source.is_dataset for key in (*source.files, *source.context)}
         homes = tuple(set(self._homes))
-        originals = {_stem(source.key): source.key for source in sources if _is_plain(source)}
+        originals = {_stem(source.key): source for source in sources if _is_plain(source)}
         for source in sources:
             if not (source.is_dataset or source.is_named) and (source.key in taken or source.key.startswith(homes)):
                 unused[source.key] = "beside a dataset's steps"
-            elif _may_be_copy(source) and (original := originals.get(_stem(source.key))):
-                cause = f"it may be a copy of {posixpath.basename(original)}. To read it too, name it outright."
-                found.passed_over.append((source.path, cause))
             else:
-                found.sources.append(source)
+                original = originals.get(_stem(source.key)) if _may_be_copy(source) else None
+                found.sources.append(replace(source, original=original) if original else source)
         left = (key for key in unused if key in self._sizes and key not in taken)
         found.passed_over += [(self._store.address(key), unused[key]) for key in left]
+        if self._folder == self._given:
+            found.missing |= self._missing({*self._sizes, *(key for source in sources for key in source.context)})
+
+    def _missing(self, keys: set[str]) -> dict[str, str]:
+        promises = [format.promised for format in self._formats if format.promised]
+        paths = (self._path(key, self._sizes) for key in sorted(keys))
+        promised = ((_key(file), cause) for path in paths for promise in promises for file, cause in promise(path))
+        return {
+            self._store.address(key): cause
+            for key, cause in promised
+            if key not in self._sizes and f"{key}/".startswith(f"{self._folder}/".lstrip("/"))
+        }
+
+    def _path(self, key: str, listed: Any) -> Any:
+        return RemotePath(self._store, listed, key) if is_url(self._store.root) else Path("/", key)
 
     def _source(self, key: str) -> Source | None:
-        listed = self._sizes if key in self._sizes else set(self._below[key])
-        path: Any = RemotePath(self._store, listed, key) if is_url(self._store.root) else Path("/", key)
+        path = self._path(key, self._sizes if key in self._sizes else set(self._below[key]))
         format = next((format for format in self._formats if _recognises(format, path)), None)
         is_file, is_named = key in self._sizes, key == self._given
         if format is None and not (is_file and (is_named or (self._by_content and not key.endswith((".json", ".md"))))):
@@ -223,7 +244,6 @@ class _Folder:
 
 
 def _may_be_copy(source: Source) -> bool:
-    """As run.xlsx or run.csv.gz may be of run.csv. Reading both would double its episodes."""
     is_general = source.format is not None and source.format.name in GENERAL
     return not source.is_named and (is_general or source.key.lower().endswith(COMPRESSED))
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,15 +18,15 @@ from ..schema.format.staging import Stage, file_sha256
 from ..schema.ids import content_key, episode_id, split_id
 from ..schema.storage import Store
 from .arrays import NotTrajectoriesError, UnopenedError, as_text
-from .detect import detect
+from .episodes import blocks_of, new_reading
 from .formats import BUILT_IN, Format
 from .formats.blame import blaming_the_file
 from .formats.signatures import confirmed_format
-from .infer.naming import UsualNaming
 from .options import Options
-from .reading import Reading
+from .questions import Question
+from .reading import Evidence, Reading
 from .report import Outcome
-from .rereading import is_worth_a_look, reread
+from .rereading import have_like_steps, is_worth_a_look, reread
 from .sources import Source
 from .vocabulary import Vocabulary
 
@@ -46,28 +47,42 @@ class Job:
     formats: dict[str, Format]
     known: dict[str, StoredSource]
     """The sources that the lake has, by content key."""
+    is_alone: bool = False
+    """The call has one source, so there is no other evidence to wait for."""
 
 
-def run_task(job: Job, sources: list[Source], tick: Callable[[], object] | None = None) -> tuple[Staged, list[Outcome]]:
-    with SegmentPool(job.stage, job.partition_by) as pool:
-        task, outcomes = _Task(job, pool), []
+class Result(NamedTuple):
+    """`assuming` has the episodes of the sources that assumed something of their kind, which is yet to be checked."""
+
+    staged: Staged
+    assuming: Staged
+    outcomes: list[Outcome]
+
+
+def run_task(job: Job, sources: list[Source], tick: Callable[[], object] | None = None) -> Result:
+    with SegmentPool(job.stage, job.partition_by) as pool, SegmentPool(job.stage, job.partition_by) as second_pool:
+        task, outcomes = _Task(job, (pool, second_pool)), []
         for source in sources:
             outcomes.append(task.ingest(source))
             if tick:
                 tick()
-        task.staged.extend(pool.finish())
-        return task.staged, outcomes
+        return Result(*task.finish(), outcomes)
 
 
 class _Task:
-    def __init__(self, job: Job, pool: SegmentPool) -> None:
-        self._job, self._pool = job, pool
-        self.staged, self._vocabulary = Staged(), job.vocabulary
+    def __init__(self, job: Job, pools: tuple[SegmentPool, SegmentPool]) -> None:
+        self._job, self._pools, self._staged = job, pools, (Staged(), Staged())
+        self._vocabulary, self._evidence = job.vocabulary, Evidence()
         self._places = {source.place for source in job.known.values()}
         self._seen: set[str] = set()
 
+    def finish(self) -> tuple[Staged, Staged]:
+        for staged, pool in zip(self._staged, self._pools, strict=True):
+            staged.extend(pool.finish())
+        return self._staged
+
     def ingest(self, source: Source) -> Outcome:
-        outcome = Outcome(source.path, reading=Reading(UsualNaming(self._job.options.keys)))
+        outcome, options = Outcome(source.path), self._job.options.for_file(source.path)
         try:
             if source.stored:
                 block = stored_block(source.store, *source.stored)
@@ -75,54 +90,71 @@ class _Task:
                 self._stage([block.with_about(**dict.fromkeys(ORIGIN, repeated("", len(block))))], outcome)
             else:
                 with source.fetched() as root:
-                    self._ingest_files(source, root, outcome)
+                    self._ingest_files(source, root, options, outcome)
         except DataError as error:
-            # A folder that a format claims only in part may have been named for its other files.
-            is_partial = source.key not in source.files and source.format and source.format.companions
-            passes = isinstance(error, NotTrajectoriesError) and bool(is_partial or not source.is_named)
-            outcome.fail(error, passes=passes)
-            if passes and isinstance(error, UnopenedError):
-                outcome.reading.warnings.add(f"passed over: {outcome.cause}")
+            _fail(outcome, error, source, options)
+        if outcome.reading.is_doubtful:
+            outcome.status = "doubtful"
+        outcome.reading.so_far = None
+        self._evidence.add(outcome.content, outcome.format, outcome.reading)
         return outcome
 
-    def _ingest_files(self, source: Source, root: Path, outcome: Outcome) -> None:
+    def _ingest_files(self, source: Source, root: Path, options: Options, outcome: Outcome) -> None:
         job, paths = self._job, [root / key for key in source.files]
         with blaming_the_file("readable"):
             before = _versions(paths)
             outcome.content, outcome.place = _content_key(paths), source.place
         stored = job.known.get(outcome.content)
-        if outcome.content in self._seen or (stored and not is_worth_a_look(stored, job.options)):
+        if outcome.content in self._seen or (stored and not (source.is_witness or is_worth_a_look(stored, options))):
             outcome.status = "known"
             return
-        if outcome.place in self._places and not stored and not job.options.replace:
+        if outcome.place in self._places and not stored and not options.replace:
             raise DataError(
                 "it has changed since it was ingested. To swap in the new content: --replace (replace=True)"
             )
+        format = self._format(source, root, options)
+        outcome.format = format.name
 
         def blocks(key: str) -> Generator[Block]:
-            format = source.format
-            if format is None or not source.is_dataset:
-                with blaming_the_file("readable"):
-                    asked = job.options.format
-                    format = confirmed_format(root / source.key, format, job.formats, asked, source.is_named)
-            outcome.format = format.name
+            outcome.reading = new_reading(options, source.totals, is_alone=job.is_alone)
+            outcome.reading.so_far, outcome.reading.is_witness = (
+                self._evidence.of_format(format.name),
+                source.is_witness,
+            )
             with blaming_the_file(format.name):
-                found = detect(
-                    format.contents(root / source.key, job.options, outcome.reading), job.options, outcome.reading
-                )
-                # Rows wait for their segment while the reader goes on, and one from outside may reuse its arrays.
-                found = found if format.name in _BUILT_IN else map(_copying, found)
-                yield from _identified(found, key, source, outcome, job.options)
+                found = _blocks(format, root / source.key, options, outcome.reading)
+                yield from _identified(found, key, source, outcome, options)
                 if _versions(paths) != before:
                     raise DataError("it changed while it was being read. Ingest it again once it is complete.")
 
-        if stored:
-            read = reread(stored, job.store, blocks, self._vocabulary, job.options, outcome)
+        if source.original and not stored and self._is_copy(blocks(outcome.content), source.original, source):
+            raise NotTrajectoriesError(f"it is a copy of {source.original.name}. To read it too, name it outright.")
+        if stored and not source.is_witness:
+            read = reread(stored, job.store, blocks, self._vocabulary, options, outcome)
         else:
             read = blocks(outcome.content)
         with contextlib.closing(read) as closing:
             self._stage(closing, outcome)
-        self._seen.add(outcome.content)
+
+    def _format(self, source: Source, root: Path, options: Options) -> Format:
+        if source.format and source.is_dataset:
+            return source.format
+        with blaming_the_file("readable"):
+            return confirmed_format(
+                root / source.key, source.format, self._job.formats, options.format, source.is_named
+            )
+
+    def _is_copy(self, blocks: Iterable[Block], original: Source, source: Source) -> bool:
+        """Reading both would double the episodes. While the original cannot be read, it may be one."""
+        own = [block.loaded() for block in blocks]
+        options = self._job.options.for_file(original.path)
+        try:
+            with original.fetched() as root, blaming_the_file("readable"):
+                reading = new_reading(options, source.totals, is_alone=True)
+                found = _blocks(self._format(original, root, options), root / original.key, options, reading)
+                return have_like_steps(own, [block.loaded() for block in found])
+        except DataError as error:
+            return not isinstance(error, NotTrajectoriesError)
 
     def _stage(self, blocks: Iterable[Block], outcome: Outcome) -> None:
         """All of a source's episodes are staged, or none."""
@@ -138,9 +170,32 @@ class _Task:
                 else:
                     own.append(*held, block)
                     held.clear()
-            self.staged.extend(own.finish())
-        self._pool.append(*held)
+            if outcome.reading.is_doubtful:
+                return
+            is_assuming = bool(outcome.reading.assumed)
+            self._staged[is_assuming].extend(own.finish())
+        self._pools[is_assuming].append(*held)
         self._vocabulary = vocabulary
+        self._seen.update([] if is_assuming else [outcome.content])
+
+
+def _fail(outcome: Outcome, error: DataError, source: Source, options: Options) -> None:
+    if outcome.reading.flaws and isinstance(error, NotTrajectoriesError):
+        error = DataError(" ".join(outcome.reading.flaws))
+    # A folder that a format claims only in part may have been named for its other files.
+    is_partial = source.key not in source.files and source.format and source.format.companions
+    passes = isinstance(error, NotTrajectoriesError) and bool(is_partial or not source.is_named)
+    if isinstance(error, Question):
+        error = Question(error.text, [answer.after(options.given) for answer in error.answers])
+    outcome.fail(error, passes=passes)
+    if passes and isinstance(error, UnopenedError):
+        outcome.reading.warnings.add(f"passed over: {outcome.cause}")
+
+
+def _blocks(format: Format, path: Path, options: Options, reading: Reading) -> Iterator[Block]:
+    found = blocks_of(format.contents(path, options, reading), options, reading)
+    # Rows wait for their segment while the reader goes on, and one from outside may reuse its arrays.
+    return found if format.name in _BUILT_IN else map(_copying, found)
 
 
 def _identified(
@@ -162,7 +217,9 @@ def _identified(
             if label in labels and (labels[label] != value).any():
                 raise DataError(f"its path and its content disagree on the label {label!r}. Rename it in --labels.")
         if not position:
-            outcome.reading.roles["labels"] = listing([*from_path | labels], 6)
+            outcome.reading.roles["labels"] = listing(
+                from_path | labels, len(from_path | labels) if options.dry_run else 6
+            )
         count = len(block)
         ids = np.array([episode_id(key, position + index) for index in range(count)], object)
         position += count

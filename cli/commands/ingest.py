@@ -1,18 +1,19 @@
 """Add trajectory files to a lake.
 
-Formats and keys are detected. Good files are always committed; bad ones are listed with their cause.
+Good files are always committed; bad ones are listed with their cause. Where a file can be read in several ways, a
+terminal is asked; elsewhere the answers are printed as flags.
 """
 
 import argparse
 import contextlib
 import re
 import sys
-import warnings
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from ..arguments import add_names, names
+from ..asking import Dialogue
 from ..output import printable
 
 EXAMPLES = (
@@ -26,37 +27,30 @@ def _pair(form: str) -> Callable[[str], tuple[str, str]]:
     def split(text: str) -> tuple[str, str]:
         # A column's name, which may hold an equals sign, stands after a field but before a number or a rule.
         left, equals, right = text.partition("=") if form.startswith("FIELD") else text.rpartition("=")
-        if not (left and equals and right):
+        if not (left and equals and (right or form.startswith("FIELD"))):
             raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
         return left, right
 
     return split
 
 
-def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)i?b?", text.lower())
-    if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 64G")
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+def _switch(parser: argparse.ArgumentParser, flag: str, help: str) -> None:
+    """With a hidden --no- form, which overrides a recipe."""
+    action = parser.add_argument(flag, action="store_const", const=True, help=help)
+    parser.add_argument(f"--no-{flag[2:]}", dest=action.dest, action="store_const", const=False, help=argparse.SUPPRESS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", help="files, folders, globs or URLs")
+    parser.add_argument("sources", nargs="*", help="files, folders, globs or URLs")
     parser.add_argument("--into", required=True, metavar="LAKE", help="the lake, which is made if need be")
     parser.add_argument("--labels", metavar="PATTERN", help="take labels from the path below the source folder")
     add_names(parser, "--partition-by", "labels to partition a new lake by")
     parser.add_argument("--recipe", metavar="FILE", help="take options from a TOML file; flags override it")
-    parser.add_argument(
-        "--dry-run", action="store_true", help="check the files and show how they are read; write nothing"
-    )
-    parser.add_argument("--skip-bad", action="store_true", help="exit with 0 even if some files are rejected")
-    parser.add_argument(
-        "--replace", action="store_true", help="read again the files that changed, or whose options did"
-    )
-    parser.add_argument("--force", action="store_true", help="let --replace take episodes out of saved selections")
-    parser.add_argument(
-        "--rescan", action="store_true", help="read known files again, and add episodes that are missing"
-    )
+    _switch(parser, "--dry-run", "check the files, and show the plan, the questions and a recipe; write nothing")
+    _switch(parser, "--skip-bad", "exit with 0 even if some files are rejected")
+    _switch(parser, "--replace", "read known files again, and swap in what differs")
+    _switch(parser, "--force", "let --replace take episodes out of saved selections")
+    _switch(parser, "--rescan", "read known files again, and add episodes that are missing")
     parser.add_argument("--workers", type=int, metavar="N", help="tasks at once (default: all cores)")
     parser.add_argument("--ray", metavar="ADDRESS", help="read the files on this Ray cluster")
     reading = parser.add_argument_group("where a file is ambiguous")
@@ -67,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FIELD=NAME",
-        help="the file's name for obs, action, reward, next_obs, terminated, episode_id, ...; or ignore=NAME",
+        help="the file's name for obs, action, reward, terminated, episode_id, ...; or extra=NAME, ignore=NAME",
     )
     reading.add_argument("--format", help="npz, hdf5, csv, ...; or which rows are steps: flat, ogbench or autoreset")
     reading.add_argument("--time-axis", type=int, choices=(0, 1), help="0 for [T, N] batches, 1 for [N, T]")
@@ -115,33 +109,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="GLOB=RULE",
-        help="last, mean or difference",
+        help="last, mean, sum, angle, difference or change",
     )
     limits = parser.add_argument_group("limits on one file")
-    limits.add_argument("--max-bytes", type=_size, metavar="SIZE", help="decoded size (default: 32G)")
+    limits.add_argument("--max-bytes", metavar="SIZE", help="decoded size (default: 32GiB)")
     limits.add_argument("--max-features", type=int, metavar="N", help="features (default: 10000)")
     limits.add_argument("--max-nesting", type=int, metavar="N", help="levels of nesting (default: 16)")
     limits.add_argument("--max-rows", type=int, metavar="N", help="rows of a log (default: 5000000)")
 
 
-def _options(args: argparse.Namespace) -> dict[str, Any]:
-    from ...ingest.options import Limits, Options
+def _arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """As `ingest` takes them."""
+    from ...schema.sizes import parse_size
 
     keys: dict[str, list[str]] = {}
     for role, name in args.key:
-        keys.setdefault(role, []).append(name)
+        keys.setdefault(role, []).extend([name] if name else [])
     limits = {
-        "decoded_bytes": args.max_bytes,
+        "decoded_bytes": args.max_bytes and parse_size("--max-bytes", args.max_bytes),
         "features": args.max_features,
         "nesting": args.max_nesting,
         "rows": args.max_rows,
     }
     holds = {glob or "*": text for glob, _, text in (hold.rpartition("=") for hold in args.hold)}
-    return {field.name: getattr(args, field.name, None) for field in fields(Options) if field.name != "guess"} | {
-        "recipe": args.recipe,
+    return vars(args) | {
         "partition_by": names(args.partition_by),
         "keys": {role: given[0] if len(given) == 1 else given for role, given in keys.items()},
-        "limits": Limits(**{name: value for name, value in limits.items() if value is not None}),
+        "limits": {name: value for name, value in limits.items() if value is not None},
         "values": dict(args.value),
         "hold": holds["*"] if list(holds) == ["*"] else holds or None,
         "how": dict(args.how),
@@ -150,21 +144,40 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ...ingest import RayExecutor, ingest
+    from ...ingest import RayExecutor
+    from ...ingest.options import Options
+    from ...ingest.run import ingest_with
     from ...schema import DataError
 
-    with RayExecutor(args.ray) if args.ray else contextlib.nullcontext() as executor, warnings.catch_warnings():
-        # They follow the summary instead, where they are seen.
-        warnings.filterwarnings("ignore", module=__name__)
-        try:
-            report = ingest(args.sources, args.into, executor=executor, **_options(args))
-        except DataError as error:
-            if error.report:
-                _show(error.report, summary=error.report.files or error.report.known)
-            raise
+    options, dialogue = Options.of(_arguments(args)), Dialogue()
+    if not (args.sources or options.replace):
+        raise ValueError("Name the files to ingest, as in: trajlake ingest runs/ --into lake/")
+    with RayExecutor(args.ray) if args.ray else contextlib.nullcontext() as executor:
+        while True:
+            try:
+                report = ingest_with(args.sources, args.into, options, executor)
+                break
+            except DataError as error:
+                if not error.report:
+                    raise
+                answered = dialogue.answered(options, error.report) if error.report.questions else None
+                if not (answered and options.dry_run):
+                    _show(
+                        error.report,
+                        summary=bool(
+                            error.report.files or error.report.known or (options.dry_run and error.report.recipe)
+                        ),
+                    )
+                if answered is None:
+                    dialogue.advise(error.report)
+                    raise
+                options = answered
     _show(report, summary=True)
-    for path, cause in report.rejected:
-        print(printable(f"{path}: {cause}"), file=sys.stderr)
+    asked = {path for question in report.questions for path in question.files}
+    lines = [f"{path}: {cause}" for path, cause in report.rejected if path not in asked]
+    for line in "\n".join([*lines, *(question.with_files() for question in report.questions)]).splitlines():
+        print(printable(line), file=sys.stderr)
+    dialogue.advise(report)
 
 
 def _show(report: Any, *, summary: bool) -> None:

@@ -84,7 +84,7 @@ def recognised(names: Sequence[str], keys: Keys) -> int:
 @lru_cache(maxsize=64)
 def _assign(names: tuple[str, ...], given: str, is_table: bool) -> Roles:
     roles, keys = Roles(), json.loads(given)
-    apply_keys(roles, [name for name in names if not name.startswith(EXTRA_PREFIX)], keys, is_table)
+    apply_keys(roles, names, keys, is_table)
     taken = {*roles.used(), *roles.ignored, *roles.clock, *roles.owner, *roles.extra}
     free = [name for name in names if name not in taken and not name.startswith(EXTRA_PREFIX)]
     prefix = _shared_prefix(free, roles)

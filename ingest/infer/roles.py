@@ -1,19 +1,38 @@
-"""Deciding whether arrays are trajectories, and whether those that have a role can play it."""
+"""Deciding whether arrays are trajectories, and what to ask if their names do not give their roles."""
 
 import re
 from dataclasses import replace
 
+import numpy as np
+
 from ...schema.columns import is_number_dtype
 from ...schema.errors import DataError, listing
-from ...schema.layout import check_distinct
-from ..arrays import Array, Arrays, NotTrajectoriesError, key_flag
-from ..options import Limits, Options
+from ..arrays import Array, Arrays, NotTrajectoriesError, take_rows
+from ..cut.checks import check_types
+from ..options import Options
+from ..questions import Answer, Question
 from ..roles import MissingKeyError, Roles, plain
 from .names import assign_roles, is_descriptive, recognised
+from .tallies import SAMPLE_ROWS
 
-_HINTED = 8
-_NO_FEATURE = re.compile(r"(.*_)?(time\w*|date\w*|index|id|unnamed.*|column_\d+|epoch|reward|penalty|return)(_.*)?|")
-_LIKE_ACTION = re.compile(r"^[au]\d*$|setpoint|valve|damper|command|cmd|control|ctrl|torque|(^|_)sp(_|$)")
+_MOST_OFFERED = 6
+_MOST_NAMED = 40
+_NO_FEATURE = re.compile(r"(.*_)?(time\w*|date\w*|index|id|unnamed.*|column_\d+|epoch|return)(_.*)?|")
+# In the order in which they are tried: `next_state` is no observation, and `obs_action` no action.
+_SOUNDS = {
+    "next_obs": re.compile(r"(s|o|x)(2|_|p|_?next|_?prime|_tp1)|n(ext_?)?(s|o|x)|(.*_)?next_(obs|state).*"),
+    "reward": re.compile(r"r|(.*_)?(rewards?|rews?)"),
+    "done": re.compile(r"d|(.*_)?(dones?|terminals?)"),
+    "obs": re.compile(r"[sox]\d*|(.*_)?(obs\w*|states?)"),
+    "action": re.compile(
+        r"[au]\d*|(.*_)?(act|acts|actions?|sp)(_.*)?|.*(setpoint|valve|damper|command|cmd|control|ctrl|torque).*"
+    ),
+    "": re.compile(r"(.*_)?(reward|penalty)(_.*)?"),
+}
+
+
+class UnnamedError(Question, NotTrajectoriesError):
+    """No name has a role. In a folder such a file is passed over, unless nothing else is found there."""
 
 
 def checked_roles(arrays: Arrays, options: Options) -> Roles:
@@ -24,45 +43,63 @@ def checked_roles(arrays: Arrays, options: Options) -> Roles:
         raise (error if _may_hold_steps(arrays, options) else NotTrajectoriesError(str(error))) from None
     if not arrays.is_table:
         roles = _without_descriptions(arrays, roles, options)
-    for role, plural in (("obs", "observations"), ("action", "actions")):
-        if not getattr(roles, role):
-            kind = DataError if _may_hold_steps(arrays, options) else NotTrajectoriesError
-            raise kind(f"no {plural} found among {listing(names)}. {_naming_hint(arrays, roles)}")
-    for name in roles.used():
-        if name in arrays.unreadable and name != roles.single.get("step"):
-            raise DataError(f"{name!r} {arrays.unreadable[name]}")
-    for name in (*roles.obs.values(), *roles.next_obs.values(), *roles.action.values(), *roles.reward.values()):
-        array = arrays.fields[name]
-        if not is_number_dtype(array.dtype):
-            raise DataError(
-                f"{name!r} holds {array.dtype} values, not real numbers. Leave it out: {key_flag('ignore', name)}"
-            )
-        if array.ndim == 0:
-            raise DataError(f"{name!r} is a single value. It needs one row per step.")
+    if not (roles.obs and roles.action):
+        text, is_due = (
+            f"no {'actions' if roles.obs else 'observations'} found among {listing(names)}.",
+            _may_hold_steps(arrays, options),
+        )
+        if answers := _namings(arrays, roles):
+            raise (Question if is_due else UnnamedError)(text, answers)
+        advice = "Name what was observed and what was chosen: --key obs=NAME --key action=NAME (keys=...)"
+        raise (DataError if is_due else NotTrajectoriesError)(f"{text} {advice}")
+    check_types(arrays, roles)
     return roles
 
 
-def _naming_hint(arrays: Arrays, roles: Roles) -> str:
-    """Flags that would read the file. Which column is which is only a guess, for the user to correct."""
-    numeric = {n: a for n, a in arrays.fields.items() if a.ndim and is_number_dtype(a.dtype) and n in roles.others}
+def _namings(arrays: Arrays, roles: Roles) -> list[Answer]:
+    """The readings that the names allow, if they are few."""
+    numeric = {
+        n: a for n in roles.others if (a := arrays.fields.get(n)) is not None and a.ndim and is_number_dtype(a.dtype)
+    }
     # The usual length: a file's other arrays describe it.
-    lengths = [len(array) for array in numeric.values()]
+    lengths = [
+        len(array)
+        for array in (*numeric.values(), *(arrays.fields[n] for n in roles.used() if n in arrays.fields))
+        if array.ndim
+    ]
     rows = max(lengths, key=lambda n: (lengths.count(n) + lengths.count(n + 1), n), default=0)
-    free = [n for n, a in numeric.items() if len(a) in (rows, rows + 1) and not _NO_FEATURE.fullmatch(plain(n))]
-    chosen: dict[str, list[str]] = {}
-    if not roles.reward and "r" in free:
-        chosen["reward"] = [free.pop(free.index("r"))]
-    if not roles.action:
-        steps = [name for name in free if len(numeric[name]) == rows]
-        likely = [name for name in steps if _LIKE_ACTION.search(plain(name))]
-        chosen["action"] = likely[: max(1, len(free) - (not roles.obs))] or steps[-1:]
-    if not roles.obs:
-        rest = [name for name in free if name not in chosen.get("action", ())]
-        chosen["obs"] = rest if arrays.is_table else rest[:1]
-    if not all(chosen.values()):
-        return "A step needs numbers that were observed and numbers that were chosen. Name them with --key (keys=...)."
-    flags = (key_flag(role, *chosen[role][:_HINTED]) for role in ("obs", "action", "reward") if role in chosen)
-    return f"Name them: {' '.join(flags)} (keys=...; this choice is only a guess)"
+    sounding: dict[str | None, list[str]] = {}
+    for name, array in numeric.items():
+        if rows and len(array) in (rows, rows + 1) and not _NO_FEATURE.fullmatch(plain(name)):
+            sounding.setdefault(
+                next((r for r, sound in _SOUNDS.items() if sound.fullmatch(plain(name))), None), []
+            ).append(name)
+    free, sensed = sounding.get(None, []), sounding.get("obs", [])
+    extra = {role: sounding[role][0] for role in ("reward", "done") if len(sounding.get(role, ())) == 1}
+    extra = {
+        role: name for role, name in extra.items() if not (roles.reward if role == "reward" else role in roles.single)
+    }
+    acted = [sounding["action"]] if "action" in sounding else [[name] for name in free]
+    answers = []
+    for action in [[]] if roles.action else [a for a in acted if all(_can_be_action(numeric[n], rows) for n in a)]:
+        rest = [name for name in numeric if name in (*sensed, *free) and name not in action]
+        obs = [] if roles.obs else rest if arrays.is_table or not sensed else sensed
+        following = sounding.get("next_obs", []) if len(obs) == len(sounding.get("next_obs", [])) == 1 else []
+        chosen = {role: names for role, names in {"obs": obs, "action": action, "next_obs": following}.items() if names}
+        if (roles.obs or obs) and len(obs) + len(action) <= _MOST_NAMED:
+            meaning = (
+                f"the action is {listing(map(repr, action), 4)}"
+                if action
+                else f"{listing(map(repr, obs), 4)} was observed"
+            )
+            answers.append(Answer(meaning, keys=chosen | extra))
+    return answers if len(answers) <= _MOST_OFFERED else []
+
+
+def _can_be_action(array: Array, rows: int) -> bool:
+    """The first and last rows may be fillers."""
+    inner = np.arange(1, min(rows - 1, SAMPLE_ROWS))
+    return len(array) == rows and (not len(inner) or bool(np.isfinite(take_rows(array, inner)).all()))
 
 
 def _without_descriptions(arrays: Arrays, roles: Roles, options: Options) -> Roles:
@@ -83,8 +120,9 @@ def _without_descriptions(arrays: Arrays, roles: Roles, options: Options) -> Rol
         stray.update(name for name in parts if arrays.fields[name].ndim < reward.ndim)
     if not stray:
         return roles
-    kept = assign_roles([name for name in [*arrays.fields, *arrays.unreadable] if name not in stray], options.keys)
-    return replace(kept, others=[*kept.others, *sorted(stray)])
+    names = [*arrays.fields, *arrays.unreadable]
+    kept = assign_roles([name for name in names if name not in stray], options.keys)
+    return replace(kept, others=[name for name in names if name in stray or name in kept.others])
 
 
 def _may_hold_steps(arrays: Arrays, options: Options) -> bool:
@@ -101,35 +139,3 @@ def _may_hold_steps(arrays: Arrays, options: Options) -> bool:
         array.ndim > 1 and len(array) > 1 and lengths.count(len(array)) + lengths.count(len(array) - 1) > 1
         for array in stepwise.values()
     )
-
-
-def checked_row_count(arrays: Arrays, roles: Roles, limits: Limits) -> int:
-    """The number of actions, once the other roles' arrays are known to fit them."""
-    groups = (roles.obs, roles.action, roles.reward)
-    shapes = (arrays.fields[name].shape for group in groups for name in group.values())
-    limits.check_features(sum(shape[1] if len(shape) == 2 else 1 for shape in shapes))
-    count = len(arrays.fields[next(iter(roles.action.values()))])
-    for name in (*roles.action.values(), *roles.reward.values(), *roles.next_obs.values()):
-        expect_rows(arrays, roles, name, count)
-    if count == 0:
-        raise DataError("the episode is empty: it has no steps. Delete it.")
-    if roles.next_obs.keys() - roles.obs.keys():
-        raise DataError("--key next_obs must name one array for each array of observations; name obs as well.")
-    for key, name in roles.next_obs.items():
-        expect_rows(arrays, roles, roles.obs[key], count)
-        if arrays.fields[name].shape != arrays.fields[roles.obs[key]].shape:
-            raise DataError(
-                f"{name!r} and {roles.obs[key]!r} differ in shape. Leave it out: {key_flag('ignore', name)}"
-            )
-    for group in groups:
-        check_distinct([key.replace("/", "_") for key in group])
-    return count
-
-
-def expect_rows(arrays: Arrays, roles: Roles, name: str, *allowed: int) -> None:
-    if len(arrays.fields[name]) not in allowed:
-        action = next(iter(roles.action.values()))
-        raise DataError(
-            f"{name!r} has {len(arrays.fields[name]):,} rows but {action!r} has {len(arrays.fields[action]):,}. "
-            "Each step needs one of both."
-        )

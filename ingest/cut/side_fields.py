@@ -13,11 +13,11 @@ from ...schema.block import repeated
 from ...schema.columns import is_number_dtype
 from ...schema.labels import is_reserved
 from ...schema.layout import check_distinct
-from ..arrays import EPISODE_NAME_LABEL, EXTRA_PREFIX, Array, Arrays, as_text, take_rows, whole
+from ..arrays import EPISODE_NAME_LABEL, EXTRA_PREFIX, Array, as_text, take_rows, whole
 from ..reading import Reading
-from ..roles import Roles, plain
+from ..roles import plain
 from .alignment import Alignment
-from .boundaries import Boundaries
+from .boundaries import Boundaries, Run, goal_role
 
 _OF_THE_ACTION = re.compile(r"act|agent|log_?p")
 _OF_THE_REWARD = re.compile(r"rew|info|discount|cost|success|\w*penalty")
@@ -31,45 +31,40 @@ Extras = dict[str, tuple[Array, Callable[[Indices], Indices]]]
 """Each extra's array, and the rows of it that belong to given steps."""
 
 
-def side_fields(arrays: Arrays, roles: Roles, alignment: Alignment, reading: Reading) -> tuple[Columns, Extras]:
+def side_fields(run: Run, others: list[str], alignment: Alignment, reading: Reading) -> tuple[Columns, Extras]:
     """The labels, a row per episode, and the extras."""
-    bounds, notes = alignment.bounds, reading.notes
+    arrays, bounds = run.arrays, alignment.bounds
     reading.attributes.update(arrays.labels.keys() - {EPISODE_NAME_LABEL})
     labels = {name: repeated(_plain(value), len(bounds.ends)) for name, value in arrays.labels.items()}
     if bounds.names is not None:
         labels[EPISODE_NAME_LABEL] = bounds.names
-    action_rows, obs_rows = (len(arrays.fields[next(iter(group.values()))]) for group in (roles.action, roles.obs))
+    goal = goal_role(run.signs()) if run.rules.goal_flag else None
     extras: Extras = {}
-    for name in roles.others + [name for role, name in roles.single.items() if role == "step"]:
+    for name in [*others, *([run.signs().names[goal]] if goal else []), *run.roles.named(["step"])]:
         key = name.removeprefix(EXTRA_PREFIX).replace("/", "_")
-        if name in arrays.unreadable:
-            notes.add(f"left out: {key!r} {arrays.unreadable[name].partition('. ')[0].rstrip('.')}")
-            continue
-        array = arrays.fields[name]
-        is_text = array.dtype.kind in "USO"
-        if not (is_text or is_number_dtype(array.dtype) or array.dtype.kind == "M") or 0 in array.shape[1:]:
-            notes.add(f"left out: {key!r}, of type {array.dtype}")
-            continue
-        if not array.ndim and not _OF_THE_FILE.fullmatch(plain(key)) and key not in labels:
+        array = arrays.fields.get(name)
+        if array is None or not _can_be_stored(array):
+            cause = arrays.unreadable[name].partition(". ")[0].rstrip(".") if array is None else ""
+            reading.notes.add(
+                f"left out: {key!r} {cause}" if array is None else f"left out: {key!r}, of type {array.dtype}"
+            )
+        elif not array.ndim and not _OF_THE_FILE.fullmatch(plain(key)) and key not in labels:
             labels[key] = repeated(_plain(whole(array)), len(bounds.ends))
             reading.attributes.add(key)
-            continue
-        if not array.ndim or len(array) not in (action_rows, obs_rows):
-            notes.add(f"left out: {key!r}, which does not have one row per step")
-            continue
-        rows = _rows_of(key, array, alignment) if obs_rows == action_rows else bounds.source_rows
-        if len(array) != action_rows:
-            notes.add(f"left out: the row of {key!r} that belongs to no step")
-            # An info array of T + 1 rows begins with the reset, so row t + 1 is what step t returned.
-            rows = partial(alignment.obs_rows, ahead=key.lower().startswith("info"))
-        elif is_text and array.ndim == 1 and (values := _per_episode(array, bounds)) is not None:
-            if not is_reserved(key) and key not in labels:
-                labels[key] = values
-                continue
-            notes.add(f"{key!r} cannot be a label, as that name is taken; it is kept as extra_{key}")
-        check_distinct([*extras, key])
-        extras[key] = array, rows
+        elif not array.ndim or len(array) not in (run.count, run.count + run.spare):
+            reading.notes.add(f"left out: {key!r}, which does not have one row per step")
+        elif (texts := _per_episode(array, run, bounds)) is not None and not (is_reserved(key) or key in labels):
+            labels[key] = texts
+        else:
+            if texts is not None:
+                reading.notes.add(f"{key!r} cannot be a label, as that name is taken; it is kept as extra_{key}")
+            check_distinct([*extras, key])
+            extras[key] = array, _rows_of(key, array, run, alignment, reading)
     return labels, extras
+
+
+def _can_be_stored(array: Array) -> bool:
+    return (array.dtype.kind in "USOM" or is_number_dtype(array.dtype)) and 0 not in array.shape[1:]
 
 
 def _plain(value: Any) -> Any:
@@ -77,8 +72,14 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, bool | int | float | None) else as_text(value)
 
 
-def _rows_of(key: str, array: Array, alignment: Alignment) -> Callable[[Indices], Indices]:
-    """Where rows hold the previous action, an extra goes with the observation unless it shows that it does not."""
+def _rows_of(key: str, array: Array, run: Run, alignment: Alignment, reading: Reading) -> Callable[[Indices], Indices]:
+    if len(array) != run.count:
+        reading.notes.add(f"left out: the row of {key!r} that belongs to no step")
+        # An info array of T + 1 rows begins with the reset, so row t + 1 is what step t returned.
+        return partial(alignment.obs_rows, ahead=key.lower().startswith("info"))
+    if run.spare:
+        return alignment.bounds.source_rows
+    # Where rows hold the previous action, an extra goes with the observation unless it shows that it does not.
     if alignment.obs_order is alignment.bounds.order and alignment.reward_order is None:
         return alignment.obs_rows
     if _OF_THE_ACTION.match(plain(key)):
@@ -87,8 +88,10 @@ def _rows_of(key: str, array: Array, alignment: Alignment) -> Callable[[Indices]
     return alignment.reward_rows if has_filler or _OF_THE_REWARD.match(plain(key)) else alignment.obs_rows
 
 
-def _per_episode(values: Array, bounds: Boundaries) -> NDArray[Any] | None:
-    """Each episode's text, if none changes within an episode."""
+def _per_episode(values: Array, run: Run, bounds: Boundaries) -> NDArray[Any] | None:
+    """Each episode's text, if this is text and none changes within an episode."""
+    if values.dtype.kind not in "USO" or values.shape != (run.count,):
+        return None
     start = take_rows(values, bounds.source_rows(np.arange(min(2, bounds.ends[0]))))
     if start[0] != start[-1]:  # As in a clock, which need not be read whole.
         return None

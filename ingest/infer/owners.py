@@ -1,0 +1,168 @@
+"""The column that says whose row it is, where environments, rooms or devices share a table."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...schema.arrays import Indices
+from ...schema.errors import listing
+from ..arrays import EXTRA_PREFIX, Array, take_rows
+from ..cut.boundaries import Run
+from ..cut.rows import matrix, next_obs_differs
+from ..cut.runs import flagged_rows, owner_ranks
+from ..cut.signs import is_whole, ranks_of
+from ..options import Options
+from ..questions import Answer, Question
+from ..reading import Reading
+from .clock import clock_names
+from .tallies import SAMPLE_ROWS, Decisions, tally
+
+_ID = r"(id|ids|idx|index|name|no|num|number)"
+_SOURCES = (
+    "env|environment|worker|actor|device|building|bldg|site|house|home|household|vehicle|robot|machine|meter|sensor|"
+    "thermostat|equipment|asset|station|host|user|subject|patient|participant|run|trial|seed|sim|instance|session"
+)
+_PLACES = "zone|room|floor|unit|agent|player|location|space|area|ahu|vav|node|tag|entity|group|channel|system"
+# What a run is of. A place may instead be where the agent is, and players may take turns in one game.
+_SURE = re.compile(rf"(infos?_)?({_SOURCES})(_?{_ID})?")
+_LIKELY = re.compile(rf"(\w+_)?({_SOURCES}|{_PLACES})(_?{_ID})?|(\w+_)?(id|name|serial|uuid)")
+_TIME_PART = re.compile(r"(\w+_)?(year|month|week|day|weekday|hour|minute|second|time\w*|step|t)(_\w+)?")
+_SMOOTHER = 3
+_MOST_TRIED = 6
+
+
+def decide_owner(runs: list[Run], options: Options, reading: Reading) -> Decisions:
+    if "owner" in options.keys:
+        return {}
+    seen = tally("owners", runs, _count_owners, reading)
+    if not seen:
+        return {}
+    sure = {names for names, is_sure in seen if is_sure}
+    if not sure:
+        sure = {names for names, is_sure in reading.of_kind("owners") if is_sure and seen[names, False]}
+    if len(sure) == 1:
+        return {"keys": {"owner": list(sure.pop())}}
+    choices = sorted({names for names, _ in seen})
+    raise Question(
+        f"{listing((repr(name) for names in choices for name in names), 6)} may say whose row it is.",
+        [
+            *(
+                Answer(f"each {' and '.join(names)} has its own episodes", keys={"owner": list(names)})
+                for names in choices
+            ),
+            Answer("the rows are one series", keys={"owner": []}),
+        ],
+    )
+
+
+def _count_owners(run: Run) -> dict[tuple[tuple[str, ...], bool], int]:
+    """By the columns, and whether it is sure that they are the owner."""
+    if run.arrays.extent == "whole" or run.spare or run.count < 4 or not (names := list(_candidates(run))):
+        return {}
+    clock = [name for name in run.roles.clock or clock_names(run.arrays, run.roles) if name in run.arrays.fields]
+    ranks = {name: owner_ranks(run, [name]) for name in names if name not in clock}
+    usable = [name for name, own in ranks.items() if 0 < own.max() < run.count / 2 and _splits_episodes(run, own)]
+    usable = sorted(usable, key=lambda name: (-_sureness(name), run.arrays.fields[name].dtype.kind in "iuf"))
+    usable = usable[:_MOST_TRIED]
+    if not usable:
+        return {}
+    if owner := _parting_the_moments(run, clock, usable):
+        return {(owner, True): 1}
+    verdicts = {name: verdict for name in usable if (verdict := _verdict(run, name, ranks[name])) is not None}
+    sure = tuple(name for name, is_sure in verdicts.items() if is_sure)
+    return {(sure, True): 1} if sure else {((name,), False): 1 for name in verdicts}
+
+
+def _candidates(run: Run) -> Iterator[str]:
+    """Columns of text or whole numbers that have such a name, or whose few values take turns."""
+    head = np.arange(min(run.count, SAMPLE_ROWS))
+    for name in run.roles.others:
+        array: Array | None = run.arrays.fields.get(name)
+        if array is None or array.shape not in ((run.count,), (run.count, 1)) or array.dtype.kind not in "iufUSO":
+            continue
+        if name in run.roles.extra or _TIME_PART.fullmatch(_words(name)):
+            continue
+        start = take_rows(array, head[:16]).reshape(-1)
+        if start.dtype.kind == "f" and not is_whole(start):
+            continue
+        if _sureness(name) or (
+            np.mean(start[1:] != start[:-1]) > 0.5
+            and ranks_of(take_rows(array, head).reshape(-1)).max() < len(head) / 2
+        ):
+            yield name
+
+
+def _words(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.removeprefix(EXTRA_PREFIX))
+    return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def _sureness(name: str) -> int:
+    return 2 if _SURE.fullmatch(_words(name)) else 1 if _LIKELY.fullmatch(_words(name)) else 0
+
+
+def _splits_episodes(run: Run, ranks: Indices) -> bool:
+    """Whether episodes would mix its values, if it were passed over."""
+    ids = [name for name in run.roles.named(["episode_id"]) if len(run.arrays.fields[name]) == run.count]
+    changes = np.flatnonzero(np.diff(ranks))
+    if ids and (episodes := owner_ranks(run, ids)).max() == _joined(episodes, ranks).max():
+        return False
+    if flagged_rows(run)[changes].all():
+        return False
+    if run.roles.next_obs:
+        sample = changes[:SAMPLE_ROWS]
+        return bool(next_obs_differs(run.arrays, run.roles, sample, sample + 1).mean() > 0.5)
+    return True
+
+
+def _joined(first: Indices, second: Indices) -> Indices:
+    return ranks_of(first * (second.max() + 1) + second)
+
+
+def _parting_the_moments(run: Run, clock: list[str], names: list[str]) -> tuple[str, ...]:
+    """Where most rows share their time or step with others: the fewest columns that tell them apart."""
+    marks = [*(clock or run.roles.named(["step"])), *run.roles.named(["episode_id"])]
+    marks = [name for name in marks if name in run.arrays.fields and len(run.arrays.fields[name]) == run.count]
+    if not (clock or run.roles.named(["step"])) or not marks:
+        return ()
+    moments = owner_ranks(run, marks)
+    is_shared, most = moments.max() + 1 <= 0.75 * run.count, np.bincount(moments).max()
+    # A counter that starts over with each episode repeats too, but not from one row to the next.
+    is_adjacent = np.mean(np.diff(moments) == 0) > 0.25
+    named = [name for name in names if _sureness(name) and clock] if not is_adjacent else names
+    choices = (*itertools.combinations(named, 1), *itertools.combinations(filter(_sureness, named), 2))
+    for owner in choices if is_shared else ():
+        ranks = owner_ranks(run, list(owner))
+        # A reading differs between the rows of a moment too, but takes more values than there are owners.
+        is_few = ranks.max() < (2 * most if _sureness(owner[0]) else most)
+        if is_few and _joined(moments, ranks).max() + 1 >= 0.95 * run.count:
+            return owner
+    return ()
+
+
+def _verdict(run: Run, name: str, ranks: Indices) -> bool | None:
+    """True if the column is the owner, False if it may be, and None if it is not."""
+    if (sureness := _sureness(name)) == 2:
+        return True
+    head = ranks[:SAMPLE_ROWS]
+    if np.mean(np.diff(head) != 0) <= 0.3:
+        is_in_blocks = np.count_nonzero(np.diff(ranks)) == ranks.max()
+        return False if is_in_blocks and re.fullmatch(rf"(({_PLACES})_?)?{_ID}", _words(name)) else None
+    order = np.argsort(head, kind="stable")
+    same = np.flatnonzero(np.diff(head[order]) == 0)
+    if run.roles.next_obs and len(same):
+        return True if next_obs_differs(run.arrays, run.roles, order[same], order[same + 1]).mean() < 0.5 else None
+    in_turn = bool((head[head.max() + 1 :] == head[: -head.max() - 1]).all())
+    if len(same) > 1 and _is_smoother(run, order[same], order[same + 1], len(head)):
+        return bool(sureness) if sureness or in_turn or run.arrays.fields[name].dtype.kind in "USO" else None
+    return False if sureness and (in_turn or re.search(_PLACES, _words(name))) else None
+
+
+def _is_smoother(run: Run, rows: Indices, following: Indices, count: int) -> bool:
+    """Whether most features move much less from these rows to the others than from each row to the next."""
+    vectors = {key: name for key, name in run.roles.obs.items() if run.arrays.fields[name].ndim <= 2}
+    obs = np.nan_to_num(matrix(run.arrays, vectors, np.arange(count)).astype(np.float64))
+    raw, own = (np.median(np.abs(moves), axis=0) for moves in (np.diff(obs, axis=0), obs[following] - obs[rows]))
+    return bool(raw.any() and np.mean(_SMOOTHER * own[raw > 0] < raw[raw > 0]) >= 0.5)
