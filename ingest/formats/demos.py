@@ -1,13 +1,14 @@
 """What robomimic, d3rlpy and Minari say of the episodes in an HDF5 file, beside their arrays."""
 
 import re
+import string
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ...schema.errors import listing
-from ..arrays import LazyArray, as_text, whole
+from ..arrays import LazyArray, Unreadable, as_text, whole
 from ..reading import Reading
 from ..trees import LABELS
 from .base import Flaw
@@ -22,6 +23,7 @@ _AGAIN = "Copy the file again, or correct the count."
 
 def apply_metadata(tree: dict[str, Any], attributes: Attributes, reading: Reading) -> Iterator[Flaw]:
     """Changes `tree`: an episode that is not whole is taken out."""
+    yield from _linked_episodes(tree)
     _d3rlpy_endings(tree)
     yield from _d3rlpy_episodes(tree)
     if "total_episodes" in attributes.get("", {}):
@@ -30,6 +32,18 @@ def apply_metadata(tree: dict[str, Any], attributes: Attributes, reading: Readin
         yield from _robomimic_demos(data, attributes)
         if isinstance(tree.get("mask"), dict):
             yield from _masks_as_labels(tree, data, attributes, reading)
+
+
+def _linked_episodes(parent: dict[str, Any]) -> Iterator[Flaw]:
+    """A link that is not followed, among groups of the same name but for their number, is an episode that is lost."""
+    groups = {name: node for name, node in parent.items() if isinstance(node, dict) and name != LABELS}
+    stems = {name.rstrip(string.digits) for name in groups if name[-1].isdigit()}
+    for name, node in list(parent.items()):
+        if isinstance(node, Unreadable) and name[-1].isdigit() and name.rstrip(string.digits) in stems:
+            yield Flaw(f"{name!r} {node.cause}")
+            del parent[name]
+    for group in groups.values():
+        yield from _linked_episodes(group)
 
 
 def _d3rlpy_endings(tree: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...schema.errors import DataError
+from .blame import blaming_the_file
 from .metadata import count_in, missing, read_metadata
 
 INFO = "meta/info.json"
@@ -65,7 +66,7 @@ def _load(root: Path) -> Meta:
     info = read_metadata(root / INFO)
     tasks = next((read_metadata(root / name, _tasks) for name in _TASKS if (root / name).is_file()), {})
     try:
-        lists = [read_metadata(path, _episodes) for path in _episode_lists(root) if path.is_file()]
+        lists = [read_metadata(path, _episodes) for path in _episode_lists(root)]
     except DataError as error:
         return Meta(info, tasks, {}, str(error))
     return Meta(info, tasks, {index: row for rows in lists for index, row in rows.items()})
@@ -76,13 +77,14 @@ def promised(path: Path) -> Iterator[tuple[Path, str]]:
         return
     root = path.parent.parent
     try:
-        meta = _load(root)
-        if meta.fault or not isinstance(meta.info, dict) or "features" not in meta.info:
-            return
-        found = _listed_totals(meta) if meta.episodes else _stored_totals(root)
+        with blaming_the_file("LeRobot"):
+            meta = _load(root)
+            if meta.fault or "features" not in meta.info:
+                return
+            files, found = meta.files, _listed_totals(meta) if meta.episodes else _stored_totals(root)
     except DataError:  # The reader reports it.
         return
-    yield from ((root / name, missing("the dataset's meta/")) for name in meta.files)
+    yield from ((root / name, missing("the dataset's meta/")) for name in files)
     for unit, count in found.items():
         if (total := count_in(meta.info, f"total_{unit}")) > count:
             cause = f"{INFO} counts {total:,} {unit}, but there are {count:,}. Download it again, or correct the count."
@@ -99,17 +101,17 @@ def _stored_totals(root: Path) -> dict[str, int]:
     files = _chunk_files(root / "data")
     frames = 0
     for path in files:
-        try:
-            with path.open("rb") as file:
-                frames += pq.read_metadata(file).num_rows
-        except (pa.ArrowException, OSError):  # The reader reports it.
-            return {}
+        with path.open("rb") as file:
+            frames += pq.read_metadata(file).num_rows
     is_file_an_episode = all(path.name.startswith("episode_") for path in files)
     return ({"episodes": len(files)} if is_file_an_episode else {}) | {"frames": frames}
 
 
 def _episode_lists(root: Path) -> list[Path]:
-    return _chunk_files(root / _EPISODE_TABLES) or [root / _EPISODE_LINES]
+    # Asked first, since this runs for each of version 2's many files, and a folder in a bucket is slow to look into.
+    if (root / _EPISODE_LINES).is_file() and not (root / _EPISODE_TABLES / "chunk-000/file-000.parquet").is_file():
+        return [root / _EPISODE_LINES]
+    return _chunk_files(root / _EPISODE_TABLES)
 
 
 def _chunk_files(folder: Path) -> list[Path]:

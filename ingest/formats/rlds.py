@@ -213,8 +213,9 @@ def _blank_rows(record: dict[str, Any]) -> dict[str, int]:
         blank = np.ones(len(is_last), bool)
         for name, values in record.items():
             if re.fullmatch(pattern, name):
-                is_plain = not isinstance(values, list) and len(values) % len(blank) == 0
-                blank &= is_plain and ~values.reshape(len(blank), -1).any(axis=1)
+                if isinstance(values, list) or len(values) % len(blank):
+                    return np.zeros_like(blank)
+                blank &= ~values.reshape(len(blank), -1).any(axis=1)
         return blank
 
     unrewarded = zeros("steps/reward(/.*)?")

@@ -104,7 +104,7 @@ def _may_be_blank(rows: NDArray[Any], fill: Any, length: int, absent: list[int])
     """zarr leaves out a chunk that holds only the fill value. Could `length` such rows on end occur among `rows`?"""
     if rows.dtype.kind not in "iuf":
         return True
-    blank = _is_fill(rows, fill).all(axis=1)
+    blank = np.asarray(_is_fill(rows, fill).all(axis=1))
     is_numbering = rows.dtype.kind != "f" and (rows[0] == fill + 1).all() and (rows[1:] >= rows[:-1]).all()
     if blank.mean() > 0.5 or (is_numbering and absent[-1] == len(absent) - 1):
         return True

@@ -14,6 +14,7 @@ import pytest
 from PIL import Image
 
 from trajlake.ingest import ingest
+from trajlake.ingest.formats import tfrecords
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
@@ -52,6 +53,38 @@ def test_a_real_rlds_dataset_acts_in_its_last_rows(tmp_path):
         (10, 64, 64, 3),
     )
     assert any(item.labels["language_instruction"] for item in episodes)
+
+
+def rlds_shard(path, *episodes):
+    """Each episode is its actions and its rewards."""
+    with path.open("wb") as file:
+        for actions, rewards in episodes:
+            example, rows = tfrecords._example_class()(), range(len(actions))
+            for name, values in {"observation": rows, "action": actions, "reward": rewards}.items():
+                example.features.feature.add(key=f"steps/{name}").value.floats.value.extend(values)
+            example.features.feature.add(key="steps/is_last").value.integers.value.extend(
+                int(r == rows[-1]) for r in rows
+            )
+            record = example.SerializeToString()
+            for part in (struct.pack("<Q", len(record)), record):
+                file.write(part + struct.pack("<I", tfrecords._checksum(part)))
+
+
+@pytest.mark.parametrize(("other", "steps"), [([1, 0, 2, 1], 4), ([1, 0, 2, 0], 3)])
+def test_the_other_shards_tell_whether_a_last_action_of_zero_is_a_step(tmp_path, other, steps):
+    (tmp_path / "set").mkdir()
+    for number, actions in enumerate([[0, 1, 2, 0], other]):
+        rlds_shard(tmp_path / f"set/a-train.tfrecord-0000{number}-of-00002", (actions, [0] * 4))
+    ingest(tmp_path / "set", tmp_path / "lake")
+    assert [len(item) for item in Lake(tmp_path / "lake")] == [steps, steps]
+
+
+@pytest.mark.parametrize(("is_step", "steps"), [(True, 120), (False, 114)])
+def test_last_rows_that_act_but_alone_have_no_reward_are_a_question(tmp_path, is_step, steps):
+    rlds_shard(path := tmp_path / "a-train.tfrecord", *[([1] * 20, [-1] * 19 + [0])] * 6)
+    with pytest.raises(DataError, match=f"--rule last_row_is_step={str(is_step).lower()}"):
+        ingest(path, tmp_path / "lake")
+    assert ingest(path, tmp_path / "lake", rules={"last_row_is_step": is_step}).steps == steps
 
 
 def lerobot(folder, **columns):

@@ -236,6 +236,7 @@ def test_robomimic_s_masks_that_overlap_are_no_split(tmp_path):
         (lambda file: file.pop("data/demo_1"), "'total' is 15, but it holds 11", [5, 6]),
         (lambda file: file["data/demo_1"].attrs.modify("num_samples", 9), "demo_1 has 4 steps, but .* is 9", [5, 6]),
         (lambda file: file.update({"mask/train": np.array([b"demo_7"])}), "mask/ lists demo_7", [4, 5, 6]),
+        (lambda file: file.update({"data/demo_3": h5py.ExternalLink("b.hdf5", "/")}), "another file", [4, 5, 6]),
     ],
 )
 def test_robomimic_s_counts_are_checked(tmp_path, change, cause, left):
