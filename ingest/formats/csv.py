@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -13,14 +14,14 @@ import pyarrow.csv
 
 from ...schema.errors import DataError
 from ..arrays import Arrays
-from ..detect.names import recognised
 from ..options import Options
+from ..reading import Reading
 from .base import Format
 from .compressed import suffixed_within
-from .screening import check_header
-from .tables.grid import UnevenRowError, checked_names, tidy_table
-from .tables.header import HEAD_ROWS, SPACES, Header, Likeness, find_header, named_width
-from .tables.steps import steps_of
+from .tables.grid import Grid, tidy_table
+from .tables.header import SPACES, Header, find_header
+from .tables.names import Line
+from .tables.steps import check_names, content_of
 from .tables.table import Table
 from .text import TextFile, measure_text
 
@@ -30,67 +31,71 @@ LINE_BYTES = 16 << 20
 # Semicolons first: under a header of one column, a comma is then a decimal mark.
 _DELIMITERS = (";", "\t", "|", ",", SPACES)
 _BLOCK_BYTES = 16 << 20
+_UNEVEN_ROWS = 1 << 16
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 
 
-def read(path: Path, options: Options) -> Iterator[Arrays]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Table | Arrays]:
     is_plain = path.name.lower().endswith(SUFFIXES)
-    table = load_csv(
-        path,
-        options,
-        lambda cells: recognised(cells, options.keys),
-        lambda names: check_header(names, options, needs_both=not is_plain),
-    )
-    yield steps_of(table, options)
+
+    def check(header: Header) -> None:
+        check_names(header.names, options, reading, texts=header.texts, needs_both=not is_plain)
+
+    yield content_of(load_csv(path, options, reading, check), options, reading)
 
 
 def load_csv(
     path: Path,
     options: Options,
-    likeness: Likeness | None = None,
-    check_names: Callable[[list[str]], object] | None = None,
-    header: Header | None = None,
+    reading: Reading,
+    check: Callable[[Header], None] | None = None,
+    *,
+    names: list[str] | None = None,
 ) -> Table:
-    """`check_names` sees the names before the rest of the file is parsed. `header` is found unless it is given."""
+    """`check` sees the header before the rest of the file is parsed. `names` replace those that it has."""
     text = measure_text(path, options, LINE_BYTES)
+    header = find_header(lambda count: _heads(text, count), options, reading)
+    header = replace(header, names=names) if names else header
+    if check:
+        check(header)
     with text.open() as file:
-        head = _head(file)
-    marks = [mark for mark in _DELIMITERS if mark == _DELIMITERS[0] or any(mark in line for line in head)]
-    header = header or find_header({mark: [_cells(line, mark) for line in head] for mark in marks}, likeness)
-    delimiter = header.delimiter
-    names, *below = (cells for cells in _records(head[header.row :], delimiter) if any(cells))
-    names = checked_names(names, header.has_names, options.limits, check_names)
-    # Some programs end each row of values, but not the header, with a delimiter; others do the opposite.
-    width = len(below[0]) if below and named_width(below[0]) <= named_width(names) <= len(below[0]) else len(names)
-    with text.open() as file:
-        for _ in range(header.row):
+        for _ in range(header.start - 1):
             file.readline()
-        columns, lines = _parse(file, text, delimiter, names, width, header.row)
-    table = tidy_table(columns, lines, names, header.has_names, delimiter)
-    table.notes += text.notes
-    table.warnings += text.warnings
+        grid = _Parser(text, header).parse(file)
+    cut_off = _drop_unclosed(grid) if text.has_quotes else None
+    table = tidy_table(grid, header, options, reading)
+    table.cut_off = table.cut_off or cut_off
     return table
 
 
-def _head(file: TextIO) -> list[str]:
+def _heads(text: TextFile, count: int) -> dict[str, list[Line]]:
     lines, size = [], 0
-    while size < LINE_BYTES and len(lines) < HEAD_ROWS and (line := file.readline()):
-        lines.append(line)
-        size += len(line)
-    return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
+    with text.open() as file:
+        while size < LINE_BYTES and len(lines) < count and (line := file.readline()):
+            lines.append(line if lines else line.removeprefix("\ufeff"))
+            size += len(line)
+    if lines and (declared := re.fullmatch(r'"?sep=([;\t|, ])"?[;\t|,]*[\r\n]*', lines[0])):  # Excel's hint.
+        return {declared[1]: _rows(["", *lines[1:]], declared[1])}
+    marks = [mark for mark in _DELIMITERS if any(mark in line for line in lines)]
+    if any(mark != SPACES and all(mark in line for line in lines[:2] + lines[-2:]) for mark in marks):
+        marks = [mark for mark in marks if mark != SPACES]
+    else:
+        marks.insert(0, _DELIMITERS[0])  # It may have a single column.
+    return {mark: _rows(lines, mark) for mark in marks}
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(iter(_records([line], delimiter)), [])
-
-
-def _records(lines: list[str], delimiter: str) -> list[list[str]]:
-    """The trimmed cells of a few lines."""
+def _rows(lines: list[str], delimiter: str) -> list[Line]:
+    """The trimmed cells of the rows that have any. A quoted cell may go on over several lines."""
     if csv.field_size_limit() < 2 * LINE_BYTES:
         csv.field_size_limit(2 * LINE_BYTES)
     if delimiter == SPACES:
         lines = [_without_padding(line, delimiter) for line in lines]
-    return [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+    reader, rows, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [], 1
+    for row in reader:
+        if any(cells := list(map(str.strip, row))):
+            rows.append((line, cells))
+        line = reader.line_num + 1
+    return rows
 
 
 def _without_padding(lines: str, delimiter: str) -> str:
@@ -124,32 +129,46 @@ class _Utf8Lines(io.RawIOBase):
         return _without_padding(lines, self._delimiter).encode()
 
 
-def _parse(
-    file: TextIO, text: TextFile, delimiter: str, names: list[str], width: int, skipped: int
-) -> tuple[list[pa.ChunkedArray], Any]:
-    """`width` columns of strings, from the header on, and the line of each row."""
-    uneven: list[tuple[int, list[str]]] = []
-    misfits: list[tuple[int, int]] = []
-    needed = named_width(names)
+class _Parser:
+    """Arrow wants rows of one width. Those of other widths are set aside, and parsed in batches of equals."""
 
-    def set_aside(row: Any) -> str:
-        cells = next(iter(_records([row.text], delimiter)), [])
-        if any(cells) and (len(cells) < needed or any(cells[needed:])):
-            misfits.append((row.number, len(cells)))
-            return "error"
-        uneven.append((row.number, (cells + [""] * width)[:width]))
-        return "skip"
+    def __init__(self, text: TextFile, header: Header) -> None:
+        self._text, self._header = text, header
+        self._waiting: dict[int, dict[int, str]] = {}
+        self._parts: list[tuple[pa.Table, Any]] = []
+        self._uneven, self._widest = 0, header.width
 
-    columns = list(map(str, range(width)))
-    try:
-        table = pyarrow.csv.read_csv(
-            _Utf8Lines(file, delimiter),
+    def parse(self, file: TextIO) -> Grid:
+        first = self._header.start
+        try:
+            table = self._table(_Utf8Lines(file, self._header.delimiter), self._header.width)
+            for width in list(self._waiting):
+                self._parse_waiting(width)
+        except pa.ArrowInvalid as error:
+            self._check_size()
+            if "straddl" in str(error):
+                raise DataError('it has a quote (") that is never closed. Close it, or remove it.') from None
+            if "Empty CSV" not in str(error):
+                raise
+            table = pa.table({"0": pa.nulls(0, pa.string())})
+        count, widths = len(table) + self._uneven, None
+        if self._parts or table.num_columns < len(self._header.names):
+            table, widths = self._in_order(table, count)
+        lines = range(first, first + count)
+        blank = pa.chunked_array([pa.nulls(count, pa.string())]) if widths is not None else None
+        columns = table.columns + [blank] * (len(self._header.names) - table.num_columns)
+        return Grid(columns, lines, widths, is_open=self._text.is_open)
+
+    def _table(self, source: Any, width: int) -> pa.Table:
+        columns = list(map(str, range(width)))
+        return pyarrow.csv.read_csv(
+            source,
             pyarrow.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, column_names=columns),
             pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=text.has_quotes,
+                delimiter=self._header.delimiter,
+                newlines_in_values=self._text.has_quotes,
                 ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
+                invalid_row_handler=self._set_aside,
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -158,32 +177,56 @@ def _parse(
                 strings_can_be_null=True,
             ),
         )
-    except pa.ArrowInvalid as error:
-        if misfits:
-            raise UnevenRowError(skipped + misfits[0][0], misfits[0][1], needed) from None
-        if "straddl" in str(error):
-            raise DataError('it has a quote (") that is never closed. Close it, or remove it.') from None
-        raise
-    lines: Any = range(skipped + 1, skipped + 1 + len(table) + len(uneven))
-    if uneven:
-        table, lines = _with_uneven_rows(table, uneven, skipped)
-    if text.has_quotes and len(table) and re.fullmatch(r"(?s).*[\r\n].*\S.*\n", table[-1][-1].as_py() or ""):
-        raise DataError(f'line {lines[-1]} has a quote (") that is never closed. Close it, or remove it.')
-    return table.columns, lines
+
+    def _set_aside(self, row: Any) -> str:
+        width = row.actual_columns
+        self._uneven, self._widest = self._uneven + 1, max(self._widest, width)
+        waiting = self._waiting.setdefault(width, {})
+        waiting[row.number - 1] = row.text
+        try:
+            if len(waiting) in (1, _UNEVEN_ROWS):
+                self._check_size()
+        except DataError:
+            return "error"  # Arrow would swallow the exception.
+        if len(waiting) == _UNEVEN_ROWS:
+            self._parse_waiting(width)
+        return "skip"
+
+    def _check_size(self) -> None:
+        self._text.limits.check_features(self._widest // 2)
+        self._text.limits.check_bytes(8 * self._uneven * max(self._widest, len(self._header.names)))
+
+    def _parse_waiting(self, width: int) -> None:
+        rows = self._waiting.pop(width)
+        table = self._table(pa.BufferReader("\n".join([*rows.values(), ""]).encode()), width)
+        self._parts.append((table, np.fromiter(rows, np.int64)))
+
+    def _in_order(self, table: pa.Table, count: int) -> tuple[pa.Table, Any]:
+        """All the rows, padded, and the width that each had."""
+        self._text.limits.check_bytes(8 * count * max(self._widest, len(self._header.names)))
+        uneven = np.concatenate([np.zeros(0, np.int64), *(rows for _, rows in self._parts)])
+        parts = [(table, np.delete(np.arange(count), uneven)), *self._parts]
+        widths = np.empty(count, np.int32)
+        for part, rows in parts:
+            widths[rows] = part.num_columns
+        table = pa.concat_tables([part for part, _ in parts], promote_options="default")
+        rows = np.concatenate([rows for _, rows in parts])
+        return table.take(np.argsort(rows, kind="stable")) if (np.diff(rows) < 0).any() else table, widths
 
 
-def _with_uneven_rows(table: pa.Table, uneven: list[tuple[int, list[str]]], skipped: int) -> tuple[pa.Table, Any]:
-    """Puts back the rows that differ from the rest only in how many empty cells they end with."""
-    lines = np.delete(np.arange(1, len(table) + len(uneven) + 1), [number - 1 for number, _ in uneven])
-    if kept := [(number, cells) for number, cells in uneven if any(cells)]:
-        rows = zip(*(cells for _, cells in kept), strict=True)
-        added = pa.table([pa.array([cell or None for cell in row], pa.string()) for row in rows], table.column_names)
-        lines = np.concatenate([[number for number, _ in kept], lines])
-        table = pa.concat_tables([added, table])
-        if (np.diff(lines) < 0).any():
-            order = np.argsort(lines, kind="stable")
-            table, lines = table.take(order), lines[order]
-    return table, lines + skipped
+def _drop_unclosed(grid: Grid) -> int | None:
+    """An open quote takes in the rest of the file. If that is only half a last line, this gives its number."""
+    if not len(grid.lines):
+        return None
+    cell = grid.columns[-1 if grid.widths is None else grid.widths[-1] - 1][-1].as_py() or ""
+    if re.search(r"[\r\n]\s*\S", cell) and cell.endswith("\n"):
+        raise DataError(f'line {grid.lines[-1]} has a quote (") that is never closed. Close it, or remove it.')
+    if not (grid.is_open and cell.endswith("\n")):
+        return None
+    line, grid.lines, grid.is_open = grid.lines[-1], grid.lines[:-1], False
+    grid.columns = [column[:-1] for column in grid.columns]
+    grid.widths = None if grid.widths is None else grid.widths[:-1]
+    return line
 
 
 FORMAT = Format("csv", suffixed_within(*SUFFIXES), read, signatures=())

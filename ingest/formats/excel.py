@@ -1,25 +1,26 @@
 """Excel and OpenDocument workbooks. A sheet is read as the CSV that it would be saved as, but with all its digits."""
 
+import bisect
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from ...schema.errors import DataError, require
+from ...schema.errors import DataError, listing, require
 from ..arrays import Arrays, NotTrajectoriesError
-from ..detect.names import recognised
 from ..options import Options
+from ..reading import Reading
 from .base import Format, suffixed
+from .blame import looking_into
 from .compressed import ZIP, check_archive, first_bytes
 from .isolated import parse_apart
-from .screening import check_header, looking_into
-from .tables.grid import checked_names, tidy_table
-from .tables.header import HEAD_ROWS, Likeness, find_header
-from .tables.steps import steps_of
+from .tables.grid import Grid, tidy_table
+from .tables.header import Header, find_header
+from .tables.names import Line
+from .tables.steps import check_names, concerning, content_of
 from .tables.table import Table
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -29,67 +30,81 @@ _OLD_OFFICE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _EXACT_FLOATS = 2**53
 
 
-def read(path: Path, options: Options) -> Iterator[Arrays]:
-    """Each sheet that has observations and actions."""
+class _Sheet(NamedTuple):
+    name: str
+    lines: list[int]
+    columns: list[list[str | None]]
+
+    def head(self, count: int) -> dict[str, list[Line]]:
+        rows = ([(cell or "").strip() for cell in row] for row in zip(*self.columns, strict=True))
+        return {"": [(line, cells) for line, cells in zip(self.lines[:count], rows, strict=False) if any(cells)]}
+
+    def table(self, header: Header, options: Options, reading: Reading) -> Table:
+        start = bisect.bisect_left(self.lines, header.start)
+        columns = [pa.chunked_array([column[start:]], pa.string()) for column in self.columns]
+        return tidy_table(Grid(columns, self.lines[start:], sheet=self.name), header, options, reading)
+
+
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Table | Arrays]:
+    """Each sheet that has observations and actions, or for a log each sheet."""
     with looking_into("a workbook"):
-        tables, refusals = _tables(
-            path,
-            options,
-            lambda cells: recognised(cells, options.keys),
-            lambda names: check_header(names, options, needs_both=True),
-        )
-    for name, table in tables.items():
-        try:
-            arrays = steps_of(table, options)
-        except DataError as error:
-            raise DataError(f"in the sheet {name!r}, {error}") from None
-        arrays.notes += refusals
-        if len(tables) > 1:
-            arrays.labels[SHEET_LABEL] = name
-        yield arrays
+        sheets = _visible_sheets(path, options, reading)
+    chosen, refused = list[tuple[_Sheet, Header]](), list[tuple[_Sheet, Header, DataError]]()
+    for sheet in sheets:
+        with concerning(f"in the sheet {sheet.name!r},"):
+            header = find_header(sheet.head, options, reading)
+            try:
+                check_names(header.names, options, reading, texts=header.texts, needs_both=True)
+                chosen.append((sheet, header))
+            except NotTrajectoriesError as error:
+                refused.append((sheet, header, error))
+    if not chosen:
+        sheet, _, error = max(refused, key=lambda refusal: len(refusal[0].lines))
+        raise NotTrajectoriesError(f"in the sheet {sheet.name!r}, {error}")
+    for sheet, header, _ in refused:
+        _check_unlike(sheet, header, *chosen[0], reading)
+        reading.leave_out(f"the sheet {sheet.name!r}", "it has no observations and actions")
+    for sheet, header in chosen:
+        with concerning(f"in the sheet {sheet.name!r},"):
+            content = content_of(sheet.table(header, options, reading), options, reading)
+        if len(chosen) > 1 and isinstance(content, Arrays):
+            content.labels[SHEET_LABEL] = sheet.name
+        yield content
 
 
-def load_workbook(path: Path, options: Options) -> Table:
-    """The longest sheet, with any others that have the same columns."""
-    tables, notes = _tables(path, options, None, None)
-    names = list(max(tables.values(), key=lambda table: len(table.lines)).columns)
-    alike = [table for table in tables.values() if list(table.columns) == names]
-    notes += [
-        f"left out: the sheet {n!r}, which has other columns" for n, t in tables.items() if list(t.columns) != names
-    ]
-    columns = {
-        name: pa.chunked_array([c for t in alike for c in t.columns[name].chunks], pa.string()) for name in names
-    }
-    return Table(columns, np.concatenate([t.lines for t in alike]), is_text=True, notes=alike[0].notes + notes)
+def load_workbook(path: Path, options: Options, reading: Reading) -> list[Table]:
+    sheets = _visible_sheets(path, options, reading)
+    return [sheet.table(find_header(sheet.head, options, reading), options, reading) for sheet in sheets]
 
 
-def _tables(
-    path: Path, options: Options, likeness: Likeness | None, check_names: Callable[[list[str]], object] | None
-) -> tuple[dict[str, Table], list[str]]:
-    """The sheets whose names pass the check, and a note on each of the others."""
-    tables, notes, refusals = {}, [], []
-    for name, is_hidden, first_row, cells in _sheets(path, options):
+def _check_unlike(sheet: _Sheet, header: Header, steps: _Sheet, their: Header, reading: Reading) -> None:
+    """A sheet that goes on with another's steps, but has lost its header or a column, must not just be left out."""
+    roles = reading.naming.roles_if_any(filter(None, their.names), is_table=True)
+    lacking = [name for name in roles.used() if name not in header.names]
+    if header.line is None and len(header.names) == len(their.names):
+        cause = "has no header"
+    elif header.value_columns and 0 < len(lacking) < len(roles.used()) / 2:
+        cause = f"has no column {listing(map(repr, lacking))}"
+    else:
+        return
+    raise DataError(f"the sheet {sheet.name!r} is like {steps.name!r}, but {cause}. Add that, or hide the sheet.")
+
+
+def _visible_sheets(path: Path, options: Options, reading: Reading) -> list[_Sheet]:
+    sheets = []
+    for name, is_hidden, lines, cells in _sheets(path, options):
+        if is_hidden:
+            reading.leave_out(f"the sheet {name!r}", "it is hidden")
+            continue
         columns = [[_as_text(cell, options.decimal or ".") for cell in column] for column in cells]
-        head = [[(cell or "").strip() for cell in row] for row in zip(*(c[:HEAD_ROWS] for c in columns), strict=True)]
-        if is_hidden or not any(map(any, head)):
-            notes += [f"left out: the hidden sheet {name!r}"] * is_hidden
-            continue
-        header = find_header({"": head}, likeness)
-        try:
-            names = checked_names(head[header.row], header.has_names, options.limits, check_names)
-        except NotTrajectoriesError as error:
-            notes.append(f"left out: the sheet {name!r}, which has no observations and actions")
-            refusals.append((len(columns[0]), f"in the sheet {name!r}, {error}"))
-            continue
-        grid = [pa.chunked_array([column[header.row :]], pa.string()) for column in columns]
-        lines = range(first_row + header.row + 1, first_row + len(columns[0]) + 1)
-        tables[name] = tidy_table(grid, lines, names, header.has_names, "")
-    if not tables:
-        raise NotTrajectoriesError(max(refusals)[1] if refusals else "the workbook has no visible cells.")
-    return tables, notes
+        if any(cell and cell.strip() for column in columns for cell in column):
+            sheets.append(_Sheet(name, lines, columns))
+    if not sheets:
+        raise NotTrajectoriesError("the workbook has no visible cells.")
+    return sheets
 
 
-def _sheets(path: Path, options: Options) -> list[tuple[str, bool, int, list[list[Any]]]]:
+def _sheets(path: Path, options: Options) -> list[tuple[str, bool, list[int], list[list[Any]]]]:
     require("python_calamine", "excel", "Reading workbooks")
     options.limits.check_bytes(path.stat().st_size)
     start = first_bytes(path, 512)

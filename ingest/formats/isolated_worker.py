@@ -1,5 +1,6 @@
 """The program that isolated.py starts. It imports nothing of trajlake, so that it starts quickly."""
 
+import bisect
 import contextlib
 import datetime
 import math
@@ -43,8 +44,8 @@ def matlab_variables(path: str, most_bytes: int) -> dict[str, Any]:
     return {name: plain(value) for name, value in variables.items() if not name.startswith("__")}
 
 
-def workbook_sheets(path: str, most_bytes: int) -> list[tuple[str, bool, int, list[list[Any]]]]:
-    """Each sheet's name, whether it is hidden, its first row, and its columns of numbers and text."""
+def workbook_sheets(path: str, most_bytes: int) -> list[tuple[str, bool, list[int], list[list[Any]]]]:
+    """Each sheet's name, whether it is hidden, the numbers of its filled rows, and their cells by column."""
     import python_calamine as calamine
 
     sheets, size = [], 0
@@ -52,21 +53,38 @@ def workbook_sheets(path: str, most_bytes: int) -> list[tuple[str, bool, int, li
         book = calamine.load_workbook(file)
     for about in book.sheets_metadata:
         if about.typ == calamine.SheetTypeEnum.WorkSheet and (sheet := book.get_sheet_by_name(about.name)).start:
-            size += 8 * sheet.height * sheet.width
+            # Rows come from the sheet's first, but cells from the first column that has any.
+            rows = {at: row for at, row in enumerate(sheet.iter_rows()) if row.count("") < len(row)}
+            size += 8 * len(rows) * sheet.width
             if size > most_bytes:
                 raise _TooLargeError(size)
-            columns = [_with_even_dates(column) for column in zip(*sheet.to_python(), strict=True)]
-            sheets.append((about.name, about.visible != calamine.SheetVisibleEnum.Visible, sheet.start[0], columns))
+            _fill_merged(rows, sheet.merged_cell_ranges or [], sheet.start[1])
+            columns = [_as_plain(column) for column in zip(*rows.values(), strict=True)]
+            is_hidden = about.visible != calamine.SheetVisibleEnum.Visible
+            sheets.append((about.name, is_hidden, [at + 1 for at in rows], columns))
     return sheets
 
 
-def _with_even_dates(column: tuple[Any, ...]) -> list[Any]:
-    """calamine gives midnight as a bare date."""
-    midnight = " 00:00:00" * any(type(cell) is datetime.datetime for cell in column)
-    return [
-        cell if isinstance(cell, str | float | int) else f"{cell}{midnight * (type(cell) is datetime.date)}"
-        for cell in column
-    ]
+def _fill_merged(rows: dict[int, list[Any]], ranges: list[Any], first_column: int) -> None:
+    """A cell that spans several rows holds for each. One that spans columns is a caption, and stays in the first."""
+    numbers = list(rows)
+    for (top, left), (bottom, _) in ranges:
+        if top in rows and 0 <= (column := left - first_column) < len(rows[top]):
+            for at in numbers[bisect.bisect(numbers, top) : bisect.bisect(numbers, bottom)]:
+                rows[at][column] = rows[top][column]
+
+
+def _as_plain(column: tuple[Any, ...]) -> list[Any]:
+    """Numbers and text. calamine gives midnight as a bare date."""
+    has_times = any(type(cell) is datetime.datetime for cell in column)
+
+    def text(cell: Any) -> str:
+        if isinstance(cell, datetime.timedelta):
+            hours, rest = divmod(abs(cell), datetime.timedelta(hours=1))
+            return f"{'-' if cell.days < 0 else ''}{hours:02}{str(rest)[1:]}"
+        return f"{cell} 00:00:00" if has_times and type(cell) is datetime.date else str(cell)
+
+    return [cell if isinstance(cell, str | float | int) else text(cell) for cell in column]
 
 
 def _cap_memory(most_bytes: int) -> None:

@@ -1,51 +1,78 @@
 """JSON and JSON Lines: a record for each step, one for each episode, or arrays in one document."""
 
 import itertools
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...schema.errors import DataError
-from ..arrays import EPISODE_NAME_LABEL, Arrays, NotTrajectoriesError
+from ..arrays import EPISODE_NAME_LABEL, Arrays, NotTrajectoriesError, UnopenedError
 from ..options import Options
+from ..reading import Reading
 from ..trees import leaves_of
 from . import rllib
 from .attributes import as_labels
 from .base import Format
-from .compressed import suffixed_within
-from .screening import check_header, looking_into, roles_of, screened
-from .tables.records import Batch, batches, measure_json, record_table
-from .tables.steps import steps_of
+from .blame import blaming_the_file
+from .compressed import open_bytes, suffixed_within
+from .tables.records import Batch, CutShortError, batches, measure_json, record_table
+from .tables.steps import check_names, concerning, content_of, steps_of
 from .tables.table import Table
 
 LINES_SUFFIXES = (".jsonl", ".ndjson")
 SUFFIXES = (".json", *LINES_SUFFIXES)
 
+_SEARCHED_BYTES = 1 << 20
 
-def read(path: Path, options: Options) -> Iterator[Arrays]:
-    with looking_into("JSON"):
+
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Table | Arrays]:
+    if options.every:
+        yield content_of(load_json(path, options), options, reading)
+        return
+    with _looking_into(path, options, reading):
         text = measure_json(path, options)
     with closing(batches(text)) as parsed:
-        for arrays in _runs(parsed, options):
-            _widen_measurements(arrays, options)
-            arrays.notes += text.notes
-            arrays.warnings += text.warnings
+        for arrays in _runs(path, parsed, options, reading):
+            _widen_measurements(arrays, reading)
             yield arrays
 
 
 def load_json(path: Path, options: Options) -> Table:
-    text = measure_json(path, options)
-    with closing(batches(text)) as parsed:
+    with closing(batches(measure_json(path, options))) as parsed:
         first, values, is_document = _opened(parsed)
         records = _records_in(first)[0] if is_document else None
         if is_document and records is None:
             raise NotTrajectoriesError("it holds no list of records. Write one object for each row.")
-        table = record_table([_numbered(records)] if records else values, options.limits, by_line=not records)
-    table.notes, table.warnings = text.notes, text.warnings
-    return table
+        return record_table([_numbered(records)] if records else values, options.limits, by_line=not records)
+
+
+@contextmanager
+def _looking_into(path: Path, options: Options, reading: Reading) -> Iterator[None]:
+    """A faulty file of settings is passed over. One that is cut short, or that names steps, may have lost some."""
+    try:
+        with blaming_the_file("JSON"):
+            yield
+    except (NotTrajectoriesError, CutShortError):
+        raise
+    except DataError as error:
+        if _names_steps(path, options, reading):
+            raise
+        raise UnopenedError(str(error).partition("\n")[0]) from None
+
+
+def _names_steps(path: Path, options: Options, reading: Reading) -> bool:
+    """Whether its bytes have a key for observations that holds a list, or that comes up again and again."""
+    with ExitStack() as stack:
+        start = open_bytes(path, options.limits, stack).read(_SEARCHED_BYTES).replace(b"\0", b"").decode("latin-1")
+    found = re.findall(r"""["']([^"'\n]{1,100})["']\s*:\s*(\[?)""", start)
+    recurring = [key for key, count in Counter(key for key, _ in found).items() if count > 1]
+    lists = dict.fromkeys(key for key, bracket in found if bracket)
+    return "" in reading.naming.roles_if_any(lists).obs or reading.naming.recognised(recurring) > 1
 
 
 def _opened(parsed: Iterator[Batch]) -> tuple[Any, Iterable[Batch], bool]:
@@ -58,34 +85,32 @@ def _opened(parsed: Iterator[Batch]) -> tuple[Any, Iterable[Batch], bool]:
     return head[0][0][0], itertools.chain(head, parsed), len(head) == len(head[0][0]) == 1
 
 
-def _runs(parsed: Iterator[Batch], options: Options) -> Iterable[Arrays]:
-    with looking_into("JSON"):
+def _runs(path: Path, parsed: Iterator[Batch], options: Options, reading: Reading) -> Iterable[Arrays]:
+    with _looking_into(path, options, reading):
         first, values, is_document = _opened(parsed)
         if rllib.is_batch(first):
             return rllib.runs(values, options)
         records, beside = _records_in(first) if is_document else (None, {})
-        if is_document and not (records and _is_step(records[0], options)):
-            return screened(_with_gaps(first), options)
+        if is_document and not (records and _is_step(records[0], options, reading)):
+            return reading.naming.screened(_with_gaps(first), options)
         sample = records[0] if records else first
-        if not (is_step := _is_step(sample, options)):
-            screened(_with_gaps(sample if isinstance(sample, dict) else [sample]), options)
+        if not (is_step := _is_step(sample, options, reading)):
+            reading.naming.screened(_with_gaps(sample if isinstance(sample, dict) else [sample]), options)
         elif not records or len(records) > 1:
-            check_header(list(leaves_of(sample, options.limits)), options, needs_both=True)
+            check_names(list(leaves_of(sample, options.limits)), options, reading, needs_both=True)
     if not is_step:
-        return _episodes(values, options)
+        return _episodes(values, options, reading)
     table = record_table([_numbered(records)] if records else values, options.limits, by_line=not records)
-    arrays = steps_of(table, options)
+    arrays = steps_of(table, options, reading)
     arrays.labels, notes = as_labels(beside)
     arrays.notes += notes
     return [arrays]
 
 
-def _episodes(values: Iterable[Batch], options: Options) -> Iterator[Arrays]:
+def _episodes(values: Iterable[Batch], options: Options, reading: Reading) -> Iterator[Arrays]:
     for index, (episode, line) in enumerate(pair for batch in values for pair in zip(*batch, strict=True)):
-        try:
-            found = screened(_with_gaps(episode if isinstance(episode, dict) else [episode]), options)
-        except DataError as error:
-            raise DataError(f"line {line}: {error}") from None
+        with concerning(f"line {line}:"):
+            found = reading.naming.screened(_with_gaps(episode if isinstance(episode, dict) else [episode]), options)
         for arrays in found:
             arrays.extent, arrays.labels[EPISODE_NAME_LABEL] = "episode", str(index)
             arrays.notes.append("each record is an episode; if each is one step, pass --time-axis 0 (time_axis=0)")
@@ -123,12 +148,12 @@ def _is_list_of(kind: type, value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
 
 
-def _is_step(record: Any, options: Options) -> bool:
+def _is_step(record: Any, options: Options, reading: Reading) -> bool:
     """An episode has as many rewards as actions, and as many observations or one more. A step has one of each."""
     if not isinstance(record, dict):
         return False
     leaves = leaves_of(record, options.limits)
-    roles = roles_of(leaves, options, is_table=True)
+    roles = reading.naming.roles_if_any(leaves, is_table=True)
     if not (roles.obs and roles.action):
         return not any(isinstance(value, list) for value in leaves.values())
     obs, action, *reward = (
@@ -142,9 +167,9 @@ def _is_step(record: Any, options: Options) -> bool:
     return not (is_nested and len(obs) - len(action) in (0, 1))
 
 
-def _widen_measurements(arrays: Arrays, options: Options) -> None:
+def _widen_measurements(arrays: Arrays, reading: Reading) -> None:
     """Many programs write 20.0 as 20, and a file must not get another layout for that. Images stay whole."""
-    roles = roles_of([*arrays.fields, *arrays.unreadable], options, is_table=arrays.is_table)
+    roles = reading.naming.roles_if_any([*arrays.fields, *arrays.unreadable], is_table=arrays.is_table)
     for name in (*roles.obs.values(), *roles.next_obs.values(), *roles.reward.values()):
         if isinstance(array := arrays.fields.get(name), np.ndarray) and array.dtype.kind == "i" and array.ndim < 3:
             arrays.fields[name] = array.astype(np.float64)

@@ -17,8 +17,7 @@ from .csv import load_csv
 from .metadata import missing, read_metadata
 from .sinergym_actions import last_action
 from .tables.cells import parse_columns
-from .tables.grid import UnevenRowError
-from .tables.header import Header
+from .tables.steps import concerning
 
 OBSERVATIONS, SIMULATED, METRICS = "observations.csv", "simulated_actions.csv", "custom_metrics.csv"
 COMPANIONS = (SIMULATED, "agent_actions.csv", "rewards.csv", "infos.csv", METRICS)
@@ -35,10 +34,8 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
             if needed:
                 raise DataError(f"monitor/{name} is missing. Copy the whole monitor folder.")
             return {}
-        try:
-            return _columns(path.with_name(name), options, needed)
-        except DataError as error:
-            raise DataError(f"monitor/{name}: {error}") from None
+        with concerning(f"monitor/{name}:"):
+            return _columns(path.with_name(name), options, reading, needed)
 
     observed, simulated, rewards = (table(name, needed=True) for name in (OBSERVATIONS, SIMULATED, "rewards.csv"))
     agent, infos, metrics = (table(name, needed=False) for name in ("agent_actions.csv", "infos.csv", METRICS))
@@ -113,18 +110,15 @@ def _mend_last_step(arrays: Arrays, simulated: Columns, agent: Columns, observed
         reading.notes.add("each episode's last action, which Sinergym overwrites, was restored from its other files")
 
 
-def _columns(path: Path, options: Options, are_numbers: bool) -> Columns:
+def _columns(path: Path, options: Options, reading: Reading, are_numbers: bool) -> Columns:
     try:
-        table = load_csv(path, options, lambda cells: sum(cell[0].isalpha() for cell in cells))
-    except UnevenRowError:
+        table = load_csv(path, options, reading)
+    except DataError:
         if path.name != "agent_actions.csv":
             raise
         # A Discrete action is one number, yet the header names all the setpoints that it stands for.
-        table = load_csv(path, options, header=Header(",", 1, has_names=False))
-        if len(table.columns) > 1:
-            raise
-        table.columns = {"action": table.columns["column_1"]}
-    parsed = parse_columns(table, options, numeric=set(table.columns) if are_numbers else ())
+        table = load_csv(path, options, reading, names=["action"])
+    parsed = parse_columns(table, options, reading, numeric=set(table.columns) if are_numbers else ())
     return {name: whole(column) for name, column in parsed.items()}
 
 

@@ -1,8 +1,9 @@
-"""Any file that holds one table, as Arrow columns, whatever they are named."""
+"""Any file that holds tables, as Arrow columns, whatever they are named."""
 
 from pathlib import Path
 
 from ..options import Options
+from ..reading import Reading
 from . import csv, excel, json_files, parquet
 from .blame import blaming_the_file
 from .compressed import inner_name
@@ -12,13 +13,13 @@ _TEXT = (*csv.SUFFIXES, *json_files.LINES_SUFFIXES)
 
 
 def is_table_file(name: str) -> bool:
-    """A .json file is more often settings, so it does not count, though `read_table` reads one."""
+    """A .json file is more often settings, so it does not count, though `read_tables` reads one."""
     typed = (*excel.SUFFIXES, *parquet.PARQUET_SUFFIXES, *parquet.ARROW_SUFFIXES)
     return inner_name(name).endswith(_TEXT) or (name.lower().endswith(typed) and not Path(name).name.startswith("~$"))
 
 
-def read_table(path: Path, options: Options) -> Table:
-    """The header is found by the table's shape alone. A file of no known suffix is taken for CSV."""
+def read_tables(path: Path, options: Options, reading: Reading) -> list[Table]:
+    """Its table, or one for each sheet. A file of no known suffix is taken for CSV."""
     kinds = {
         "parquet": parquet.PARQUET_SUFFIXES,
         "arrow": parquet.ARROW_SUFFIXES,
@@ -30,5 +31,7 @@ def read_table(path: Path, options: Options) -> Table:
     with blaming_the_file(kind):
         if kind in ("parquet", "arrow"):
             load = parquet.load_parquet if kind == "parquet" else parquet.load_arrow
-            return parquet.typed_table(load(path, options.limits), options.limits)
-        return {"excel": excel.load_workbook, "json": json_files.load_json, "csv": csv.load_csv}[kind](path, options)
+            return [parquet.typed_table(load(path, options.limits), options.limits)]
+        if kind == "excel":
+            return excel.load_workbook(path, options, reading)
+        return [json_files.load_json(path, options) if kind == "json" else csv.load_csv(path, options, reading)]

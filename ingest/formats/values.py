@@ -21,7 +21,7 @@ BLANK = frozenset({"", "na", "n/a", "#n/a", "nan", "+nan", "-nan", "null", "none
 NO_READING = BLANK | {
     *("-", "--", "---", "–", "—", "?", "??", "???", "\\n", "n.a.", "n/d", "nil", "nat", "undefined"),
     *("unavailable", "unknown", "missing", "no data", "nodata", "no value", "not available", "invalid"),
-    *("bad", "bad input", "error", "err", "fault", "offline", "comm fail", "i/o timeout"),
+    *("bad", "bad input", "error", "err", "fault", "offline", "comm fail", "i/o timeout", "data loss", "failed"),
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 }
 """These mean a gap in a column that has to hold numbers. In any other they are text, and may be a label."""
@@ -32,7 +32,8 @@ STATES = {
 }
 
 
-def _number(key: Any) -> float | None:
+def sentinel_of(key: Any) -> float | None:
+    """The number that a key of `values` is, unless it is a word."""
     try:
         return float(str(key).replace(",", "."))
     except ValueError:
@@ -44,15 +45,20 @@ def mapped_words(values: Values) -> dict[str, float]:
     return {
         str(word).strip().lower(): np.nan if value is None else float(value)
         for word, value in (values or {}).items()
-        if _number(word) is None
+        if sentinel_of(word) is None
     }
+
+
+def word_values(values: Values) -> dict[str, float]:
+    """What each word stands for in a column of numbers, in lower case, with NaN for a gap."""
+    return dict.fromkeys(NO_READING, np.nan) | STATES | mapped_words(values)
 
 
 def without_sentinels(array: NDArray[Any], values: Values) -> NDArray[Any]:
     """A sentinel is matched as a number, so "-999" also finds -999.0. Whole numbers widen only if they must."""
     result = array
     for key, value in (values or {}).items():
-        if (sentinel := _number(key)) is not None and (found := array == sentinel).any():
+        if (sentinel := sentinel_of(key)) is not None and (found := array == sentinel).any():
             meaning = np.nan if value is None else value
             fits = result.dtype.kind == "f" or (meaning % 1 == 0 and np.array(meaning).astype(result.dtype) == meaning)
             result = result.astype(result.dtype if fits else np.float64)
@@ -62,7 +68,7 @@ def without_sentinels(array: NDArray[Any], values: Values) -> NDArray[Any]:
 
 def with_sentinels_mapped(contents: Iterable[Any], options: Options) -> Iterable[Any]:
     """What a format yields, with the numbers among `values` replaced."""
-    if all(_number(key) is None for key in options.values or ()):
+    if all(sentinel_of(key) is None for key in options.values or ()):
         return contents
     found = ([content] if isinstance(content, Arrays) else runs(content, options) for content in contents)
     return (_mapped(arrays, options) for arrays in itertools.chain.from_iterable(found))

@@ -20,9 +20,13 @@ from ..detect.clock_jumps import design_day_rows
 from ..detect.clock_text import Stamps, encoded
 from ..detect.clock_units import time_text, usual_step
 from ..detect.clock_zones import daylight_saving_jumps, daylight_saving_warning, place
-from ..formats.tables.cells import readings
+from ..formats.tables.strings import encoded as distinct_cells
 from ..formats.tables.table import Table, is_string
+from ..formats.tables.written import Cells, readings
+from ..formats.values import without_sentinels
+from ..formats.values import word_values as known_words
 from ..options import Options
+from ..reading import Reading
 from .features import names_point
 from .readings import Readings, Values, in_order
 from .shapes import Shape, find_shape
@@ -60,13 +64,36 @@ class LogFile:
     conflicts: int = 0
 
 
-def read_log_file(table: Table, file_name: str, options: Options) -> LogFile:
+def joined(tables: list[Table]) -> Table:
+    """The longest sheet, with any others that have the same columns."""
+    longest = max(tables, key=lambda table: len(table.lines))
+    alike = [table for table in tables if list(table.columns) == list(longest.columns)]
+    if len(alike) > 1:
+        longest.columns = {
+            n: pa.chunked_array([c for t in alike for c in t.columns[n].chunks]) for n in longest.columns
+        }
+        longest.lines = np.concatenate([table.lines for table in alike])
+    return longest
+
+
+def _mapped(cells: Cells, options: Options) -> tuple[Values, Mask]:
+    """The values, and which cells are words that stand for no number."""
+    values, unknown = cells.numbers, np.zeros(len(cells.numbers), bool)
+    if cells.text is not None:
+        (texts, codes), words = distinct_cells(cells.text), known_words(options.values)
+        lower = [(text or "").lower() for text in texts.to_pylist()]
+        unknown = np.isnan(values) & np.array([word not in words for word in lower])[codes]
+        values = np.where(np.isnan(values), np.array([words.get(word, np.nan) for word in lower])[codes], values)
+    return without_sentinels(values, options.values), unknown
+
+
+def read_log_file(table: Table, file_name: str, options: Options, reading: Reading) -> LogFile:
     """The table is emptied on the way, to free its text."""
     columns = table.columns
     if not columns or not len(next(iter(columns.values()))):
         raise NotTrajectoriesError("it has no readings.")
     shape = find_shape(columns, options.keys)
-    notes, warnings = list(table.notes), list(table.warnings)
+    notes, warnings = list[str](), list[str]()
     if shape.clock.rivals:
         rival = shape.clock.rivals[0]
         warnings.append(
@@ -83,7 +110,8 @@ def read_log_file(table: Table, file_name: str, options: Options) -> LogFile:
     options.limits.check_features(len(names) * len(shape.values))
     groups = _groups(series, len(names))
     points: dict[str, Point] = {}
-    for column, (values, unknown) in readings(table, shape.values, options).items():
+    for column, cells in readings(table, shape.values, options, reading).items():
+        values, unknown = _mapped(cells, options)
         values = np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
         # In a wide table a blank cell is a row in which only other points were read.
         is_sparse = len(shape.values) > 1 and columns[column].null_count

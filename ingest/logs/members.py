@@ -13,11 +13,11 @@ from ...schema.layout import DURATION, NAIVE
 from ..arrays import NotTrajectoriesError, as_text
 from ..detect.clock_zones import likely_zone, timezone_option
 from ..formats.blame import blaming_the_file
-from ..formats.table_files import is_table_file, read_table
+from ..formats.table_files import is_table_file, read_tables
 from ..options import Options
 from ..report import Outcome
 from ..sources import Source
-from .files import LogFile, check_words, placed_readings, read_log_file
+from .files import LogFile, check_words, joined, placed_readings, read_log_file
 from .readings import Readings
 from .records import Part
 
@@ -60,10 +60,10 @@ def read_member(member: Member, options: Options, known: Collection[tuple[str, s
             if member.part.identity in known:
                 outcome.status = "known"
                 return
-            table, after = read_table(root / source.key, options), (root / source.key).stat()
+            table, after = joined(read_tables(root / source.key, options, outcome.reading)), (root / source.key).stat()
             if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
                 raise DataError("it changed while it was being read. Ingest it again once it is complete.")
-            file = member.file = read_log_file(table, posixpath.basename(member.part.name), options)
+            file = member.file = read_log_file(table, posixpath.basename(member.part.name), options, outcome.reading)
         member.part = replace(member.part, clock=str(file.shape.clock), day_first=file.stamps.day_first)
         outcome.status, outcome.format = "read", source.format.name if source.format else "table"
         outcome.reading.roles = {"shape": str(file.shape), "clock": str(file.shape.clock)}

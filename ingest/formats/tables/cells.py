@@ -1,8 +1,6 @@
 """What a table's cells mean: numbers, words for states and gaps, flags, lists of numbers, or text."""
 
-import re
-import shlex
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,81 +9,87 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ....schema.errors import DataError, listing
-from ...arrays import Array, TextArray, key_flag
+from ...arrays import Array, TextArray
 from ...options import Options
-from ..values import BLANK, NO_READING, STATES, mapped_words, without_sentinels
-from .numerals import ANY_NUMBER, Cell, Spelling, bare, decimal_mark, plain_numbers, spelling_of
-from .strings import FALSE, first_row, first_with, pc, text_scalar, trimmed
+from ...questions import Answer, Question, as_flags
+from ...reading import Reading
+from ..values import BLANK, mapped_words, word_values
+from .numerals import ANY_NUMBER, Floats, Numbers, Spelling, decimal_mark, numbers_in, plain_numbers
+from .strings import blank_as_null, encoded, first_row, mask_of, pc, text_scalar, tidied, trimmed
 from .table import Table, is_string
-
-Floats = NDArray[np.float64]
+from .units import NO_UNIT, in_one_unit, unit_rows, wanted_unit
+from .written import split_units
 
 _PROBED_ROWS = 64
+_MOST_WORDS = 12
 _MANY_ROWS = 10_000
 _CASELESS = str.maketrans("", "", "–—")
 _EXACT_FLOATS = 10**15
+_WRAPPED = r"^\s*(array\(|tensor\()?[\[(]"
 
 
 @dataclass
-class _Numbers:
-    """A column of numbers and known words. `values` is None until the table's decimal mark is known."""
+class _Column:
+    """Numbers and known words."""
 
-    digits: pa.ChunkedArray | None
-    """The cells that are numbers, and null for the rest."""
-    spelling: Spelling
-    values: Floats | None
+    numbers: Numbers
     words: Floats | None = None
     """What each word stands for, and NaN for the rest."""
-
-    def settle(self, mark: str) -> Floats:
-        if self.values is None or (self.spelling.marked["." if mark == "," else ","] and self.digits is not None):
-            self.digits = bare(self.digits, mark)
-            self.values = plain_numbers(self.digits)
-        assert self.values is not None
-        return self.values if self.words is None else np.where(np.isnan(self.words), self.values, self.words)
+    units: pa.Array | None = None
 
 
 def parse_columns(
-    table: Table, options: Options, *, numeric: Collection[str], integral: Collection[str] = ()
+    table: Table,
+    options: Options,
+    reading: Reading,
+    *,
+    numeric: Collection[str],
+    integral: Collection[str] = (),
+    observed: Collection[str] = (),
 ) -> dict[str, Array]:
     """Arrays of a table's text columns, which are taken out of it one by one to free their memory.
 
     Numbers are float64, so that files agree on a layout however they spell them. Columns in `numeric` must hold
-    numbers. Those in `integral` are int64 if written as whole numbers.
+    numbers. Those in `integral` are int64 if written as whole numbers, and those in `observed` may have gaps.
     """
+    if table.cut_off:
+        raise DataError(f"it is cut short within line {table.cut_off}. Complete that line and end it, or delete it.")
     names = [name for name, column in table.columns.items() if is_string(column.type)]
-    mapped = mapped_words(options.values)
-    words = {True: _words(options), False: dict.fromkeys(BLANK, np.nan) | mapped}
+    words, blanks = word_values(options.values), dict.fromkeys(BLANK, np.nan) | mapped_words(options.values)
     parsed: dict[str, Any] = {}
+    units: dict[str, pa.Array] = {}
     spellings: list[Spelling] = []
     for name in names:
         column, must_be_numbers = table.columns[name].cast(pa.string()), name in numeric
         is_truth = _is_truth(column)
-        numbers = None if is_truth else _numbers(table, name, column, words[must_be_numbers])
-        if numbers and (must_be_numbers or not _has_codes(numbers)):
-            spellings.append(numbers.spelling)
+        found = None if is_truth else _numbers(table, name, column, words if must_be_numbers else blanks)
+        if must_be_numbers and not (found or is_truth or _is_list(column)):
+            found = _with_units(table, name, column, words, allows_gaps=name in observed)
+        if found and (must_be_numbers or not _has_codes(found.numbers.digits)):
+            spellings.append(spelling := found.numbers.spelling)
+            if must_be_numbers and (found.units is not None or name in table.units):
+                units[name] = _units(found.units, table.units.get(name), len(column))
             # The text goes at once, unless only other columns can tell what its marks mean.
-            fits, is_marked = numbers.spelling.fits, any(numbers.spelling.marked.values())
-            if fits and not (len(fits) == 2 and is_marked):
-                numbers = _typed(numbers, fits[0], name in integral, must_be_numbers)
-            parsed[name] = numbers
+            if spelling.fits and not (len(spelling.fits) == 2 and any(spelling.marked.values())):
+                found = _typed(found, spelling.fits[0], name in integral, must_be_numbers)
+            parsed[name] = found
         elif is_truth:
             parsed[name] = pc.equal(pc.ascii_lower(trimmed(column)), text_scalar("true")).to_numpy()
         elif must_be_numbers:
-            parsed[name] = _lists(table, name, column, words[True], name in integral)
+            parsed[name] = _lists(table, name, column, words, name in integral)
         else:
             parsed[name] = column
-        del table.columns[name], column, numbers
+        del table.columns[name], column, found
         _release_memory(table)
-    mark = decimal_mark(spellings, options.decimal, table.delimiter)
+    mark = decimal_mark(spellings, table.delimiter, options, reading)
     for name, held in parsed.items():
-        if isinstance(held, _Numbers):
+        if isinstance(held, _Column):
             parsed[name] = _typed(held, mark, name in integral, name in numeric)
         elif isinstance(held, pa.ChunkedArray):
             parsed[name] = _text(held)  # Last, when the other columns' text has been freed.
             del held
             _release_memory(table)
-    return parsed
+    return parsed | _in_one_unit(parsed, units, options, reading)
 
 
 def _release_memory(table: Table) -> None:
@@ -94,68 +98,53 @@ def _release_memory(table: Table) -> None:
         pa.default_memory_pool().release_unused()
 
 
-def to_numbers(table: Table, names: Iterable[str], options: Options) -> dict[str, Floats]:
-    """These columns, of any type, as float64 with NaN for a gap. A word that is not known is an error."""
-    found = readings(table, names, options)
-    for name, (_, unknown) in found.items():
-        if unknown.any():
-            raise _not_a_number(table, name, table.columns[name].cast(pa.string()), unknown)
-    return {name: values for name, (values, _) in found.items()}
-
-
-def readings(table: Table, names: Iterable[str], options: Options) -> dict[str, tuple[Floats, NDArray[np.bool_]]]:
-    """Each column as float64, and which of its cells are words that are not known. Those are NaN."""
-    names = list(names)
-    words, texts = _words(options), dict[str, _Numbers]()
-    values, unknown = dict[str, Floats](), {name: np.zeros(len(table.columns[name]), bool) for name in names}
-    for name in names:
-        column, kind = table.columns[name], table.columns[name].type
-        if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
-            raise DataError(f"column {name!r} holds values of type {kind}, not single numbers. Name another.")
-        if not is_string(kind):
-            values[name] = column.cast(pa.float64(), safe=False).to_numpy()
-            continue
-        column = column.cast(pa.string())
-        if (numbers := _numbers(table, name, column, words)) is None:
-            unknown[name] = _unknown(column, words)
-            numbers = _numbers(table, name, pc.if_else(pa.array(unknown[name]), None, column), words)
-        assert numbers is not None
-        texts[name] = numbers
-    mark = decimal_mark([numbers.spelling for numbers in texts.values()], options.decimal, table.delimiter)
-    values |= {name: numbers.settle(mark) for name, numbers in texts.items()}
-    return {name: (without_sentinels(values[name], options.values), unknown[name]) for name in names}
-
-
-def _words(options: Options) -> dict[str, float]:
-    return dict.fromkeys(NO_READING, np.nan) | STATES | mapped_words(options.values)
-
-
-def _numbers(table: Table, name: str, column: pa.ChunkedArray, words: Mapping[str, float]) -> _Numbers | None:
+def _numbers(table: Table, name: str, column: pa.ChunkedArray, words: Mapping[str, float]) -> _Column | None:
     """None if some cell is neither a number nor one of `words`. Each way of writing costs more than the one before."""
-
-    def cell(row: int) -> Cell:
-        return Cell(name, table.place(row), column[row].as_py().strip())
-
-    def plain(digits: pa.ChunkedArray, meanings: Floats | None) -> _Numbers | None:
-        if (values := plain_numbers(digits)) is not None:
-            return _Numbers(digits, spelling_of(digits, ".", cell), values, meanings)
-        is_comma = first_with(digits, ".") is None and first_with(digits, ",") is not None
-        if is_comma and (values := plain_numbers(digits, ",")) is not None:
-            spelling = spelling_of(digits, ",", cell)
-            return _Numbers(digits, spelling, None if len(spelling.fits) == 2 else values, meanings)
-        return None
-
-    if numbers := plain(column, None):
-        return numbers
+    if numbers := numbers_in(column, table, name, plain_only=True):
+        return _Column(numbers)
     if _unknown(column[:_PROBED_ROWS], words).any():  # A few rows usually tell text from numbers.
         return None
     digits, meanings = _without_words(column, words)
-    if numbers := plain(digits, meanings):
-        return numbers
-    digits = pc.replace_substring(digits, "−", "-")
-    if first_row(digits, ANY_NUMBER, matching=False) is not None:
-        return None
-    return _Numbers(digits, spelling_of(digits, None, cell), None, meanings)
+    numbers = numbers_in(digits, table, name)
+    return numbers and _Column(numbers, meanings)
+
+
+def _with_units(table: Table, name: str, column: Any, words: Mapping[str, float], allows_gaps: bool) -> _Column:
+    cells, meanings = _without_words(column, words)
+    distinct, codes = encoded(cells)
+    digits, units = split_units(distinct)
+    if (unknown := (mask_of(distinct.is_valid()) & mask_of(digits.is_null()))[codes]).any():
+        raise _not_a_number(table, name, column, unknown, allows_gaps=allows_gaps)
+    numbers = numbers_in(pa.chunked_array([digits.take(codes)]), table, name)
+    assert numbers is not None
+    return _Column(numbers, meanings, units.dictionary_encode().take(codes))
+
+
+def _units(in_cells: Any, in_header: str | None, count: int) -> pa.Array:
+    if in_cells is None:
+        return pa.DictionaryArray.from_arrays(np.zeros(count, np.int8), [in_header])
+    return in_cells.cast(pa.string()).fill_null(text_scalar(in_header)) if in_header else in_cells
+
+
+def _in_one_unit(
+    parsed: Mapping[str, Any], units: Mapping[str, pa.Array], options: Options, reading: Reading
+) -> dict[str, Floats]:
+    """Other files of the kind may have a column in another unit, so all are counted before any is asked about."""
+    found = {name: unit_rows(parsed[name], units[name]).keys() - {NO_UNIT} for name in units}
+    for name, spelt in found.items():
+        reading.count(f"units of {name}", dict.fromkeys(spelt, 1))
+    result = {}
+    for name, spelt in found.items():
+        wanted = wanted_unit(name, options)
+        elsewhere = () if wanted or not spelt else reading.of_kind(f"units of {name}")
+        result[name] = in_one_unit(name, parsed[name], units[name], options, elsewhere)
+        if spelt:
+            reading.fate(f"the unit of {name!r}", wanted or min(spelt))
+    return result
+
+
+def _is_list(column: pa.ChunkedArray) -> bool:
+    return first_row(column, _WRAPPED) is not None
 
 
 def _without_words(column: pa.ChunkedArray, words: Mapping[str, float]) -> tuple[pa.ChunkedArray, Floats | None]:
@@ -176,7 +165,7 @@ def _without_words(column: pa.ChunkedArray, words: Mapping[str, float]) -> tuple
 
 def _unknown(column: pa.ChunkedArray, words: Mapping[str, float]) -> NDArray[np.bool_]:
     digits = pc.replace_substring(_without_words(column, words)[0], "−", "-")
-    return pc.invert(pc.match_substring_regex(digits, ANY_NUMBER)).fill_null(FALSE).to_numpy().astype(bool)
+    return mask_of(pc.invert(pc.match_substring_regex(digits, ANY_NUMBER)))
 
 
 def _is_truth(column: pa.ChunkedArray) -> bool:
@@ -185,16 +174,18 @@ def _is_truth(column: pa.ChunkedArray) -> bool:
     return first_row(column, r"(?i)^[\s\pZ]*(true|false)[\s\pZ]*$", matching=False) is None
 
 
-def _has_codes(numbers: _Numbers) -> bool:
+def _has_codes(digits: Any) -> bool:
     """Whether some cell is like "007", which is a name."""
-    digits: Any = numbers.digits
     suspects = pc.and_(pc.starts_with(digits, "0"), pc.not_equal(digits, text_scalar("0")))
     return bool(pc.any(pc.ascii_is_decimal(digits.filter(suspects))).as_py())
 
 
-def _typed(numbers: _Numbers, mark: str, is_integral: bool, is_measured: bool) -> NDArray[Any]:
+def _typed(column: _Column, mark: str, is_integral: bool, is_measured: bool) -> NDArray[Any]:
     """Whole numbers stay whole where they count something, or are too long for float64."""
+    numbers = column.numbers
     values = numbers.settle(mark)
+    if column.words is not None:
+        values = np.where(np.isnan(column.words), values, column.words)
     if not len(values) or (is_measured and not is_integral) or (values != np.floor(values)).any():
         return values
     if not is_integral and np.abs(values).max() < _EXACT_FLOATS:
@@ -221,16 +212,14 @@ def _text(column: pa.ChunkedArray) -> Any:
     """Where cells repeat, as labels do, equal ones share one Python string. Where they do not, they stay in Arrow."""
 
     def tidy(cells: Any) -> Any:
-        cells = trimmed(cells)
-        return pc.if_else(pc.equal(cells, text_scalar("")), text_scalar(None), cells)
+        return blank_as_null(tidied(cells))
 
     if len(column) < _MANY_ROWS:
         return tidy(column).to_numpy()
     if len(pc.unique(column[:_MANY_ROWS])) > _MANY_ROWS // 2:
         return TextArray.of(pa.chunked_array([tidy(chunk) for chunk in column.chunks]))
-    encoded = pc.dictionary_encode(column, null_encoding="encode").chunks
-    distinct = tidy(encoded[-1].dictionary).to_numpy(zero_copy_only=False)
-    return distinct[np.concatenate([chunk.indices.to_numpy() for chunk in encoded])]
+    distinct, codes = encoded(column)
+    return tidy(distinct).to_numpy(zero_copy_only=False)[codes]
 
 
 def _lists(table: Table, name: str, column: Any, words: Mapping[str, float], is_integral: bool) -> NDArray[Any]:
@@ -242,9 +231,8 @@ def _lists(table: Table, name: str, column: Any, words: Mapping[str, float], is_
             f"{table.place(row)}: {column[row].as_py()[:40]!r} in column {name!r} may be a negative number, as "
             "accountants write it, or a list. Write negative numbers with a minus, and lists in square brackets."
         )
-    wrapped = r"^\s*(array\(|tensor\()?[\[(]"
-    if column.null_count or first_row(column, wrapped, matching=False) is not None:
-        raise _not_a_number(table, name, column, _unknown(column, words))
+    if column.null_count or first_row(column, _WRAPPED, matching=False) is not None:
+        raise _not_a_number(table, name, column, _unknown(column, words), allows_gaps=False)
     inner = pc.replace_substring_regex(column, r",\s*dtype=[\w.]+|np\.\w+\(|array\(|tensor\(|[\[\](),;]", " ")
     cells = pc.utf8_split_whitespace(trimmed(inner))
     sizes, flat = pc.list_value_length(cells).to_numpy(), pc.list_flatten(cells)
@@ -262,13 +250,20 @@ def _lists(table: Table, name: str, column: Any, words: Mapping[str, float], is_
     return (values.astype(np.int64) if is_whole else values).reshape(len(column), -1)
 
 
-def _not_a_number(table: Table, name: str, column: Any, unknown: NDArray[np.bool_]) -> DataError:
+def _not_a_number(table: Table, name: str, column: Any, unknown: NDArray[np.bool_], *, allows_gaps: bool) -> DataError:
     row = int(np.argmax(unknown))
-    word = (column[row].as_py() or "").strip()[:40]
-    others = [] if re.search(r"\d", word) else pc.unique(trimmed(column.filter(pa.array(unknown))))[1:5].to_pylist()
-    nor = f", nor {listing(repr(other[:20]) for other in others)}" if others else ""
-    return DataError(
-        f"{table.place(row)}: {word!r} in column {name!r} is not a number{nor}. Correct it; or give its value, with "
-        f"none for a gap: --value {shlex.quote(word + '=1')} (values={{{word!r}: 1}}); or leave the column out: "
-        f"{key_flag('ignore', name)}"
-    )
+    word = (column[row].as_py() or "").strip()
+    words = pc.unique(trimmed(column.filter(pa.array(unknown))))[: _MOST_WORDS + 1].to_pylist()
+    cause = f"{table.place(row)}: {word[:40]!r} in column {name!r} is not a number"
+    if not word or any(character.isdigit() for character in word):
+        return DataError(f"{cause}. Write it as one, such as -1.5, or leave the column out: {_ignoring(name)}")
+    if len(words) > 1:
+        cause += f", nor {listing((repr(other[:20]) for other in words[1:]), 4)}"
+    advice = f"Give what each word stands for: {as_flags({'values': {word[:40]: 'NUMBER'}})} (values=...)"
+    if allows_gaps and len(words) <= _MOST_WORDS and 2 * unknown.sum() < len(unknown):
+        return Question(f"{cause}. {advice}; or:", [Answer("each is a sensor gap", values=dict.fromkeys(words))])
+    return DataError(f"{cause}. {advice}; or leave the column out: {_ignoring(name)}")
+
+
+def _ignoring(name: str) -> str:
+    return as_flags({"keys": {"ignore": name}})

@@ -1,116 +1,184 @@
-"""Finding a table's header below titles, notes and empty rows."""
+"""Where a table's values begin, below titles, legends and rows of names and units."""
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from statistics import mode
 
 from ....schema.errors import DataError
-
-Rows = list[list[str]]
-Likeness = Callable[[list[str]], int]
-"""How many of these names are ones that the caller looks for."""
+from ...options import Options
+from ...reading import Reading
+from ..values import word_values
+from .names import Line, column_names, legend_names
+from .rows import (
+    Row,
+    Words,
+    filled,
+    is_labelled,
+    is_moment,
+    is_summary,
+    is_units,
+    is_value,
+    is_word,
+    lead,
+    named_width,
+    names_a_time,
+    share_names,
+)
 
 HEAD_ROWS = 50
+LONG_HEAD_ROWS = 12_000
+"""For a head without values, since a legend has a line for each column."""
 SPACES = " "
 """As a delimiter: any run of spaces."""
 
-_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,eE+\- ]*")
-_MOMENT = re.compile(r"(?:[^\W\d]+[ ,.]+){0,2}\d+(?:[-/.: ,]+\w+){0,2}?[-/.: ,T]+\d\d.{0,30}")
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|-|%( ?rh)?|[°º] ?[cf]?|deg ?[cf]?|[cfkwjvashm]|[kmg](wh?|j|pa|va)|wh|h?pa|m?bar|psi|pp[mb]|hz|rpm|"
-    r"lux|cfm|gpm|min|sec|kg|(m[3³]?|l|kg)/[sh]|w/m[2²]|[µu]g/m[3³]|units?",
-    re.I,
-)
+_SAMPLED_ROWS, _SAMPLED_CELLS = 5, 200
 
 
 @dataclass(frozen=True)
 class Header:
-    """`row` counts from 0. Without `has_names` it is the first row of values."""
-
     delimiter: str
-    row: int
-    has_names: bool = True
+    names: Row
+    """Empty for a column without one."""
+    line: int | None
+    """That of the names, counted from 1. None if the file has none, and the columns are numbered."""
+    start: int
+    """The line of the first row of values."""
+    width: int
+    """How many cells most of the first rows of values have, blank ones included."""
+    above: list[Line]
+    """All the rows before `start`, the names among them."""
+    value_columns: list[int]
+    """Those that begin with numbers or times. A clock comes first."""
+    has_clock: bool
+    texts: set[str]
+    """The names of the columns that begin with words or times."""
+    units: Row
+    legend: dict[str, str]
+    """The point that each name such as Point_1 stands for."""
 
 
-def find_header(heads: Mapping[str, Rows], likeness: Likeness | None) -> Header:
-    """`heads` gives the trimmed cells of the first rows under each delimiter; the earlier one wins a tie."""
-    filled = {
-        delimiter: [(index, cells) for index, cells in enumerate(rows) if any(cells)]
-        for delimiter, rows in heads.items()
-    }
-    if not any(filled.values()):
+def find_header(head: Callable[[int], Mapping[str, list[Line]]], options: Options, reading: Reading) -> Header:
+    """`head(count)` gives that many of the first rows, less the empty ones, under each delimiter that may be meant."""
+    words, given = word_values(options.values), options.rules.header_line
+    found: list[_Head] = []
+    for count in (HEAD_ROWS, LONG_HEAD_ROWS):
+        heads = head(count + (given or 0)).items()
+        found = [_Head(mark, rows, words, reading.naming.recognised, given) for mark, rows in heads if rows]
+        if any(candidate.has_plain_rows for candidate in found):
+            break
+    if not found:
         raise DataError("the file is empty. Write it again, or delete it.")
-    # A name may have spaces in it, so spaces are the delimiter only where the values below bear that out.
-    marked = {delimiter: rows for delimiter, rows in filled.items() if delimiter != SPACES}
-    return (likeness and _by_names(marked, likeness)) or _by_shape(filled)
+    best = max(found, key=_Head.fit)
+    # A table may hold next_obs beside obs.
+    options.limits.check_features(max(named_width(cells) for _, cells in best.rows) // 2)
+    return best.header()
 
 
-def is_units(cells: list[str]) -> bool:
-    """Whether the row below a header gives units, such as °C and [kW]."""
-    named = [cell for cell in cells[1:] or cells if cell]
-    return (
-        bool(named) and all(map(_UNIT.fullmatch, named)) and not any(is_value(cell) or _is_list(cell) for cell in cells)
-    )
+class _Head:
+    """A file's first rows under one delimiter. `body` indexes the first rows of the table's values."""
 
+    def __init__(
+        self, delimiter: str, rows: list[Line], words: Words, recognised: Callable[[Row], int], given: int | None
+    ) -> None:
+        self.delimiter, self.rows, self._words, self._recognised = delimiter, rows, words, recognised
+        self._given = given
+        self._cells = [cells[:_SAMPLED_CELLS] for _, cells in rows]
+        self._widths = list(map(named_width, self._cells))
+        is_data = [self._holds_values(at) and line > (given or 0) for at, (line, _) in enumerate(rows)]
+        is_plain = [
+            holds and not (is_labelled(cells) or is_summary(cells))
+            for holds, cells in zip(is_data, self._cells, strict=True)
+        ]
+        self.has_plain_rows = any(is_plain)
+        groups = itertools.groupby(enumerate(is_plain if self.has_plain_rows else is_data), lambda pair: pair[1])
+        runs = [[at for at, _ in group] for holds, group in groups if holds]
+        self._stacks = {run[0]: range(before[-1] + 1, run[0]) for before, run in itertools.pairwise([[-1], *runs])}
+        main = max(reversed(runs), key=lambda run: (self._has_names(run), self._is_table(run)), default=[])
+        self.body = next((run for run in runs if given or run is main or not self._describes(run, main)), [])
 
-def _is_list(cell: str) -> bool:
-    return re.match(r"[(\[]+\s*(-?\.?\d[\d.eE+\-]*[\s,\])]|np\.)", cell) is not None
+    def _holds_values(self, at: int) -> bool:
+        cells = self._cells[at]
+        if not any(map(is_value, cells)):
+            return at > 0 and all(cell.lower() in self._words for cell in cells) and not is_units(cells)
+        below = self._cells[at + 1] if at + 1 < len(self._cells) else []
+        if is_word(lead(cells), self._words) and is_value(lead(below)):
+            # Points may be named by numbers, as in "Timestamp,1001,1002".
+            return not names_a_time(lead(cells)) and max(self._widths[:at], default=0) >= self._widths[at]
+        # pandas numbers the columns that have no names.
+        numbers = cells[cells[0] == "" :] if at == 0 else []
+        is_numbering = len(numbers) > 2 and numbers == list(map(str, range(len(numbers))))
+        return not (is_numbering and any("." in cell for cell in below))
 
+    def _width(self, run: list[int]) -> int:
+        return mode(self._widths[at] for at in run)
 
-def is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) or _MOMENT.fullmatch(cell))
+    def _has_names(self, run: list[int]) -> bool:
+        width = self._width(run)
+        return any(self._widths[at] >= width and not is_summary(self._cells[at]) for at in self._stacks[run[0]])
 
+    def _likeness(self, run: list[int]) -> int:
+        return max((self._recognised(self._cells[at]) for at in self._stacks[run[0]]), default=0)
 
-def _by_names(filled: Mapping[str, list[tuple[int, list[str]]]], likeness: Likeness) -> Header | None:
-    """The row with the most names that are looked for, at least two. One with numbers right below it wins."""
-    ranked = []
-    for delimiter, rows in filled.items():
-        for (index, cells), (_, below) in itertools.pairwise([*rows, (0, [])]):
-            if len(cells) > 1 and (found := likeness([cell for cell in cells if cell])) > 1:
-                over_numbers = any(map(_NUMBER.fullmatch, below))
-                ranked.append(((over_numbers, found, -index, len(cells)), Header(delimiter, index)))
-    return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+    def _is_table(self, run: list[int]) -> bool:
+        """Each row of settings begins with a word of its own."""
+        leads = [lead(self._cells[at]) for at in run]
+        return self._width(run) > 1 and (any(map(is_value, leads)) or len(set(leads)) < len(leads))
 
+    def _describes(self, run: list[int], main: list[int]) -> bool:
+        """Whether rows with values, above the `main` ones, are settings or a legend, and no part of their table."""
+        shapes = {(self._width(rows), is_value(lead(self._cells[rows[0]]))) for rows in (run, main)}
+        stacks = ([self._cells[at] for at in self._stacks[rows[0]][-3:]] for rows in (run, main))
+        if len(shapes) == 1 or any(itertools.starmap(share_names, itertools.product(*stacks))):
+            return False
+        own, other = self._likeness(run), self._likeness(main)
+        if len(run) > 1 and self._is_table(run):
+            return own < 2 <= other and self._has_names(run)
+        return own <= max(other, 1)
 
-def _by_shape(filled: Mapping[str, list[tuple[int, list[str]]]]) -> Header:
-    """The row of words above the most rows of values that are as wide as it is."""
-    found = [candidate for delimiter, rows in filled.items() for candidate in _candidates(delimiter, rows)]
-    most = max(covered for covered, _, _ in found)
+    def fit(self) -> tuple[int, ...]:
+        """How well the delimiter splits the rows."""
+        is_marked = self.delimiter != SPACES
+        if not self.body:
+            return False, 0, False, is_marked and max(self._widths)
+        start = self.body[0]
+        last = (cell for cells in self._cells[-_SAMPLED_ROWS:] for cell in cells if is_value(cell))
+        digits = sum(map(str.isdigit, "".join(last)))
+        splits_names = start > 0 and len(self._cells[start - 1]) > 1
+        is_wide = len(self._cells[start]) > 1
+        return is_marked and splits_names and digits > 0, digits, self._has_names(self.body), is_wide, is_marked
 
-    def rank(candidate: tuple[int, int, Header]) -> tuple[int, ...]:
-        covered, width, header = candidate
-        # Nearly the most will do: one faulty row must be reported, not taken for the end of a title.
-        is_near = covered >= 0.7 * most
-        return is_near, header.has_names, width > 1, header.delimiter != SPACES, covered, -header.row
+    def header(self) -> Header:
+        sample = [self._cells[at] for at in self.body[:_SAMPLED_ROWS]]
+        columns = list(map(list, itertools.zip_longest(*sample, fillvalue="")))
+        valued = [at for at, cells in enumerate(columns) if 2 * sum(map(is_value, cells)) > filled(cells)]
+        clocks = [at for at in valued if is_moment(lead(columns[at]))]
+        valued.sort(key=lambda at: (at not in clocks, not all(map(is_value, columns[at]))))
+        start = self._start(columns, valued)
+        above, body = self.rows[:start], self.rows[start:][: len(self.body) or None]
+        line, names = column_names(above, body, clocks, self._recognised, self._given, is_sheet=not self.delimiter)
+        units = next((cells for number, cells in above if line and number > line and is_units(cells)), [])
+        first = body[0][0] if body else above[-1][0] + 1
+        width = mode(len(cells) for _, cells in body) if body else len(names)
+        legend = legend_names(names, above, self._recognised)
+        names = [legend.get(name, name) for name in names]
+        worded = [at for at, cells in enumerate(columns) if at not in valued and is_word(lead(cells), self._words)]
+        texts = {names[at] for at in (*clocks, *worded) if at < len(names)}
+        return Header(self.delimiter, names, line, first, width, above, valued, bool(clocks), texts, units, legend)
 
-    return max(found, key=rank)[2]
-
-
-def _candidates(delimiter: str, rows: list[tuple[int, list[str]]]) -> Iterator[tuple[int, int, Header]]:
-    """Each row as the table's first: how many rows that table would have, and its width."""
-    widths = [named_width(cells) for _, cells in rows]
-    has_values = [any(is_value(cell) or _is_list(cell) for cell in cells) for _, cells in rows]
-    leads = [is_value(cells[0]) for _, cells in rows]
-    is_number = [bool(_NUMBER.fullmatch(cells[0])) or _is_list(cells[0]) for _, cells in rows]
-    # Points may be named by numbers, as in "Timestamp,1001,1002".
-    has_names = [
-        not has_values[at] or (bool(cells[0]) and not leads[at] and any(leads[at + 1 : at + 2]))
-        for at, (_, cells) in enumerate(rows)
-    ]
-    for at, (index, cells) in enumerate(rows):
-        if at and has_names[at - 1] and widths[at - 1] >= widths[at] and is_units(cells):
-            continue
-        width, covered = widths[at], 0
-        for below, (_, row) in enumerate(rows[at + 1 :], at + 1):
-            if not has_names[below]:
-                covered += (width > 1 or is_number[below]) and widths[below] <= width <= len(row)
-            elif widths[below] >= width and row != cells and not (below == at + 1 and is_units(row)):
+    def _start(self, columns: list[Row], valued: list[int]) -> int:
+        """The first row of values. It may have only gaps and words, or begin with a word such as "max"."""
+        if not self.body:
+            rows = [at for at, (line, _) in enumerate(self.rows) if self._given in (None, line)] or [0]
+            return 1 + max(rows, key=lambda at: (max(self._recognised(self._cells[at]), 1), self._widths[at]))
+        start, width = self.body[0], self._width(self.body)
+        while max(self._widths[: max(start - 1, 0)], default=0) >= width and self.rows[start - 1][0] != self._given:
+            cells = self._cells[start - 1]
+            fits = not any(is_word(cells[at], self._words) for at in valued if at < len(cells))
+            recurs = any(re.search(r"\w", cell) and cell in col for cell, col in zip(cells, columns, strict=False))
+            is_caption = is_labelled(cells) and len(cells) != len(self._cells[self.body[0]])
+            if not (fits or recurs) or is_caption or is_units(cells) or self._recognised(cells) > 1:
                 break
-        if delimiter != SPACES or (covered and width > 1):
-            yield covered + (covered > 0 or not has_names[at]), width, Header(delimiter, index, has_names[at])
-
-
-def named_width(cells: list[str]) -> int:
-    """The number of cells, less the empty ones at the end."""
-    return max(index + 1 for index, cell in enumerate(cells) if cell)
+            start -= 1
+        return start

@@ -8,24 +8,32 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ....schema.errors import DataError
+from ...options import Options
+from ...questions import Answer, Question, as_flags
+from ...reading import Reading
 from .strings import first_row, first_with, pc
+from .table import Table
+
+Floats = NDArray[np.float64]
 
 MARKS = ".,"
 _OTHER = {".": ",", ",": "."}
+_TOPIC = "decimal mark"
 _SPACING = " '’\u00a0\u202f"
 
 
 def _number(mark: str) -> str:
     """A number with this decimal mark, and perhaps the other mark or spaces between thousands."""
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{_OTHER[mark]}{_SPACING}]\d{{3}})+)"
-    return rf"[-+]?(({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity|nan))"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_SPACING}]\d{{3}})+)"
+    return rf"[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))"
 
 
 _NUMBER = {mark: f"^{_number(mark)}$" for mark in MARKS}
-ANY_NUMBER = f"^({_number('.')}|{_number(',')})$"
+NUMBER = f"(?:{_number('.')}|{_number(',')})"
+ANY_NUMBER = f"^{NUMBER}$"
 
 
-def plain_numbers(column: pa.ChunkedArray, mark: str = ".") -> NDArray[np.float64] | None:
+def plain_numbers(column: pa.ChunkedArray, mark: str = ".") -> Floats | None:
     """The numbers, with NaN for null, if all are written as programs write them, but for the decimal mark."""
     numbers, start = np.empty(len(column)), 0
     for chunk in column.chunks:
@@ -51,11 +59,8 @@ class Cell:
     place: str
     text: str
 
-    def error(self, cause: str) -> DataError:
-        return DataError(
-            f"{self.place}: {self.text!r} in column {self.column!r} {cause}. Write all numbers one way, or name the "
-            "decimal mark: --decimal . or --decimal , (decimal=...)"
-        )
+    def __str__(self) -> str:
+        return f"{self.place}: {self.text!r} in column {self.column!r}"
 
 
 @dataclass(frozen=True)
@@ -87,18 +92,80 @@ def spelling_of(column: pa.ChunkedArray, plain_with: str | None, cell: Callable[
     return Spelling(misfits, marks, grouped)
 
 
-def decimal_mark(spellings: list[Spelling], named: str | None, delimiter: str) -> str:
-    """The mark that the user named, or that some cell leaves no doubt of. 1,234 alone does not tell."""
+@dataclass
+class Numbers:
+    """A column of numbers. `values` may be None until the table's decimal mark is known."""
+
+    digits: pa.ChunkedArray
+    """The cells that are numbers, and null for the rest."""
+    spelling: Spelling
+    values: Floats | None
+
+    def settle(self, mark: str) -> Floats:
+        if self.values is None or self.spelling.marked[_OTHER[mark]]:
+            self.digits = bare(self.digits, mark)
+            self.values = plain_numbers(self.digits)
+        assert self.values is not None
+        return self.values
+
+
+def numbers_in(digits: pa.ChunkedArray, table: Table, name: str, *, plain_only: bool = False) -> Numbers | None:
+    """None unless each cell is a number or null. With `plain_only`, thousands marks are not tried, which is slow."""
+
+    def cell(row: int) -> Cell:
+        return Cell(name, table.place(row), digits[row].as_py())
+
+    if (values := plain_numbers(digits)) is not None:
+        return Numbers(digits, spelling_of(digits, ".", cell), values)
+    is_comma = first_with(digits, ".") is None and first_with(digits, ",") is not None
+    if is_comma and (values := plain_numbers(digits, ",")) is not None:
+        spelling = spelling_of(digits, ",", cell)
+        return Numbers(digits, spelling, None if len(spelling.fits) == 2 else values)
+    if plain_only:
+        return None
+    digits = pc.replace_substring(digits, "−", "-")
+    if first_row(digits, ANY_NUMBER, matching=False) is not None:
+        return None
+    return Numbers(digits, spelling_of(digits, None, cell), None)
+
+
+def decimal_mark(spellings: list[Spelling], delimiter: str, options: Options, reading: Reading) -> str:
+    """The mark that the user named, or that some cell leaves no doubt of, here or in a like file. 1,234 does not."""
     misfits = {mark: next(filter(None, (s.misfit[mark] for s in spellings)), None) for mark in MARKS}
-    if named:
+    marked = {mark: next(filter(None, (s.marked[mark] for s in spellings)), None) for mark in MARKS}
+    if named := options.decimal:
         if misfit := misfits[named]:
-            raise misfit.error(f"is not a number with {named!r} as its decimal mark")
+            raise DataError(
+                f"{misfit} is not a number with {named!r} as its decimal mark. Write all numbers one way, or pass "
+                f"{as_flags({'decimal': _OTHER[named]})} (decimal=...)."
+            )
         return named
-    if (misfit := misfits["."]) and misfits[","]:
-        raise misfit.error("has a decimal comma, but other numbers have points")
-    mark, both_fit = "," if misfit else ".", not any(misfits.values())
-    if both_fit or not any(spelling.is_grouped[mark] for spelling in spellings):
-        doubtful = MARKS if both_fit and delimiter == ";" else _OTHER[mark]
-        if cell := next(filter(None, (s.marked[sign] for s in spellings for sign in doubtful)), None):
-            raise cell.error("may have a decimal mark or a thousands mark")
+    fitting = [mark for mark in MARKS if not misfits[mark]]
+    if not fitting:
+        raise DataError(f"{misfits['.']} has a decimal comma, but other numbers have points. Write all one way.")
+    if len(fitting) == 1:
+        (mark,) = fitting
+        is_grouped = any(spelling.is_grouped[mark] for spelling in spellings)
+        reading.count(_TOPIC, {mark: 1, (mark, "with thousands"): is_grouped})
+        doubt = None if is_grouped else marked[_OTHER[mark]]
+        if doubt and not reading.of_kind(_TOPIC)[mark, "with thousands"]:
+            raise _which_mark(doubt, fitting)
+    else:
+        reading.count(_TOPIC, {})
+        # Where commas part the cells, or cells have types, 1.234 is never a thousand.
+        doubt = marked[","] or (marked["."] if delimiter not in ("", ",") else None)
+        proven = [mark for mark in MARKS if reading.of_kind(_TOPIC)[mark]] if doubt else []
+        if doubt and len(proven) != 1 and (marked[","] or proven or delimiter == ";"):
+            raise _which_mark(doubt, fitting)
+        mark = proven[0] if proven else "."
+    if doubt or mark == ",":
+        reading.decide(decimal=mark)
     return mark
+
+
+def _which_mark(cell: Cell, marks: list[str]) -> Question:
+    def value(mark: str) -> str:
+        return f"{float(bare(pa.chunked_array([[cell.text]]), mark)[0].as_py()):.15g}"
+
+    answers = (Answer(f"it is {value(mark)}", decimal=mark) for mark in marks)
+    return Question(f"{cell} may have a decimal mark or a thousands mark.", answers)

@@ -15,7 +15,7 @@ from ...arrays import as_text
 from ...options import Limits, Options
 from ...trees import leaves_of
 from ..text import TextFile, measure_text
-from .strings import trimmed
+from .strings import tidied
 from .table import Table
 
 VALUE_BYTES = 256 << 20
@@ -31,6 +31,14 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _FILLED = re.compile(r"[^\s\ufeff]")
 
 
+class CutShortError(DataError):
+    """The file ends within a value. `whole` are those before it, if it is only half a last line."""
+
+    def __init__(self, line: int, whole: Batch | None = None) -> None:
+        super().__init__(f"it is cut short: the value that begins on line {line} never ends. Write or copy it again.")
+        self.line, self.whole = line, whole
+
+
 def measure_json(path: Path, options: Options) -> TextFile:
     return measure_text(path, options, VALUE_BYTES)
 
@@ -44,8 +52,13 @@ def batches(text: TextFile) -> Generator[Batch]:
             if line == 1 and filled and not re.search(r"[\]}]\s*$", next(iter(filled.values()))[-200:]):
                 yield _spread_values("".join(lines) + file.read(VALUE_BYTES), text.limits)
                 return
-            if filled:
-                yield _line_values(filled, text.limits)
+            try:
+                if filled:
+                    yield _line_values(filled, text.limits)
+            except CutShortError as error:
+                if error.whole and error.whole[0]:
+                    yield error.whole
+                raise
             line += len(lines)
 
 
@@ -75,9 +88,13 @@ def _spread_values(content: str, limits: Limits, line: int = 1) -> Batch:
         try:
             value, end = decoder.raw_decode(content, start)
         except json.JSONDecodeError as error:
+            rest = _STRING.sub("", content[start:]).partition('"')[0]
+            is_last_line = "\n" not in content[error.pos :].rstrip()
+            if is_last_line and rest.count("[") + rest.count("{") > rest.count("]") + rest.count("}"):
+                raise CutShortError(line, None if "\n" in content[start:] else (values, lines)) from None
             near = " ".join(content[max(error.pos - 15, 0) : error.pos + 15].split())
             raise DataError(
-                f"line {first + error.lineno - 1} is not valid JSON near {near!r} ({error.msg}). The file may be cut "
+                f"line {first + error.lineno - 1} is not valid JSON near {near!r} ({error.msg}). It may be cut "
                 "short, or have a comment, single quotes or a comma too many. Correct it."
             ) from None
         values.append(value)
@@ -100,7 +117,17 @@ def record_table(records: Iterable[Batch], limits: Limits, *, by_line: bool) -> 
     """A column for each key, with "parent/child" for nested ones, and null where a record lacks it."""
     chunks: dict[str, list[pa.Array]] = {}
     lines: list[Any] = []
-    for values, numbers in records:
+    table = Table({}, (), by_line=by_line)
+
+    def whole_records() -> Iterable[Batch]:
+        try:
+            yield from records
+        except CutShortError as error:
+            if error.whole is None:
+                raise
+            table.cut_off = error.line
+
+    for values, numbers in whole_records():
         if (
             odd := next((n for value, n in zip(values, numbers, strict=True) if type(value) is not dict), None)
         ) is not None:
@@ -115,8 +142,9 @@ def record_table(records: Iterable[Batch], limits: Limits, *, by_line: bool) -> 
             parts.append(_column([value.get(key) for value in values]))
         lines.append(np.array(numbers, np.int64))
     joined = ((key, _joined(parts)) for key, parts in chunks.items())
-    columns = {key: trimmed(column) if column.type == pa.string() else column for key, column in joined}
-    return Table(columns, np.concatenate(lines or [[]]), by_line=by_line)
+    table.columns = {key: tidied(column) if column.type == pa.string() else column for key, column in joined}
+    table.lines = np.concatenate(lines or [[]])
+    return table
 
 
 def _column(values: list[Any]) -> pa.Array:

@@ -1,5 +1,7 @@
 """From a table's Arrow columns to the named arrays of its steps."""
 
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +13,8 @@ from ....schema.errors import DataError
 from ....schema.layout import check_distinct
 from ...arrays import Arrays
 from ...options import Limits, Options
-from ..screening import roles_of
+from ...questions import Question
+from ...reading import Reading
 from .cells import parse_columns
 from .strings import pc
 from .table import Table, is_string
@@ -19,21 +22,52 @@ from .table import Table, is_string
 _EXACT_FLOATS = 2**53
 
 
-def steps_of(table: Table, options: Options) -> Arrays:
+@contextmanager
+def concerning(place: str) -> Iterator[None]:
+    """Puts the place before a fault or a question, which then rejects the whole file."""
+    try:
+        yield
+    except Question as question:
+        raise Question(f"{place} {question.text}", question.answers) from None
+    except DataError as error:
+        raise DataError(f"{place} {error}") from None
+
+
+def check_names(
+    names: list[str], options: Options, reading: Reading, *, texts: Container[str] = (), needs_both: bool = False
+) -> None:
+    """Refuses a table that holds no steps before its rows are read. The refusal offers none of `texts` for a role."""
+    if not options.every:
+        names = [name for name in names if name]
+        offered = names if reading.naming.recognised(names) else [name for name in names if name not in texts]
+        reading.naming.check_header(offered or names, options, needs_both=needs_both)
+        check_distinct(names)
+
+
+def content_of(table: Table, options: Options, reading: Reading) -> Table | Arrays:
+    """What a format yields. A log keeps its readings as they were written."""
+    reading.kind = reading.kind or tuple(table.columns)
+    return table if options.every else steps_of(table, options, reading)
+
+
+def steps_of(table: Table, options: Options, reading: Reading) -> Arrays:
     """The table is used up. Text becomes numbers where it has a role, and in a file that has only text."""
     names = list(table.columns)
-    roles = roles_of(names, options, is_table=True)
-    measured = {name for group in (roles.obs, roles.next_obs, roles.reward) for name in group.values()}
+    reading.kind = reading.kind or tuple(names)
+    roles = reading.naming.roles_if_any(names, is_table=True)
+    observed = {*roles.obs.values(), *roles.next_obs.values()}
     counted = {*roles.action.values(), *roles.single.values()}
-    numeric = measured | counted - {roles.single.get("episode_id"), roles.single.get("step")}
+    numeric = (
+        observed | set(roles.reward.values()) | counted - {roles.single.get("episode_id"), roles.single.get("step")}
+    )
     if not (roles.obs and roles.action):
         numeric = set()
     elif not table.is_text:
         numeric -= {name for role, name in roles.single.items() if role.endswith("_keys")}
     texts = [name for name in names if is_string(table.columns[name].type) and (table.is_text or name in numeric)]
     text = replace(table, columns={name: table.columns.pop(name) for name in texts})
-    arrays = Arrays({}, is_table=True, notes=list(table.notes), warnings=list(table.warnings))
-    arrays.fields |= parse_columns(text, options, numeric=numeric, integral=counted)
+    arrays = Arrays({}, is_table=True)
+    arrays.fields |= parse_columns(text, options, reading, numeric=numeric, integral=counted, observed=observed)
     for name in list(table.columns):
         add_column(arrays, name, table.columns.pop(name))
     arrays.fields = {name: arrays.fields[name] for name in names if name in arrays.fields}

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute
+from numpy.typing import NDArray
 
 pc: Any = pyarrow.compute  # Its functions are made at import, so a type checker cannot see them.
 
@@ -17,6 +19,15 @@ def text_scalar(text: str | None) -> Any:
 
 def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.utf8_trim_whitespace(column)
+
+
+def tidied(cells: Any) -> Any:
+    """Text as it looks, so that a no-break space does not make another label."""
+    return pc.replace_substring(trimmed(cells), "\u00a0", " ")
+
+
+def blank_as_null(cells: Any) -> Any:
+    return pc.if_else(pc.equal(cells, text_scalar("")), text_scalar(None), cells)
 
 
 def first_row(column: pa.ChunkedArray, pattern: str, *, matching: bool = True) -> int | None:
@@ -36,3 +47,21 @@ def first_with(column: pa.ChunkedArray, character: str) -> int | None:
     """The first cell that holds an ASCII character. Searching a column's bytes at once is nearly free."""
     holds = any(character.encode() in data.to_pybytes() for chunk in column.chunks if (data := chunk.buffers()[2]))
     return first_row(column, f"[{character}]") if holds else None
+
+
+def encoded(column: Any) -> tuple[pa.Array, NDArray[np.int32]]:
+    """The distinct cells, null among them, and which of them each row has."""
+    if isinstance(column, pa.DictionaryArray):
+        blank = len(column.dictionary)
+        distinct = pa.concat_arrays([column.dictionary.cast(pa.string()), pa.nulls(1, pa.string())])
+        return distinct, column.indices.cast(pa.int32()).fill_null(pa.scalar(blank, pa.int32())).to_numpy()
+    column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    chunks = pc.dictionary_encode(column.cast(pa.string()), null_encoding="encode").chunks
+    if not chunks:
+        return pa.array([], pa.string()), np.zeros(0, np.int32)
+    return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+
+
+def mask_of(flags: Any) -> NDArray[np.bool_]:
+    """Null is false."""
+    return np.asarray(flags.fill_null(FALSE).to_numpy(zero_copy_only=False), bool)

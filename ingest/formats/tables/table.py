@@ -20,8 +20,13 @@ class Table:
     is_text: bool = False
     delimiter: str = ""
     by_line: bool = False
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    sheet: str = ""
+    units: dict[str, str] = field(default_factory=dict)
+    """By column, what the header's row of units says."""
+    is_open: bool = False
+    """The file does not end with a line end, so its last cell may be half written."""
+    cut_off: int | None = None
+    """The line of a last row that is only half written, and is not among the rows."""
 
     def place(self, row: int) -> str:
         return f"{'line' if self.by_line else 'row'} {self.lines[row]}"

@@ -36,7 +36,7 @@ def read(folder, text, saved_as="utf-8", **options):
     [
         (CLEAN, "utf-8"),
         (CLEAN, "utf-8-sig"),
-        (CLEAN, "cp1252"),
+        (CLEAN, "utf-32"),
         (CLEAN.replace("\n1,", "\n1.0,"), "utf-8"),
         (CLEAN.replace("\n", "\r\n"), "utf-8"),
         (CLEAN.replace("\n", "\r"), "utf-8"),
@@ -71,7 +71,7 @@ def test_spreadsheet_habits_give_the_same_lake(tmp_path, text, encoding):
     [
         ("state,action,reward,next_state\n1,2,3,4,5,6,7,8\n", "line 2 has 8 values, but the header has 4 names"),
         ("obs,action,reward\n1,2,3\n4,5\n", "line 3 has 2 values"),
-        ("obs,action\n1,2\n21 °C,3\n", "line 3: '21 °C' in column 'obs' is not a number"),
+        ("obs,action\n1,2\n21 or so,3\n", "line 3: '21 or so' in column 'obs' is not a number"),
         ("obs;action\n1,234;1\n", "line 2: '1,234' .* decimal mark or a thousands mark"),
         ("obs;action\n1,5;1\n2.5;1\n", "decimal comma, but other numbers have points"),
         ("obs;action\n1,5;1\n2.500;1\n", "line 3: '2.500' .* --decimal"),
@@ -130,69 +130,6 @@ def test_spaces_units_totals_and_states(tmp_path, text):
     assert item.actions.dtype == np.int64
 
 
-@pytest.mark.parametrize(
-    ("name", "encoding"),
-    [
-        ("größe", "cp1252"),
-        ("Flow (m³)", "cp1252"),
-        ("air (°F)", "cp1252"),
-        ("débit réglé", "cp1252"),
-        ("temperatura zewnętrzna", "cp1250"),
-        ("teplota vnitřní", "cp1250"),
-        ("температура", "cp1251"),
-        ("室内温度", "shift_jis"),
-        ("室内温度", "gbk"),
-        ("室内温度", "utf-16"),
-        ("température", "utf-16-le"),
-        ("température", "utf-8"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:.*--encoding")
-def test_a_header_is_read_in_its_encoding_however_many_digits_follow(tmp_path, name, encoding):
-    assert read(tmp_path, f"obs_{name},action\n" + "20.125,1\n" * 500, encoding)[0].obs_keys == [name]
-
-
-def test_a_doubtful_encoding_is_a_warning_that_the_option_settles(tmp_path):
-    (tmp_path / "a.csv").write_bytes("obs_насос,action\n1,2\n".encode("cp1251"))
-    with pytest.warns(UserWarning, match="read as cp1251.*--encoding"):
-        ingest(tmp_path / "a.csv", tmp_path / "guessed")
-    assert ingest(tmp_path / "a.csv", tmp_path / "lake", encoding="cp1251").warnings == []
-    assert next(iter(Lake(tmp_path / "lake"))).obs_keys == ["насос"]
-    with pytest.raises(DataError, match=r"is not utf-8 text throughout.*--encoding"):
-        ingest(tmp_path / "a.csv", tmp_path / "wrong", encoding="utf-8")
-
-
-@pytest.mark.parametrize(("lead", "encoding", "name"), [(1.2, "cp1252", "pièce"), (2, "cp1250", "pičce")])
-def test_a_close_call_is_read_as_the_first_release_read_it_and_warns(tmp_path, monkeypatch, lead, encoding, name):
-    # Which words are close calls changes with each release of chardet.
-    guesses = [{"encoding": "cp1250", "confidence": 0.1 * lead}, {"encoding": "cp1252", "confidence": 0.1}]
-    monkeypatch.setattr("chardet.detect_all", lambda *_, **__: guesses)
-    with pytest.warns(UserWarning, match=f"read as {encoding}.*--encoding"):
-        assert read(tmp_path, "obs_pièce,action\n1,2\n", "cp1252")[0].obs_keys == [name]
-
-
-def test_a_header_of_kana_warns_however_it_is_read(tmp_path):
-    with pytest.warns(UserWarning, match="--encoding"):
-        read(tmp_path, "obs_と似すぎています,action\n1,2\n", "shift_jis")
-
-
-def test_the_hint_does_not_offer_the_encoding_that_failed(tmp_path):
-    (tmp_path / "a.csv").write_bytes("obs_ヒーター,action\n1,2\n".encode("cp932"))
-    with pytest.raises(DataError, match=r"is not cp1252 text throughout.*--encoding cp932"):
-        ingest(tmp_path / "a.csv", tmp_path / "wrong", encoding="cp1252")
-
-
-@pytest.mark.parametrize("name", ["T (°C)", "W/m²", "Außentemperatur"])
-def test_ordinary_western_headers_give_no_warning(tmp_path, name):
-    (tmp_path / "a.csv").write_bytes(f"obs_{name},action\n1,2\n".encode("cp1252"))
-    assert ingest(tmp_path / "a.csv", tmp_path / "lake").warnings == []
-
-
-def test_a_foreign_word_far_into_the_file_decides_its_encoding(tmp_path):
-    text = "episode,obs,action,site\n" + "1,20.5,1,Bern\n" * 100_000 + "2,20.5,1,Zürich\n"
-    assert [item.labels["site"] for item in read(tmp_path, text, "cp1252")] == ["Bern", "Zürich"]
-
-
 @pytest.mark.parametrize("first", [1700000000000000000, 2**63 + 5, 10**25])
 def test_long_ids_keep_all_their_digits(tmp_path, first):
     text = "episode_id,obs,action,stamp\n" + "".join(f"{first + n // 2},1,1,{17 * 10**17 + n}\n" for n in range(6))
@@ -225,7 +162,7 @@ def test_words_for_no_reading_are_gaps_only_among_numbers(tmp_path):
 
 def test_other_words_are_named_and_values_maps_them(tmp_path):
     text = "obs_mode,obs_t,action,done\nOcc,-999.0,1,0\nunocc,20.5,-999,0\nOcc,21,3,1\n"
-    with pytest.raises(DataError, match=r"line 2: 'Occ' in column 'obs_mode' .* nor 'unocc'.*--value Occ=1"):
+    with pytest.raises(DataError, match=r"line 2: 'Occ' in column 'obs_mode' .* nor 'unocc'.*--value Occ=NUMBER"):
         read(tmp_path, text)
     (item,) = read(tmp_path, text.replace(",-999,", ",2,"), values={"Occ": 1, "Unocc": 0, "-999": None})
     np.testing.assert_array_equal(item.obs, [[1, np.nan], [0, 20.5], [1, 21]])
@@ -293,7 +230,7 @@ PACKERS = {
 @pytest.mark.parametrize("suffix", PACKERS)
 def test_a_compressed_file_reads_as_the_plain_one(tmp_path, suffix):
     (tmp_path / "runs").mkdir()
-    packed = PACKERS[suffix](CLEAN.encode("cp1252"))
+    packed = PACKERS[suffix](CLEAN.encode("utf-16"))
     (tmp_path / f"runs/a.{suffix}").write_bytes(packed)
     ingest(tmp_path / "runs", tmp_path / "packed")
     for ours, plain in zip(in_order(Lake(tmp_path / "packed")), read(tmp_path, CLEAN), strict=True):

@@ -95,7 +95,7 @@ def test_what_is_said_of_an_episode_becomes_its_labels(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (lines(ROWS)[:-9], "line 5 is not valid JSON.*cut short"),
+        (lines(ROWS)[:-9], "cut short within line 5"),
         (lines(ROWS) + "7\n", "line 6 is not an object"),
         (lines(ROWS).replace('"', "'"), "line 1 is not valid JSON.*single quotes"),
         (lines([*ROWS, ROWS[0] | {"obs_0": "warm"}]), "line 6: 'warm' in column 'obs_0'"),

@@ -1,6 +1,7 @@
 """Tables whose columns have no role, as the logs of a building have."""
 
 import gzip
+import json
 
 import numpy as np
 import openpyxl
@@ -8,9 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from trajlake.ingest.formats.table_files import read_table
-from trajlake.ingest.formats.tables.cells import readings, to_numbers
+from trajlake.ingest.formats.table_files import read_tables
+from trajlake.ingest.formats.tables.written import readings
 from trajlake.ingest.options import Options
+from trajlake.ingest.reading import Reading
 from trajlake.schema import DataError
 
 ROWS = "02-Mar-22 11:48:41 AM CST,Occ\n02-Mar-22 11:53:41 AM CST,Unocc\n02-Mar-22 11:58:41 AM CST,Occ\n"
@@ -18,7 +20,8 @@ ROWS = "02-Mar-22 11:48:41 AM CST,Occ\n02-Mar-22 11:53:41 AM CST,Unocc\n02-Mar-2
 
 def table_of(folder, text, name="a.csv"):
     (folder / name).write_text(text)
-    return read_table(folder / name, Options())
+    (table,) = read_tables(folder / name, Options(), Reading())
+    return table
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
@@ -66,30 +69,20 @@ def test_a_faulty_row_near_the_top_is_not_taken_for_the_end_of_a_title(tmp_path)
         table_of(tmp_path, "when,kW\n2024-01-01,1\n2024-01-02,1,5\n" + "2024-01-03,2\n" * 20)
 
 
-def test_every_kind_of_file_gives_the_same_readings(tmp_path):
-    points, values = ["a", "b", "a", "c"], ["1.5", "On", "unknown", "Heating"]
-    text = "point,value\n" + "".join(f"{point},{value}\n" for point, value in zip(points, values, strict=True))
-    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(text.encode()))
-    records = (
-        f'{{"point": "{p}", "value": {v if v == "1.5" else chr(34) + v + chr(34)}}}\n'
-        for p, v in zip(points, values, strict=True)
-    )
-    (tmp_path / "a.jsonl").write_text("".join(records))
-    pq.write_table(pa.table({"point": points, "value": pa.array(values).dictionary_encode()}), tmp_path / "a.parquet")
+def test_every_kind_of_file_gives_the_same_cells_as_written(tmp_path):
+    values = [1.5, "On", "unknown", "36.5 kW", "-$2", "72 °F {down,stale}", "5k", None]
+    rows = [("point", "value"), *(("a", value) for value in values)]
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress("".join(f"{p};{v or ''}\n" for p, v in rows).encode()))
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"point": p, "value": v}) + "\n" for p, v in rows[1:]))
+    texts = pa.array([value and str(value) for value in values]).dictionary_encode()
+    pq.write_table(pa.table({"point": ["a"] * 8, "value": texts}), tmp_path / "a.parquet")
     book = openpyxl.Workbook()
-    for sheet, rows in (
-        (book.active, [("a", 1.5), ("b", "On")]),
-        (book.create_sheet(), [("a", "unknown"), ("c", "Heating"), ("c", 1)][:2]),
-    ):
-        for row in [("point", "value"), *rows]:
-            sheet.append(row)
+    for row in rows:
+        book.active.append(row)
     book.save(tmp_path / "a.xlsx")
     for path in tmp_path.iterdir():
-        table = read_table(path, Options())
-        numbers, unknown = readings(table, ["value"], Options())["value"]
-        np.testing.assert_array_equal(numbers, [1.5, 1, np.nan, np.nan], err_msg=path.name)
-        assert table.columns["point"].to_pylist() == points and unknown.tolist() == [False, False, False, True]
-        with pytest.raises(DataError, match="'Heating' in column 'value'"):
-            to_numbers(table, ["value"], Options())
-        mapped = to_numbers(table, ["value"], Options(values={"heating": 2, "1.5": None}))["value"]
-        np.testing.assert_array_equal(mapped, [np.nan, 1, np.nan, 2])
+        (table,) = read_tables(path, Options(), Reading())
+        cells = readings(table, ["value"], Options(values={"1.5": None}), Reading())["value"]
+        np.testing.assert_array_equal(cells.numbers, [1.5, np.nan, np.nan, 36.5, -2, 72, np.nan, np.nan], path.name)
+        assert cells.text.to_pylist() == [None, "On", "unknown", "kW", "$", "°F", "5k", None]
+        assert cells.status.to_pylist() == [None] * 5 + ["{down,stale}", None, None]
