@@ -78,6 +78,8 @@ def _compare_as_stored(operation: Operation) -> None:
     if narrow and operation.words & {*_CHOICES, "Cast", "Alias"}:
         is_kept = all(precisions[n] or operand.is_constant for n, operand in floats.items())
         operation.precision = narrow if is_kept else None
+    if narrow and operation.words & {"Bin", "Cut"}:  # Edges are no operands, so the value is widened instead.
+        operation.set_operand(0, operation.operands[0].expr.cast(narrow).cast(pl.String).cast(pl.Float64))
     if not operation.words & _TESTS:
         return
     for number, operand in floats.items():

@@ -5,6 +5,8 @@ applied to its text: whole numbers are widened, and zoned times are kept local. 
 """
 
 import contextlib
+import re
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
@@ -16,6 +18,9 @@ from .steps import scan_steps
 
 _PLAIN_TIMES = {"DATE", "TIME", "TIMESTAMP", "DATETIME"}
 _CONTINUING = {*OPERATORS, ".", "::", "OVER", "DOUBLE"}
+_QUERIES = {"SELECT", "WITH"}
+_ORDERINGS = {"<", "<=", ">", ">=", "BETWEEN"}
+_MAY_GIVE_NAN = re.compile(r"[/%]|\b(SQRT|LN|LOG\w*|POW\w*|ACOS\w*|ASIN\w*|CORR|MOD)\s*\(", re.IGNORECASE)
 _GROWING = {"+", "-", "*"}
 _ACCUMULATING = {"SUM", "POW", "POWER"}
 _CHOICES = {"CASE", "COALESCE", "GREATEST", "IF", "IFNULL", "LEAST", "NULLIF"}
@@ -45,7 +50,7 @@ class _Query:
             if not isinstance(item, Bracket):
                 continue
             self._learn(item.inside)
-            if item.inside and item.inside[0].word in ("SELECT", "WITH"):
+            if item.inside and item.inside[0].word in _QUERIES:
                 with contextlib.suppress(pl.exceptions.PolarsError):
                     table = self._context.execute(self._sequence(item.inside, "").text, eager=False)
                     self.types |= table.collect_schema()
@@ -54,20 +59,23 @@ class _Query:
                         self._context.register(name.name, table)
 
     def _dtype(self, piece: Piece) -> Any:
-        """Null where it is no expression, or names what is not known."""
+        """Null where it is no expression, or names what is not known. A list has the type of its values."""
         if piece.text not in self._found:
-            own = tokens(piece.text)
-            qualifiers = {n + side for n, token in enumerate(own) if token.text == "." for side in (-1, 0)}
-            own = [Piece(" ", "") if n in qualifiers else token for n, token in enumerate(own)]
-            table = pl.LazyFrame(
-                schema={token.name: self.types[token.name] for token in own if token.name in self.types}
-            )
-            try:
-                dtypes = table.sql(f"SELECT {joined(own).text} FROM self").collect_schema().dtypes()
-            except pl.exceptions.PolarsError:
-                dtypes = []
-            self._found[piece.text] = dtypes[0] if len(dtypes) == 1 and piece.text != "*" else pl.Null()
+            dtypes = []
+            with contextlib.suppress(pl.exceptions.PolarsError):
+                dtypes = self._selected(piece).collect_schema().dtypes()
+            self._found[piece.text] = dtypes[0] if len(dtypes) == 1 else pl.Null()
         return self._found[piece.text]
+
+    def _selected(self, piece: Piece) -> pl.LazyFrame:
+        own, tree = tokens(piece.text), parsed(piece.text)
+        inside = tree[0].inside if len(tree) == 1 and isinstance(tree[0], Bracket) and tree[0].word == "(" else []
+        if inside and inside[0].word in _QUERIES:
+            return self._context.execute(piece.text, eager=False)
+        qualifiers = {n + side for n, token in enumerate(own) if token.text == "." for side in (-1, 0)}
+        text = joined([Piece(" ", "") if n in qualifiers else token for n, token in enumerate(own)]).text
+        table = pl.LazyFrame(schema={token.name: self.types[token.name] for token in own if token.name in self.types})
+        return table.sql(f"SELECT {'COALESCE' if inside else ''}{text} FROM self")
 
     def _sequence(self, tree: list[Piece | Bracket], function: str) -> Piece:
         """All between two brackets, mended. `function` is the word that opens them, or stands before them."""
@@ -92,11 +100,22 @@ class _Query:
             first = int(words[0] in ("DISTINCT", "ALL") and len(terms) > 1)
             terms[first] = self._widened(terms[first], "BIGINT")
         for members in _compared(words, function):
-            dtypes = [self._dtype(terms[place]) for place in members] if self._has_zone else []
-            if any(map(_is_plain_time, dtypes)):
-                for place in members:
-                    terms[place] = self._wall(terms[place])
+            self._make_comparable(terms, members)
         return joined(terms)
+
+    def _make_comparable(self, terms: list[Piece], members: list[int]) -> None:
+        between = {term.word for term in terms[members[0] : members[-1]]}
+        dtypes = [self._dtype(terms[place]) for place in members] if self._has_zone else []
+        for place in members:
+            if any(map(_is_plain_time, dtypes)):
+                terms[place] = self._wall(terms[place])
+            # Polars takes NaN, as from 0 / 0, to be greater than every number.
+            if (
+                between & _ORDERINGS
+                and _MAY_GIVE_NAN.search(terms[place].text)
+                and self._dtype(terms[place]).is_float()
+            ):
+                terms[place] = wrapped("({0} + CASE WHEN {0} <> CAST('NaN' AS DOUBLE) THEN 0 END)", terms[place])
 
     def _terms(self, run: list[Piece]) -> list[Piece]:
         """A word after a whole term is no part of it: an alias without AS, or a keyword such as LEFT."""
@@ -107,6 +126,8 @@ class _Query:
 
     def _term(self, pieces: list[Piece]) -> Piece:
         """Operands, with the arithmetic between them."""
+        if pieces[0].text == "*" or any(piece.text == "." and after.text == "*" for piece, after in pairwise(pieces)):
+            return joined(pieces)  # All columns, which is no product.
         items = [self._operand(run) for run in split(pieces, OPERATORS)]
         places = [place for place, item in enumerate(items) if item.word not in OPERATORS]
         if not _GROWING & {item.word for item in items} or all(items[place].is_number for place in places):

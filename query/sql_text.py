@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
-OPERATORS = {"+", "-", "*", "/", "%", "DIV"}
+OPERATORS = {"+", "-", "*", "/", "%"}
 TESTS = {"=", "==", "<>", "!=", "<", "<=", ">", ">=", "<=>", "BETWEEN", "IN", "IS", "DISTINCT", "NOT"}
 _KEYWORDS = """ALL AND ANY AS ASC BY CROSS DESC ELSE EXCEPT EXISTS FOR FROM FULL GROUP HAVING ILIKE INNER INTERSECT
 JOIN LIKE LIMIT NULLS OFFSET ON OR ORDER PARTITION QUALIFY RANGE ROWS SELECT THEN UNION USING VALUES

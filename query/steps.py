@@ -1,6 +1,5 @@
 """The steps of a selection: one lazy table over all layouts, or an episode at a time."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,13 +10,14 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..schema.arrays import Columns, run_rows, run_starts
+from ..schema.arrays import Columns, run_rows
 from ..schema.arrow import arrow_field, to_arrow
 from ..schema.episode import Episode, stored_episode
 from ..schema.errors import DataError
 from ..schema.format.segments import SEGMENT_BYTES, step_cost
 from ..schema.layout import TIME, Field
 from ..schema.union import United, unite
+from . import waiting
 from .clocks import clocks_of, united_clocks
 from .decimals import as_printed
 from .parts import Part
@@ -25,7 +25,6 @@ from .selection import Selection
 
 _FIRST_BATCH_BYTES = 8 << 20
 _FIRST_STEPS = 100  # What `head` is likely to ask for.
-_HELD_BYTES = 256 << 20  # Of episodes that wait for their turn.
 _PLACE = "__place"
 _FILE_COST_BYTES = 256 << 10  # A small file takes as long to read as this much of a large one.
 
@@ -72,13 +71,16 @@ def ordered_steps(selection: Selection) -> pl.LazyFrame:
     parts = selection.parts
     if not parts or (np.diff(np.concatenate([part.chosen for part in parts])) > 0).all():
         return scan_steps(selection)
-    first = np.searchsorted(np.cumsum(selection.ordered["length"].to_numpy()), _FIRST_STEPS)
-    scans = []
-    for is_first in (True, False):
-        members = [np.flatnonzero((part.chosen <= first) == is_first) for part in parts]
-        some = [part.take(own, part.chosen[own]) for part, own in zip(parts, members, strict=True) if len(own)]
-        scans.append(_scan(selection, some, clocks_of(selection.rows), {_PLACE: pl.Int64()}))
-    return pl.concat([scan.sort(_PLACE, maintain_order=True).drop(_PLACE) for scan in scans])
+    # The first episodes need no sort, so that `head` reads no more than them.
+    count = int(np.searchsorted(np.cumsum(selection.ordered["length"].to_numpy()), _FIRST_STEPS)) + 1
+    firsts, rest, clocks = {}, [], clocks_of(selection.rows)
+    for part in parts:
+        for own in np.flatnonzero(part.chosen < count)[:, None]:
+            firsts[part.chosen[own].item()] = part.take(own, part.chosen[own])
+        if len(own := np.flatnonzero(part.chosen >= count)):
+            rest.append(part.take(own, part.chosen[own]))
+    later = _scan(selection, rest, clocks, {_PLACE: pl.Int64()}).sort(_PLACE, maintain_order=True).drop(_PLACE)
+    return pl.concat([_scan(selection, [firsts[place] for place in sorted(firsts)], clocks, {}), later])
 
 
 def scan_steps(selection: Selection, parts: Sequence[Part] | None = None) -> pl.LazyFrame:
@@ -161,18 +163,14 @@ def read_episode(selection: Selection, id: str) -> Episode:
 
 
 def read_episodes(selection: Selection) -> Iterator[Episode]:
-    """In the order of `episodes()`. As many as may be held are read together, each file once for all of them."""
+    """In the order of `episodes()`. Ever more are read together: the first come soon, and files are read seldom."""
     rows, costs = selection.ordered, {name: step_cost(layout) for name, layout in selection.layouts.items()}
     sizes = rows["length"].to_numpy() * rows["layout"].replace_strict(costs, return_dtype=pl.Int64).to_numpy()
-    # The first alone, for whoever wants only one.
-    bounds = np.union1d(run_starts(np.cumsum(sizes) // _HELD_BYTES), [1, len(rows)]).tolist() if len(rows) else []
-    for first, stop in itertools.pairwise(bounds):
-        stored, held = _stored_episodes(selection.of(rows[first:stop])), {}
-        for id in rows["episode_id"][first:stop]:
-            while id not in held:
-                episode = next(stored)
-                held[episode.id] = episode
-            yield held.pop(id)
+    ends, first, size, most = np.cumsum(sizes), 0, 0, waiting.room()
+    while first < len(rows):
+        stop = max(first + 1, int(np.searchsorted(ends, ends[first] - sizes[first] + size, side="right")))
+        yield from waiting.in_turn(_stored_episodes(selection.of(rows[first:stop])), rows["episode_id"][first:stop])
+        first, size = stop, min(max(16 * size, 4 * waiting.HELD_BYTES), most)
 
 
 def _stored_episodes(selection: Selection) -> Iterator[Episode]:

@@ -123,7 +123,8 @@ def _changed(tree: _Tree, empty: pl.LazyFrame, rule: Callable[[Operation], None]
         is_changed |= operation.is_changed
         is_constant = all(one.is_constant for one in inner) if inner else "Literal" in operation.words
         holder[key], dtype, expr = operation.tree, operation.dtype, None
-        if inner and not is_constant and dtype is not None and dtype.base_type() not in (pl.Unknown, pl.Object):
+        is_replaced = inner and not is_constant and "Alias" not in operation.words  # A struct needs its fields' names.
+        if is_replaced and dtype is not None and dtype.base_type() not in (pl.Unknown, pl.Object):
             finished[name := f"{_STAND_IN}{len(finished)}"] = operation.tree
             holder[key] = _tree(expr := pl.lit(None).cast(dtype).alias(name))
         expr = _parsed(holder[key]) if expr is None else expr

@@ -172,7 +172,7 @@ def test_a_gap_is_null(tmp_path, dtype):
 
 @pytest.mark.parametrize("held", [1, 3000, 1 << 20])
 def test_episodes_come_in_one_order(tmp_path, monkeypatch, held):
-    monkeypatch.setattr("trajlake.query.steps._HELD_BYTES", held)
+    monkeypatch.setattr("trajlake.query.waiting.HELD_BYTES", held)
     lake = numbered_files(tmp_path, [70, 3, 40, 90, 5, 60, 20])
     for source in (lake, lake.cut(25), lake.filter("length = 0")):
         episodes, steps = list(source), source.steps().collect()
@@ -180,6 +180,13 @@ def test_episodes_come_in_one_order(tmp_path, monkeypatch, held):
         assert steps.select("episode_id", "step").rows() == [(e.id, t) for e in episodes for t in range(len(e))]
     assert lake.steps().collect()["obs_0"].to_list() == [value for item in lake for value in item.obs[:, 0]]
     assert "SORT" not in lake.steps().select(pl.sum("obs_0")).explain()
+
+
+def test_the_first_steps_and_the_first_episode_are_read_alone(tmp_path, monkeypatch):
+    lake, read, chunks = numbered_files(tmp_path, [200] * 6), [], Part.chunks
+    monkeypatch.setattr(Part, "chunks", lambda part, names: read.extend(part.lengths) or chunks(part, names))
+    assert lake.steps().head().collect()["episode_id"][0] == next(iter(lake)).id
+    assert read == [200, 200]
 
 
 def test_a_label_is_null_where_a_layout_lacks_its_column(tmp_path):
