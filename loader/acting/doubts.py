@@ -24,7 +24,8 @@ class Doubts:
         seen = np.array([fit.extremes.get(f"obs_{f.key}", [f.mean, f.mean]) for f in features]).reshape(-1, 2)
         self._low = np.minimum(self._mean - _MOST_DEVIATIONS * self._std, seen[:, 0] - self._std)
         self._high = np.maximum(self._mean + _MOST_DEVIATIONS * self._std, seen[:, 1] + self._std)
-        unchecked = [f.key in unknown or key in fit.settings.drop_obs for key, f in zip(keys, features, strict=True)]
+        unused = {*unknown, *fit.settings.drop_obs}
+        unchecked = [f.key in unused or key in unused for key, f in zip(keys, features, strict=True)]
         self._low[unchecked], self._high[unchecked] = -math.inf, math.inf
         self._reachable = [_reachable(fit, name) for name in self._objectives]
 
@@ -61,8 +62,8 @@ class Doubts:
 
 
 def _reachable(fit: Fit, objective: str) -> tuple[float, float]:
-    """What the signs of an objective's rewards allow of a return. An older fit knows only those of its returns."""
-    returns = fit.returns.percentiles.get(objective, [-1.0, 1.0])
+    """What the signs of an objective's rewards allow of a return. Some fits know only those of their returns."""
+    returns = sorted(fit.returns.percentiles.get(objective, [-1.0, 1.0]))
     least, greatest = fit.extremes.get(f"reward_{objective}", (returns[0], returns[-1]))
     slack = _SLACK * abs(returns[len(returns) // 2]) + 1e-6
     return -math.inf if least < 0 else -slack, math.inf if greatest > 0 else slack

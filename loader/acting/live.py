@@ -76,6 +76,7 @@ class LiveWindow:
             self._first_target = self._by_objective("target_return", target_return)
         self._target = self._first_target.copy()
         self._obs = np.zeros((self.length + self._settings.horizon, len(self._centres)), np.float32)
+        self._recent = np.zeros((self._context.recent_steps, len(self._centres)), np.float32)
         self._actions = np.zeros((1 + self.length, len(self.action_keys)), np.float32)
         self._rtg = np.zeros((self.length, len(self._objectives)), np.float32)
         self._seen = 0
@@ -115,12 +116,11 @@ class LiveWindow:
         self._seen += 1
         self._target, self._awaits_confirm = target, True
         self._obs[self.position], self._rtg[self.position] = row, target
-        steps = np.array([self.position + 1])
-        at_start, has_gaps = np.array([self._seen <= self.length]), not np.isfinite(self._obs).all()
-        raw = RawRows(self._obs[None].copy(), self._actions[None], steps, steps, at_start, has_gaps, coming)
-        batch = self._encoder.begin(np.zeros(1, np.int64))
+        if self._seen == 1 or self._seen > self.length:  # The window has another first step.
+            self._recent = np.concatenate([self._recent, self._obs[:1]])[1:]
+        batch, raw = self._encoder.begin(np.zeros(1, np.int64)), self._raw_rows(coming)
         self._encoder.write(batch, 0, ALL, raw)
-        batch = self._encoder.finish(batch, steps, self._rtg[None].copy())
+        batch = self._encoder.finish(batch, raw.steps, self._rtg[None].copy())
         names = [*_INPUTS, *self._context.batch_keys, "rtg", *(f"rtg_{name}" for name in self._objectives)]
         preference = np.array([self._preference], np.float32)
         from ..pytorch.tensors import as_tensors
@@ -147,6 +147,19 @@ class LiveWindow:
         self._steps, self._owed = self._observer.confirmed(self._steps, values, known), owed
         self._actions[1 + self.position] = row
         self._target, self._awaits_confirm = self._run_down(earned), False
+
+    def _raw_rows(self, coming: Floats32 | None) -> RawRows:
+        steps = np.array([self.position + 1])
+        return RawRows(
+            obs=self._obs[None].copy(),
+            actions=self._actions[None],
+            steps=steps,
+            observed=steps,
+            starts=self._seen - steps,
+            may_have_gaps=not (np.isfinite(self._obs).all() and np.isfinite(self._recent).all()),
+            recent=self._recent[None] if len(self._recent) else None,
+            coming=coming,
+        )
 
     def _run_down(self, earned: Floats) -> Floats:
         # A discounted or truncated sum cannot be run down from past rewards, so such a target is held.

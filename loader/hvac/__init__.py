@@ -3,9 +3,9 @@
 The rest of the loader sees it through `Conventions`, and the `Context` that they give for a layout.
 """
 
-from .context import Context
-from .conventions import Conventions, objective_order
+from .context import Context, Span
+from .conventions import Conventions, FormatOne, objective_order
 from .names import Meaning
 from .old_loader import OldLoader
 
-__all__ = ["Context", "Conventions", "Meaning", "OldLoader", "objective_order"]
+__all__ = ["Context", "Conventions", "FormatOne", "Meaning", "OldLoader", "Span", "objective_order"]

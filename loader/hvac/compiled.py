@@ -34,29 +34,34 @@ def _add_up(values: Any, places: Any, width: int, steps: int, has_gaps: bool, to
 
 
 @compiled_step
-def summarise(context: Any, place: int, source: int, width: int, steps: int, ahead: int, has_gaps: bool) -> None:
+def summarise(context: Any, place: int, source: int, width: int, start: int, ahead: int, has_gaps: bool) -> None:
     """The window whose raw observations lie at `source` is number `place` of the batch."""
-    (outdoor, dewpoint, hour, month, looked_at), scales, occupancy, flags, counts, contexts, discomforts = context
+    recent, (outdoor, dewpoint, hour, month, looked_at), scales, occupancy, flags = context[:5]
+    totals, counts, contexts, discomforts = context[5:]
     values, length, (centre, scale, dew_centre, dew_scale) = floats(source), discomforts.shape[1], scales
-    result, totals = contexts[place], discomforts[place]
-    mean, squares, count = _mean(values, outdoor, width, 0, steps), 0.0, 0
-    for row in range(steps if outdoor >= 0 else 0):
-        if np.isfinite(values[row * width + outdoor]):
-            squares, count = squares + (values[row * width + outdoor] - mean) ** 2, count + 1
+    result, steps = contexts[place], min(ahead, length)
+    summed, rows = values, steps
+    if recent:
+        rows = min(start + 1, recent)
+        summed = floats(source - 4 * (rows - 1) * width)
+    mean, squares, count = _mean(summed, outdoor, width, 0, rows), 0.0, 0
+    for row in range(rows if outdoor >= 0 else 0):
+        if np.isfinite(summed[row * width + outdoor]):
+            squares, count = squares + (summed[row * width + outdoor] - mean) ** 2, count + 1
     occupied = counted = 0
-    _add_up(values, occupancy, width, steps, has_gaps, totals, counts)
-    for row in range(steps):
+    _add_up(summed, occupancy, width, rows, has_gaps, totals, counts)
+    for row in range(rows):
         occupied, counted = occupied + (totals[row] > 0.5), counted + (counts[row] > 0)
     _add_up(values, flags, width, steps, has_gaps, totals, counts)
     for row in range(length):
-        totals[row] = totals[row] / max(counts[row], np.float32(1)) if row < steps else 0
+        discomforts[place, row] = totals[row] / max(counts[row], np.float32(1)) if row < steps else 0
     coming = _mean(values, looked_at, width, length, min(ahead, length + FORECAST_STEPS))
     day, year = (
         _mean(values, hour, width, 0, 1) * (2 * np.pi / 24),
         _mean(values, month, width, 0, 1) * (2 * np.pi / 12),
     )
     result[0], result[1] = (mean - centre) / scale, np.sqrt(squares / count) / scale
-    result[2], result[3] = (_mean(values, dewpoint, width, 0, steps) - dew_centre) / dew_scale, occupied / counted
+    result[2], result[3] = (_mean(summed, dewpoint, width, 0, rows) - dew_centre) / dew_scale, occupied / counted
     result[4], result[5], result[6], result[7] = np.sin(day), np.cos(day), np.sin(year), np.cos(year)
     result[8], result[9] = result[0] if np.isnan(coming) else (coming - centre) / scale, 0
     for index in range(9):

@@ -1,6 +1,7 @@
 """How a tokenizer reads names and windows."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from ...schema.errors import listing
 from ...schema.layout import Field, is_default_key
@@ -18,6 +19,11 @@ SENSORS = ("outdoor temperature", "outdoor dewpoint temperature", "hour", "month
 def objective_order(names: Iterable[str]) -> list[str]:
     """Energy and comfort first, whatever their order in the files."""
     return sorted(names, key=lambda name: OBJECTIVES.index(name) if name in OBJECTIVES else len(OBJECTIVES))
+
+
+@lru_cache(maxsize=16)  # A fit asks for each layout's several times.
+def _meanings(keys: tuple[str, ...], abbreviations: bool) -> tuple[Meaning, ...]:
+    return tuple(read_names([spelt_out(key) for key in keys] if abbreviations else keys))
 
 
 class Conventions:
@@ -39,17 +45,25 @@ class Conventions:
     """Whether return scales come from whole episodes even where there is a discount."""
     needs_forecast = True
     """Whether an acting policy must be given the forecast that it was trained with."""
+    least_return_scale = 0.0
+    looks_back = True
+    """Whether the context sums up the steps that lead to a window. Otherwise it sums up the window itself."""
+    masks_unknown = True
+    """Otherwise a quantity that the fit never saw gets a spare id and keeps its own units."""
 
     def __init__(self, *, abbreviations: bool = False) -> None:
         self._abbreviations = abbreviations
 
-    def read_names(self, keys: Sequence[str]) -> list[Meaning]:
+    def read_names(self, keys: Sequence[str]) -> Sequence[Meaning]:
         """A name that uses a building management system's abbreviations is spelt out first."""
-        return read_names([spelt_out(key) for key in keys] if self._abbreviations else keys)
+        return _meanings(tuple(keys), self._abbreviations)
+
+    def has_weather(self, keys: Sequence[str]) -> bool:
+        return any(meaning.quantity == SENSORS[0] for meaning in self.read_names(keys))
 
     def doubt(self, keys: Sequence[str]) -> str | None:
         """What a user should know of how these names were read."""
-        if any(meaning.quantity == SENSORS[0] for meaning in self.read_names(keys)) or all(map(is_default_key, keys)):
+        if self.has_weather(keys) or all(map(is_default_key, keys)):
             return None
         return (
             f"None of the observations {listing(keys, 6)} reads as the outdoor temperature, so the weather in "
@@ -68,7 +82,13 @@ class Conventions:
         return found
 
     def context(self, keys: Sequence[str], scales: Mapping[int, tuple[float, float]], *, forecast: bool) -> Context:
-        """`scales` has the mean and std of each observation that is not dropped, by its place among `keys`."""
+        """`scales` has the mean and std of each observation that a model sees, by its place among `keys`."""
         quantities = [meaning.quantity for meaning in self.read_names(keys)]
         found = [[index for index in scales if quantities[index] == quantity] for quantity in SENSORS]
-        return Context.of(keys, found, scales, forecast)
+        return Context.of(keys, found, scales, forecast=forecast, looks_back=self.looks_back)
+
+
+class FormatOne(Conventions):
+    """Those of a fit that was made in format 1. Its model must go on getting the inputs that it was trained on."""
+
+    looks_back = masks_unknown = False

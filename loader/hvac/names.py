@@ -115,7 +115,7 @@ def read_names(keys: Sequence[str]) -> list[Meaning]:
     zones = _named_zones([words for key, words in zip(keys, split, strict=True) if "(" not in key])
     meanings = [_read(key, words, zones) for key, words in zip(keys, split, strict=True)]
     # A "z" is as often an axis, as in force_z_1. It marks zones only where they hold something that a zone has.
-    by_z = [meaning for meaning in meanings if _ZONE_MARKS.intersection(meaning.zone.split("_")) == {"z"}]
+    by_z = {meaning for meaning in meanings if _ZONE_MARKS.intersection(meaning.zone.split("_")) == {"z"}}
     if any(_BUILDING_WORDS.intersection(meaning.quantity.split()) for meaning in by_z):
         return meanings
     return [Meaning(_quantity(words), "") if m in by_z else m for words, m in zip(split, meanings, strict=True)]
@@ -129,7 +129,7 @@ def _read(key: str, words: Words, zones: set[Words]) -> Meaning:
             return Meaning(_quantity(variable) or key, "")
         if variable[:1] == ("zone",) or _place_length(place):
             return Meaning(_quantity(variable[variable[:1] == ("zone",) :]), "_".join(place))
-    cut = max(_place_length(words), max((len(zone) for zone in zones if words[: len(zone)] == zone), default=0))
+    cut = max(_place_length(words), max((n for n in range(len(words) + 1) if words[:n] in zones), default=0))
     if cut:
         return Meaning(_quantity(words[cut:]) or "value", "_".join(words[:cut]))
     for start in range(1, len(words)):

@@ -44,7 +44,8 @@ class OldLoader(Conventions):
     action_range = (15.0, 30.0)
     cuts_features = scales_by_episode = True
     reads_final_obs = knows_previous_action = short_episodes_have_future = False
-    masks_missing_rewards = needs_forecast = centres_before_rounding = False
+    masks_missing_rewards = needs_forecast = centres_before_rounding = looks_back = masks_unknown = False
+    least_return_scale = 1.0
 
     def fixed_ids(self, role: str, key: str) -> tuple[int, int]:
         """What the rules do not cover is placed by a hash of the name."""
@@ -64,7 +65,7 @@ class OldLoader(Conventions):
     def context(self, keys: Sequence[str], scales: Mapping[int, tuple[float, float]], *, forecast: bool) -> Context:
         """Sensors are found by substrings, and stay in degrees."""
         found = [[i for i in scales if all(part in keys[i].lower() for part in text.split())] for text in _SENSORS]
-        return Context.of(keys, found, {}, forecast)
+        return Context.of(keys, found, {}, forecast=forecast, looks_back=self.looks_back)
 
     @staticmethod
     def read_statistics(path: str | os.PathLike[str]) -> tuple[dict[str, list[list[float]]], dict[str, float]]:

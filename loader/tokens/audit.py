@@ -9,8 +9,9 @@ import polars as pl
 from ...query.audit.findings import Finding, findings_table
 from ...query.lake import Lake, selection_of
 from ...schema.errors import DataError, listing
+from .bins import Bins
 from .fit import Fit
-from .plan import Bins, Plan, plan_for
+from .plan import Plan, plan_for
 from .statistics import feature_moments
 from .vocabulary import collisions, plain_key
 
@@ -36,7 +37,7 @@ def audit_tokens(fit: Fit, lake: Lake) -> pl.DataFrame:
 
 
 def _tokens(layout: str, plan: Plan) -> Iterator[Finding]:
-    if shared := collisions(plan.tokens):
+    if shared := collisions(feature for feature in plan.tokens if not feature.is_masked):
         examples = listing(map(" = ".join, shared), 6)
         text = f"{len(shared)} token collisions, which a model tells apart only by slot: {examples}."
         yield Finding("warning", "token_collision", layout, text, "Use Tokenizer.fit, or edit tokenizer.vocabulary.")
@@ -44,7 +45,8 @@ def _tokens(layout: str, plan: Plan) -> Iterator[Finding]:
         text = f"{len(plan.cut)} features get no token: {listing(feature.key for feature in plan.cut)}."
         yield Finding("warning", "cut_features", layout, text, "Raise max_tokens, or use Tokenizer.fit.")
     for key in plan.unknown:
-        text = "The fit never saw this quantity, so it has a spare id and is not normalised."
+        fate = "is masked" if plan.masks_unknown else "has a spare id and is not normalised"
+        text = f"The fit never saw this quantity, so it {fate}."
         yield Finding("warning", "unknown_quantity", plain_key(key), text, "Fit on data that has it, or use drop_obs.")
 
 
@@ -54,10 +56,11 @@ def _actions(lake: Lake, plans: dict[str, Plan], bins: int) -> Iterator[Finding]
     for part in selection_of(lake).parts:
         if (plan := plans.get(part.layout.id)) is None or not plan.actions:
             continue
-        table = Bins.of(plan.actions, bins)
+        table, clips = Bins.of(plan.actions, bins), [feature.clips for feature in plan.actions]
         for _, columns in part.chunks([field.name for field in part.layout.scalars("action")]):
             values = np.array(list(columns.values()), np.float32).T
-            chosen, outside = table.encode(values).astype(np.int64), (values < table.low) | (values > table.high)
+            chosen = table.encode(values).astype(np.int64)
+            outside = np.where(clips, (values < table.low) | (values > table.high), table.outside(values))
             for index, feature in enumerate(plan.actions):
                 counts[feature.key] = counts.get(feature.key, 0) + np.bincount(chosen[:, index], minlength=bins)
                 clipped[feature.key] = clipped.get(feature.key, 0) + int(outside[:, index].sum())
@@ -65,8 +68,9 @@ def _actions(lake: Lake, plans: dict[str, Plan], bins: int) -> Iterator[Finding]
     for key, used in counts.items():
         feature, subject = features[key], f"action_{key}"
         if clipped[key]:
+            fate = "are clipped to" if feature.clips else "get no target, since they lie outside"
             bounds = f"{feature.low:g} to {feature.high:g}"
-            text = f"{clipped[key] / used.sum():.1%} of its values ({clipped[key]:,}) are clipped to {bounds}."
+            text = f"{clipped[key] / used.sum():.1%} of its values ({clipped[key]:,}) {fate} {bounds}."
             yield Finding(
                 "warning", "clipped_actions", subject, text, "Use Tokenizer.fit on this data, or a wider action_range."
             )

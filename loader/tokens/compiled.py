@@ -31,6 +31,7 @@ def write(
         (conventions.reads_final_obs, conventions.knows_previous_action, conventions.short_episodes_have_future),
         tuple(encoder.tiles[layout]),
         (bins.low, bins.high, bins.span, np.float32(bins.last)),
+        (plan.has_strays, *encoder.limits[layout], batch["target_mask"]),
         context,
         tuple(batch.get(name, _ABSENT) for name in outputs),
         tuple(batch[name] for name in ("attention_mask", "obs_mask", "next_obs_mask", "delta_mask")),
@@ -71,8 +72,8 @@ def _mask_missing(obs: Any, observed: int, steps: int, no_future: bool, tokens: 
     (rows, width), length = obs.shape, has_next.shape[1]
     any_live = False
     for column in range(width):
-        live[place, column] = False
-        for row in range(steps):
+        may_be_read, live[place, column] = live[place, column], False
+        for row in range(steps if may_be_read else 0):
             if np.isfinite(obs[row, column]):
                 live[place, column] = any_live = True
                 break
@@ -109,6 +110,15 @@ def _discretise(target: Any, source: int, count: int, bins: Any) -> None:
 
 
 @compiled_step
+def _drop_strays(chosen: Any, has_target: Any, source: int, count: int, limits: Any) -> None:
+    least, most, values = floats(at(limits[1], 0)), floats(at(limits[2], 0)), floats(source)
+    bins, flags = floats(at(chosen, 0)), floats(at(has_target, 0))
+    for i in range(count):
+        is_inside = (values[i] >= least[i]) & (values[i] <= most[i])
+        bins[i], flags[i] = bins[i] if is_inside else np.float32(NO_TARGET), np.float32(is_inside)
+
+
+@compiled_step
 def _write_labels(labels: Any, chosen: Any, steps: int, first: int, count: int) -> None:
     if count == labels.shape[1] == chosen.shape[1]:
         out, bins = labels.flat, floats(at(chosen, 0))
@@ -122,7 +132,7 @@ def _write_labels(labels: Any, chosen: Any, steps: int, first: int, count: int) 
 
 @compiled
 def _encode(
-    windows: Any, layout: Any, rules: Any, scales: Any, bins: Any, context: Any, outputs: Any, masks: Any
+    windows: Any, layout: Any, rules: Any, scales: Any, bins: Any, limits: Any, context: Any, outputs: Any, masks: Any
 ) -> None:
     """`write` names the arguments. Outputs that the batch does not have are empty."""
     places, obs_addresses, action_addresses, starts, aheads, may_have_gaps = windows
@@ -133,10 +143,12 @@ def _encode(
     (rows, width), (length, actions), tokens = obs_mean.shape, action_mean.shape, values.shape[2]
     horizon, max_obs = rows - length, masks[1].shape[1]
     obs, previous = np.zeros((rows, width), np.float32), np.zeros((length, actions), np.float32)
-    chosen = np.zeros((length, actions), np.float32)
+    chosen, has_target = np.zeros((length, actions), np.float32), np.zeros((length, actions), np.float32)
+    has_strays, target_mask = limits[0], limits[3]
     wide, zeros = np.zeros((rows, max_obs), np.float32), np.zeros(tokens, np.float32)
     labels, used = np.full(targets.shape[1:], NO_TARGET, targets.dtype), obs_tokens + action_tokens
-    obs_share, action_share = 4 * raw_width * rows // length + 1, 4 * actions
+    earlier = 4 * raw_width * max(context[0] - 1, 0)  # The bytes before a window that its context reads.
+    obs_share, action_share = (earlier + 4 * raw_width * rows) // length + 1, 4 * actions
     for index in range(len(places)):
         place, source, acted, ahead = places[index], obs_addresses[index], action_addresses[index], aheads[index]
         steps, observed = min(ahead, length), min(ahead + reads_final_obs, rows + 1)
@@ -148,7 +160,7 @@ def _encode(
             for row in range(known):
                 for column in range(width):
                     obs[row, column] = (raw[row * raw_width + kept[column]] - obs_mean[0, column]) / obs_std[0, column]
-        summarise(context, place, source, raw_width, steps, ahead, may_have_gaps)
+        summarise(context, place, source, raw_width, starts[index], ahead, may_have_gaps)
         if observed <= rows or (may_have_gaps and not _is_finite(at(obs, 0), rows * width)):
             no_future = not short_episodes_have_future and starts[index] == 0 and steps < length
             _mask_missing(obs, observed, steps, no_future, obs_tokens, masks, place)
@@ -165,9 +177,12 @@ def _encode(
             _copy_row(line + 4 * used, at(zeros, 0), tokens - used)
             # The next window's rows arrive meanwhile.
             for offset in range(0, obs_share, 64):
-                prefetch(obs_addresses[following] + row * obs_share + offset)
+                prefetch(obs_addresses[following] - earlier + row * obs_share + offset)
             prefetch(action_addresses[following] + row * action_share)
         _discretise(chosen, acted, steps * actions, bins)
+        if has_strays:
+            _drop_strays(chosen, has_target, acted, steps * actions, limits)
+            _write_labels(target_mask[place], has_target, steps, first_target, action_tokens)
         _write_labels(labels, chosen, steps, first_target, action_tokens)
         copy(at(targets, place), at(labels, 0), labels.nbytes)
 

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from ...schema.arrays import Columns, Floats32, Indices, Mask
 from ..gather import Where
-from ..hvac import Context
+from ..hvac import Context, Span
+from .bins import Bins
 from .fit import Fit
-from .plan import Bins, Plan
+from .plan import Plan
 from .settings import Settings
 
 NO_TARGET = -100
@@ -27,8 +28,10 @@ class RawRows(NamedTuple):
     """How many of the L rows are real steps."""
     observed: Indices
     """How many rows of `obs` belong to the episode."""
-    at_start: Mask
+    starts: Indices
     may_have_gaps: bool
+    recent: Floats32 | None
+    """[B, steps, S], up to the window's first step, if the context asks for them."""
     coming: Floats32 | None
     """What the context asks of the steps after the window."""
 
@@ -55,6 +58,7 @@ class Encoder:
         self.settings, self.plans, self.length, self.compact = fit.settings, plans, length, compact
         self.tiles = [Tiles.of(plan, length, fit.settings.horizon) for plan in plans]
         self.bins = [Bins.of(plan.actions, fit.settings.bins, length) for plan in plans]
+        self.limits = [_limits(plan, bins) for plan, bins in zip(plans, self.bins, strict=True)]
         self.objectives = list(fit.returns.scales)
         self._return_scales = np.tile(np.array(list(fit.returns.scales.values()), np.float32), (length, 1))
         self._is_cut = any(plan.obs_tokens < len(plan.obs) for plan in plans)
@@ -78,22 +82,33 @@ class Encoder:
 
     def write(self, batch: Columns, layout: int, where: Where, raw: RawRows) -> None:
         plan, tiles, length = self.plans[layout], self.tiles[layout], self.length
-        real = np.arange(length) < raw.steps[:, None]
-        is_plain = not raw.may_have_gaps and raw.steps.min() == length
+        real, recent = np.arange(length) < raw.steps[:, None], None
+        window = Span(raw.obs[:, :length], real if raw.steps.min() < length else None, raw.may_have_gaps)
+        if raw.recent is not None:
+            inside = np.arange(raw.recent.shape[1])[::-1] <= raw.starts[:, None]
+            recent = Span(raw.recent, None if inside.all() else inside, raw.may_have_gaps)
         with np.errstate(invalid="ignore"):
-            plan.context.write(batch, where, raw.obs[:, :length], None if is_plain else real, raw.coming)
-        obs = raw.obs if plan.kept is None else raw.obs.take(plan.kept, axis=2)
-        obs -= tiles.obs_mean
-        obs /= tiles.obs_std
+            plan.context.write(batch, where, window, recent, raw.coming)
+            obs = raw.obs if plan.kept is None else raw.obs.take(plan.kept, axis=2)
+            obs -= tiles.obs_mean
+            obs /= tiles.obs_std
         self._mask_missing(batch, plan, where, raw, obs, real)
         previous = raw.actions[:, :length] - tiles.action_mean
         previous /= tiles.action_std
-        previous[raw.at_start if self.settings.conventions.knows_previous_action else slice(None), 0] = 0
+        previous[raw.starts == 0 if self.settings.conventions.knows_previous_action else slice(None), 0] = 0
 
         first, count, targets = plan.obs_tokens, plan.action_tokens, batch["target_action_tokens"]
         _place(batch["feature_values"], where, obs[:, :length, :first], previous[:, :, :count])
-        bins = self.bins[layout].encode(raw.actions[:, 1:])
-        _copy(targets, where, 0 if self.compact else first, bins[:, :, :count].astype(targets.dtype))
+        actions, slot = raw.actions[:, 1:], 0 if self.compact else first
+        bins = self.bins[layout].encode(actions)[:, :, :count].astype(targets.dtype)
+        if plan.has_strays:
+            least, most = self.limits[layout]
+            has_target = (actions >= least) & (actions <= most)
+            bins -= NO_TARGET  # In three steps, since np.where is several times slower.
+            bins *= has_target
+            bins += NO_TARGET
+            _copy(batch["target_mask"], where, slot, has_target.astype(batch["target_mask"].dtype, copy=False))
+        _copy(targets, where, slot, bins)
         if self.compact:
             self._write_future(batch, where, obs, raw.steps)
         else:
@@ -128,7 +143,7 @@ class Encoder:
         odd = np.flatnonzero(suspect)
         places = odd if isinstance(where, slice) else where[odd]
         inside, real, values = np.arange(rows) < raw.observed[odd, None], real[odd], obs[odd]
-        read = np.isfinite(values) & inside[:, :, None]
+        read = np.isfinite(values) & inside[:, :, None] & batch["obs_mask"][places, None, : obs.shape[2]]
         # A sensor that is out for the whole window is masked as a feature, so that it does not mask every row.
         live = (read[:, :length] & real[:, :, None]).any(axis=1)
         complete = (read | ~live[:, None]).all(axis=2) & inside & live.any(axis=1)[:, None]
@@ -138,7 +153,7 @@ class Encoder:
         batch["next_obs_mask"][places] = real & complete[:, 1 : length + 1]
         has_delta = real & complete[:, :length] & complete[:, horizon:]
         if not self.settings.conventions.short_episodes_have_future:
-            has_delta &= ~(raw.at_start & (raw.steps < length))[odd, None]
+            has_delta &= ~((raw.starts == 0) & (raw.steps < length))[odd, None]
         batch["delta_mask"][places] = has_delta
 
     def _write_targets(self, batch: Columns, where: Where, obs: Floats32) -> None:
@@ -167,6 +182,12 @@ def window_bytes(settings: Settings, length: int, *, compact: bool) -> int:
     return (length + settings.horizon) * (settings.max_tokens * (8 if compact else 40) + settings.max_obs * 8)
 
 
+def _limits(plan: Plan, bins: Bins) -> tuple[Floats32, Floats32]:
+    """[L, A]: the least and the greatest action that gets a target."""
+    slack = np.array([np.inf if feature.clips else 0 for feature in plan.actions], np.float32)
+    return bins.edges[0] - slack, bins.edges[1] + slack
+
+
 def _templates(settings: Settings, plans: Sequence[Plan], length: int, id_dtype: Any, compact: bool) -> Columns:
     """By layout, the arrays that are the same in every window that has no padding or gap."""
     ids, zones, used, acted = np.zeros((4, len(plans), settings.max_tokens), np.int64)
@@ -176,9 +197,10 @@ def _templates(settings: Settings, plans: Sequence[Plan], length: int, id_dtype:
         count = len(plan.tokens)
         ids[index, :count] = [feature.feature_id for feature in plan.tokens]
         zones[index, :count] = [feature.zone_id for feature in plan.tokens]
-        used[index, :count], acted[index, plan.obs_tokens : count] = 1, 1
+        used[index, :count] = [not feature.is_masked for feature in plan.tokens]
+        acted[index, plan.obs_tokens : count] = 1
         slots[index, : plan.action_tokens] = range(plan.obs_tokens, count)
-        observed[index, : len(plan.obs)] = True
+        observed[index, : len(plan.obs)] = [not feature.is_masked for feature in plan.obs]
 
     def over_time(table: NDArray[Any], dtype: Any) -> NDArray[Any]:
         return np.repeat(table.astype(dtype)[:, None], length, axis=1)

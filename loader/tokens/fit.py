@@ -12,7 +12,7 @@ from ...schema.layout import is_default_key
 from .settings import KnownLayout, Returns, Settings
 from .vocabulary import Feature, Vocabulary, own_keys
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Fit:
     layouts: list[KnownLayout]
     lineage: Lineage = field(default_factory=Lineage)
     extremes: dict[str, list[float]] = field(default_factory=dict)
-    """The least and greatest value of each observation and reward, by column. Older fits have none."""
+    """The least and greatest value of each observation and reward, by column. Format 1 may lack them."""
 
     @property
     def fingerprint(self) -> str:
-        """Of what shapes a batch. Saved loader states hold it, so it must never depend on anything added later."""
+        """Of what shapes a batch. Saved loader states hold it, so that of a saved fit must never change."""
         s = self.settings
         settings = [s.is_compat, s.max_tokens, s.max_obs, s.bins, s.gamma, s.horizon, s.rtg_horizon, s.drop_obs]
         features = [
@@ -35,6 +35,8 @@ class Fit:
             for _, f in sorted(self.vocabulary.features.items())
         ]
         described = [*settings, s.forecast, s.normalize, features, self.returns.scales]
+        if s.conventions.looks_back:
+            described.append([f.key for _, f in sorted(self.vocabulary.features.items()) if not f.clips])
         return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:24]
 
     def layout_id(self, obs_keys: Sequence[str] | None, action_keys: Sequence[str], given: str | None) -> str:
@@ -76,8 +78,8 @@ class Fit:
             "vocab_size": vocabulary.size,
             "num_zones": vocabulary.num_zones,
             "any_action": vocabulary.any_action,
-            "features": [asdict(feature) for _, feature in sorted(vocabulary.features.items())],
-            "quantities": [asdict(feature) for _, feature in sorted(vocabulary.quantities.items())],
+            "features": [vars(feature) for _, feature in sorted(vocabulary.features.items())],
+            "quantities": [vars(feature) for _, feature in sorted(vocabulary.quantities.items())],
             "returns": asdict(self.returns),
             "layouts": [asdict(layout) for layout in self.layouts],
             "lineage": asdict(self.lineage),
@@ -86,11 +88,11 @@ class Fit:
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Fit":
-        check_version("it", saved["format"], FORMAT_VERSION)
-        features = [Feature(**row) for row in saved["features"]]
+        check_version("it", saved["format"], 1, FORMAT_VERSION)
+        features = [_feature(row) for row in saved["features"]]
         vocabulary = Vocabulary(
             {(feature.role, feature.key): feature for feature in features},
-            {(row["role"], row["quantity"]): Feature(**row) for row in saved["quantities"]},
+            {(row["role"], row["quantity"]): _feature(row) for row in saved["quantities"]},
             (saved["any_action"][0], saved["any_action"][1]),
             saved["vocab_size"],
             saved["num_zones"],
@@ -100,3 +102,7 @@ class Fit:
         lineage, extremes = Lineage(**saved.get("lineage", {})), saved.get("extremes", {})
         # The file may have been edited by hand.
         return Fit(settings, vocabulary, Returns(**saved["returns"]), layouts, lineage, extremes).edited(features)
+
+
+def _feature(saved: dict[str, Any]) -> Feature:
+    return replace(Feature(**saved), levels=tuple(saved.get("levels", ())))

@@ -1,8 +1,7 @@
 """Working out a tokenizer's settings and vocabulary from a selection."""
 
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -15,15 +14,13 @@ from ...schema.layout import Layout
 from ...schema.moments import Moments
 from ..gather import episodes_of
 from ..hvac import Meaning, OldLoader
-from ..limits import LARGEST_VALUE, MOST_IDS, MOST_STEPS, is_wide
-from .fit import Fit
+from ..limits import MOST_IDS, MOST_STEPS, is_wide
+from .bins import ActionRange, Ranges
+from .fit import FORMAT_VERSION, Fit
 from .plan import check_tokenizable
 from .settings import Settings
 from .statistics import feature_moments
-from .vocabulary import FIRST_ID, Feature, Name, Vocabulary, meanings, number_zones, own_keys, plain_key, with_fixed_ids
-
-Range = tuple[float, float]
-ActionRange = Range | Mapping[str, Range] | None
+from .vocabulary import FIRST_ID, Feature, Name, Vocabulary, meanings, number_zones, own_keys, with_fixed_ids
 
 _LEAST_TOKENS, _LEAST_VOCAB_SIZE, _LEAST_ZONES = 64, 512, 64
 
@@ -39,7 +36,7 @@ def fit_settings(lake: Lake, *, drop_obs: Sequence[str], **given: Any) -> Settin
             raise DataError(f"drop_obs: {unknown_name('observation', key, known)}")
     for layout in layouts:
         check_tokenizable(layout, dropped)
-    settings = Settings(drop_obs=dropped, **given)
+    settings = Settings(drop_obs=dropped, made_in_format=FORMAT_VERSION, **given)
     widths = [(len(settings.kept(layout.obs_keys)), len(layout.action_keys)) for layout in layouts]
     return replace(
         settings,
@@ -113,18 +110,23 @@ def fit_vocabulary(
         if given is not None and whole_number(option, given, 0, MOST_IDS) < needed[option]:
             raise DataError(f"{option}={given} is too small: these layouts need {needed[option]}.")
     size, num_zones = conventions.sizes or (size, num_zones)
-    ranges = _Ranges(layouts, settings.bins, action_range, members)
+    actions = {quantity: [key for _, key in names] for (role, quantity), names in members.items() if role == "action"}
+    ranges = Ranges(lake, settings.bins, action_range, actions)
     observed = ((f, lo) for lo in layouts for f in lo.scalars("obs") if conventions.centres_before_rounding)
     exact = {("obs", own_keys([field.key], layout.id)[0]) for field, layout in observed if is_wide(field)}
     features, quantities = {}, {}
     for feature_id, ((role, quantity), names) in enumerate(sorted(members.items()), FIRST_ID):
         pooled = _pooled([moments[name] for name in names if name in moments])
-        template = _scaled(Feature(role, "", quantity, "", feature_id, 0), pooled)
-        quantities[role, quantity] = ranges.bounded(template, names, pooled)
+        is_masked = pooled is None and conventions.masks_unknown
+        template = _scaled(Feature(role, "", quantity, "", feature_id, 0, is_masked=is_masked), pooled)
+        if role == "action" and pooled is not None:
+            template = ranges.of_quantity(template, pooled)
+        quantities[role, quantity] = template
         for name in names:
             zone = meaning[name].zone
             feature = with_fixed_ids(replace(template, key=name[1], zone=zone, zone_id=zone_ids[zone]), conventions)
-            features[name] = ranges.bounded(_scaled(feature, moments.get(name), is_exact=name in exact), names, pooled)
+            feature = _scaled(feature, moments.get(name), is_exact=name in exact)
+            features[name] = ranges.of_action(feature) if role == "action" else feature
     bounds = [bound for feature in features.values() for bound in (feature.low, feature.high) if bound is not None]
     return Vocabulary(
         features,
@@ -135,58 +137,11 @@ def fit_vocabulary(
     )
 
 
-class _Ranges:
-    """A quantity has one range in all zones, so that a bin means the same everywhere."""
-
-    def __init__(
-        self, layouts: Sequence[Layout], bins: int, given: ActionRange, members: dict[Name, list[Name]]
-    ) -> None:
-        self._bins, self._given = bins, given
-        self._continuous = {
-            own_keys([field.key], layout.id)[0]
-            for layout in layouts
-            for field in layout.scalars("action")
-            if not field.is_discrete
-        }
-        actions = {name: names for name, names in members.items() if name[0] == "action"}
-        known = [plain_key(key) for names in actions.values() for _, key in names] + [name[1] for name in actions]
-        for name, bounds in (
-            given.items() if isinstance(given, Mapping) else [(None, given)] if given is not None else []
-        ):
-            if name is not None and name not in known:
-                raise DataError(f"action_range: {unknown_name('action or quantity', name, known)}")
-            if np.shape(bounds) != (2,) or not -LARGEST_VALUE <= bounds[0] < bounds[1] <= LARGEST_VALUE:
-                raise ValueError(
-                    f"action_range must be (low, high) with low < high, both within ±{LARGEST_VALUE:g}, or a dict of "
-                    f"those, not {bounds!r}."
-                )
-
-    def bounded(self, feature: Feature, names: list[Name], pooled: Moments | None) -> Feature:
-        if feature.role != "action" or pooled is None:
-            return feature
-        given = self._given
-        if isinstance(given, Mapping):
-            given = given.get(plain_key(feature.key), given.get(feature.quantity))
-        if given is not None:
-            return replace(feature, low=float(given[0]), high=float(given[1]))
-        least, high = pooled.low.item(), pooled.high.item()
-        if any(key in self._continuous for _, key in names):
-            return replace(feature, low=least, high=high)
-        low = min(least, 0.0)
-        if high - low >= self._bins:
-            raise DataError(
-                f"The discrete action {plain_key(names[0][1])!r} runs from {least:g} to {high:g}, so it "
-                f"needs bins={int(high - low) + 1} or more. Or give action_range, to treat it as continuous."
-            )
-        return replace(feature, low=low, high=high, discrete=True)
-
-
 def with_old_statistics(fit: Fit, lake: Lake, path: str | PathLike[str]) -> Fit:
     """The old loader's statistics file has no names, so its values go to each layout's columns in order."""
     (by_role, scales), vocabulary = OldLoader.read_statistics(path), fit.vocabulary
     features: dict[Name, Feature] = {}
-    common_first = lake.episodes()["layout"].value_counts().sort(["count", "layout"], descending=True)["layout"]
-    for layout in (lake.layouts[name] for name in common_first):
+    for layout in lake.layouts.values():
         for role, keys in _kept_keys(layout, fit.settings).items():
             means, stds = by_role[role]
             if not len(keys) == len(means) == len(stds):
@@ -195,20 +150,15 @@ def with_old_statistics(fit: Fit, lake: Lake, path: str | PathLike[str]) -> Fit:
                     f"{role} features. Select the building that it was made for, match drop_obs, or leave it out."
                 )
             for key, mean, std in zip(keys, means, stds, strict=True):
-                features.setdefault((role, key), replace(vocabulary.features[role, key], mean=mean, std=std))
-    if len({(layout.obs_keys, layout.action_keys) for layout in lake.layouts.values()}) > 1:
-        warnings.warn(
-            f"{path} has no names, and these layouts differ in theirs. Each name takes the value at its column in the "
-            "most common layout that has it.",
-            stacklevel=3,
-        )
-    quantities = {}
-    for name, pooled in vocabulary.quantities.items():
-        parts = [
-            Moments.known([1], [f.mean], [f.std**2], [0], [1])
-            for f in features.values()
-            if (f.role, f.quantity) == name
-        ]
-        quantities[name] = _scaled(pooled, _pooled(parts))
+                feature = replace(vocabulary.features[role, key], mean=mean, std=std)
+                if features.setdefault((role, key), feature) != feature and fit.settings.normalize:
+                    raise DataError(
+                        f"{path}: its statistics go by column, and {role}_{key} is not in the same column in all these "
+                        f"layouts. Make a tokenizer for each, as of lake.filter(\"layout = '{layout.id}'\")."
+                    )
+    parts: dict[Name, list[Moments]] = {name: [] for name in vocabulary.quantities}
+    for _, f in sorted(features.items()):
+        parts[f.role, f.quantity].append(Moments.known([1], [f.mean], [f.std**2], [0], [1]))
+    quantities = {name: _scaled(pooled, _pooled(parts[name])) for name, pooled in vocabulary.quantities.items()}
     returns = replace(fit.returns, scales=scales) if fit.settings.normalize else fit.returns
     return replace(fit, vocabulary=replace(vocabulary, features=features, quantities=quantities), returns=returns)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from ..hvac import Conventions, OldLoader
+from ..hvac import Conventions, FormatOne, OldLoader
 
 
 @dataclass(frozen=True)
@@ -21,18 +22,27 @@ class Settings:
     normalize: bool
     abbreviations: bool = False
     """Whether names such as OAT are understood. A model trained without must not get another context from them."""
+    made_in_format: int = 1
+    """A fit keeps the conventions that it was made with, however often it is saved."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle may hold `conventions`, as an object of a class that stands for other rules here.
+        vars(self).update({name: value for name, value in state.items() if name in self.__dataclass_fields__})
 
     @cached_property
     def conventions(self) -> Conventions:
-        return OldLoader() if self.is_compat else Conventions(abbreviations=self.abbreviations)
+        if self.is_compat:
+            return OldLoader()
+        return (FormatOne if self.made_in_format == 1 else Conventions)(abbreviations=self.abbreviations)
 
     def kept(self, obs_keys: Iterable[str]) -> list[str]:
-        return [key for key in obs_keys if key not in self.drop_obs]
+        dropped = set(self.drop_obs)
+        return [key for key in obs_keys if key not in dropped]
 
 
 @dataclass(frozen=True)
 class KnownLayout:
-    """A layout of the fit, with the percentiles 0 to 100 of its returns by objective."""
+    """A layout of the fit. `returns` is as `Returns.percentiles`, of the episodes with these observations."""
 
     id: str
     obs_keys: list[str]
@@ -42,7 +52,9 @@ class KnownLayout:
 
 @dataclass(frozen=True)
 class Returns:
-    """By objective, in the order of `rtg`: what it is divided by, and its percentiles 0 to 100."""
+    """By objective, in the order of `rtg`."""
 
     scales: dict[str, float]
+    """What it is divided by."""
     percentiles: dict[str, list[float]]
+    """The returns of episodes at evenly spaced ranks by their total. Format 1 ranked each objective alone."""

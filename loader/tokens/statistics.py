@@ -1,9 +1,11 @@
 """The statistics that a tokenizer is fitted on: those of features, and of returns."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 
 from ...query.lake import Lake, selection_of
-from ...schema.arrays import Floats
+from ...schema.arrays import Floats, Floats32, Indices, Mask
 from ...schema.errors import DataError, listing
 from ...schema.layout import Field
 from ...schema.moments import Moments
@@ -14,6 +16,8 @@ from .settings import KnownLayout, Returns, Settings
 from .vocabulary import Name, own_keys
 
 _MOST_RETURNS = 10_000_000
+_MOST_RANKS = 1001
+_ROUNDING = 1e-5  # Of a reward's size: what is left when float32 rewards cancel out.
 
 
 def feature_moments(lake: Lake) -> dict[Name, Moments]:
@@ -33,6 +37,23 @@ def fit_extremes(lake: Lake) -> dict[str, list[float]]:
     return {f"{role}_{key}": [m.low.item(), m.high.item()] for role, key, m in found if role in ("obs", "reward")}
 
 
+def distinct_actions(lake: Lake, keys: Iterable[str], most: int) -> dict[str, Floats32]:
+    """The sorted values of those of these actions that take at most `most`. Any other is soon given up."""
+    found = dict.fromkeys(keys, np.empty(0, np.float32))
+    for part in selection_of(lake).parts if found else ():
+        own = zip(part.layout.scalars("action"), own_keys(part.layout.action_keys, part.layout.id), strict=True)
+        wanted = {field.name: key for field, key in own if key in found}
+        for _, columns in part.chunks(list(wanted)) if wanted else ():
+            for name, key in wanted.items():
+                with np.errstate(over="ignore"):
+                    found[key] = np.union1d(found[key], columns[name].astype(np.float32))
+                if len(found[key]) > most:
+                    del found[key]
+            if not (wanted := {name: key for name, key in wanted.items() if key in found}):
+                break
+    return found
+
+
 def objective_members(lake: Lake, settings: Settings) -> Members:
     """Each objective that these layouts can give, `total` included."""
     return settings.conventions.rewards(reward_members(list(lake.layouts.values()), total=True))
@@ -40,36 +61,68 @@ def objective_members(lake: Lake, settings: Settings) -> Members:
 
 def fit_returns(lake: Lake, settings: Settings) -> tuple[Returns, list[KnownLayout]]:
     episodes, layouts, conventions = lake.episodes(), lake.layouts, settings.conventions
-    members, scales, percentiles = objective_members(lake, settings), {}, {}
-    by_layout: dict[str, dict[str, list[float]]] = {name: {} for name in layouts}
+    members, moments, scales, reached = objective_members(lake, settings), feature_moments(lake), {}, {}
+    rows = {
+        name: np.array(own)
+        for name, own in episodes.select("layout").with_row_index().group_by("layout").agg("index").rows()
+    }
+    is_complete = np.ones(len(episodes), bool)
     for objective in conventions.rewards(reward_members(list(layouts.values()))):
-        fields = members[objective]
-        whole = {
-            name: episodes[f"return_{fields[name].key}"].filter(rows).to_numpy()
-            if name in fields
-            else np.zeros(int(rows.sum()))
-            for name in layouts
-            for rows in [episodes["layout"] == name]
-            if name in fields or not conventions.masks_missing_rewards
-        }
-        seen = whole
-        if settings.gamma != 1 or settings.rtg_horizon is not None:
-            seen = whole | {name: _step_returns(lake, name, field, settings) for name, field in fields.items()}
-        basis = np.concatenate(list((whole if conventions.scales_by_episode else seen).values()))
-        scales[objective] = float(np.float32(max(1.0, np.percentile(np.abs(basis), 95)))) if settings.normalize else 1.0
-        percentiles[objective] = _percentiles(np.concatenate(list(seen.values())))
-        for name, values in seen.items():
-            by_layout[name][objective] = _percentiles(values)
-    known = [KnownLayout(n, list(lo.obs_keys), list(lo.action_keys), by_layout[n]) for n, lo in layouts.items()]
-    return Returns(scales, percentiles), known
+        fields, whole, has_it = members[objective], np.zeros(len(episodes)), np.zeros(len(episodes), bool)
+        for name, field in fields.items():
+            whole[rows[name]], has_it[rows[name]] = episodes[f"return_{field.key}"].gather(rows[name]).to_numpy(), True
+        if conventions.masks_missing_rewards:
+            is_complete &= has_it
+        reached[objective], basis = whole, whole[has_it] if conventions.masks_missing_rewards else whole
+        if fields and (settings.gamma != 1 or settings.rtg_horizon is not None):
+            reached[objective], at_steps = _step_returns(lake, fields, settings)
+            basis = whole if conventions.scales_by_episode else at_steps
+        rewards = [moments[name] for field in fields.values() if (name := ("reward", field.key)) in moments]
+        scales[objective] = _return_scale(basis, rewards, conventions.least_return_scale) if settings.normalize else 1.0
+    ranked, ranks = _by_total(lake), np.full(len(episodes), -1)
+    ranks[ranked] = np.arange(len(ranked))
+    alike: dict[frozenset[str], list[Indices]] = {}
+    for name, layout in layouts.items():
+        alike.setdefault(frozenset(layout.obs_keys), []).append(rows[name])
+
+    def percentiles(among: Indices) -> dict[str, list[float]]:
+        chosen = _spaced(among, ranks, is_complete)
+        return {objective: values[chosen].tolist() or [0.0] for objective, values in reached.items()}
+
+    by_keys = {keys: percentiles(np.concatenate(own)) for keys, own in alike.items()}
+    known = [
+        KnownLayout(n, [*lo.obs_keys], [*lo.action_keys], by_keys[frozenset(lo.obs_keys)]) for n, lo in layouts.items()
+    ]
+    return Returns(scales, percentiles(ranked)), known
+
+
+def _return_scale(returns: Floats, rewards: list[Moments], least: float) -> float:
+    scale = float(np.float32(max(least, np.percentile(np.abs(returns), 95))))
+    usual = max((np.hypot(reward.mean, reward.std).item() for reward in rewards), default=0.0)
+    return scale if scale > min(_ROUNDING * usual, 1.0) else 1.0
+
+
+def _by_total(lake: Lake) -> Indices:
+    """The rows of the episodes that have rewards, from the lowest total to the highest."""
+    if "return_total" not in (episodes := lake.episodes()).columns:
+        return np.empty(0, np.int64)
+    totals = episodes.select("return_total", "episode_id").with_row_index().drop_nulls("return_total")
+    return totals.sort("return_total", "episode_id")["index"].to_numpy().astype(np.int64)
+
+
+def _spaced(rows: Indices, ranks: Indices, is_complete: Mask) -> Indices:
+    """Some of these episodes, at even steps of rank. Those that lack an objective count only if all do."""
+    rows = rows[ranks[rows] >= 0]
+    rows = rows[is_complete[rows]] if is_complete[rows].any() else rows
+    places = np.rint(np.linspace(0, 1, min(len(rows), _MOST_RANKS)) * (len(rows) - 1)).astype(np.int64)
+    return rows[ranks[rows].argsort()][places]
 
 
 def reached_together(like: Lake, quantile: float, settings: Settings, objectives: list[str]) -> dict[str, float]:
     """The return-to-go at the first step of the episode at this quantile of `return_total`."""
-    ranked = like.episodes().drop_nulls("return_total").sort("return_total", "episode_id")
-    if ranked.is_empty():
+    if not len(ranked := _by_total(like)):
         raise DataError("like= holds no episode with rewards. Choose episodes that resemble the one to come.")
-    row = ranked.row(round(quantile * (len(ranked) - 1)), named=True)
+    row = like.episodes().row(int(ranked[round(quantile * (len(ranked) - 1))]), named=True)
     members, episode = objective_members(like, settings), like.episode(row["episode_id"])
     fields = {name: members.get(name, {}).get(row["layout"]) for name in objectives}
     if (
@@ -86,17 +139,13 @@ def reached_together(like: Lake, quantile: float, settings: Settings, objectives
     }
 
 
-def _percentiles(values: Floats) -> list[float]:
-    return np.percentile(values, np.arange(101)).astype(np.float32).tolist()
-
-
-def _step_returns(lake: Lake, layout_id: str, reward: Field, settings: Settings) -> Floats:
-    """With a discount or a horizon, return-to-go follows the time of day, so every step's counts."""
-    every, found = 1 + int(lake.episodes()["length"].sum()) // _MOST_RETURNS, []
+def _step_returns(lake: Lake, rewards: Mapping[str, Field], settings: Settings) -> tuple[Floats, Floats]:
+    """Return-to-go at each episode's first step, and at steps of all kinds, since it follows the time of day."""
+    firsts, every, found = np.zeros(len(lake)), 1 + int(lake.episodes()["length"].sum()) // _MOST_RETURNS, []
     for part in selection_of(lake).parts:
-        if part.layout.id == layout_id:
-            rewards = part.read([reward.name])[reward.name]
-            found.append(
-                returns_to_go(rewards, part.lengths, settings.gamma, settings.rtg_horizon)[part.steps() % every == 0]
-            )
-    return np.concatenate(found)
+        if field := rewards.get(part.layout.id):
+            values = part.read([field.name])[field.name]
+            to_go = returns_to_go(values, part.lengths, settings.gamma, settings.rtg_horizon)
+            firsts[part.chosen] = to_go[part.starts]
+            found.append(to_go[part.steps() % every == 0])
+    return firsts, np.concatenate(found)

@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,15 +19,23 @@ from ...schema.storage import Location, is_url, local_path, open_store
 from ...schema.storage.local import replacing
 from ..hvac import OldLoader
 from .audit import audit_tokens
+from .bins import ActionRange, decoded
 from .fit import Fit
-from .fitting import ActionRange, fit_settings, fit_vocabulary, with_old_statistics
-from .plan import Bins, checked_plans
+from .fitting import fit_settings, fit_vocabulary, with_old_statistics
+from .plan import checked_plans
 from .settings import Settings
 from .statistics import fit_extremes, fit_returns, reached_together
 from .vocabulary import Feature, Vocabulary, own_keys
 
 if TYPE_CHECKING:
     from ..pytorch.tensors import Tensors
+
+_VOCABULARY = pl.Schema(
+    dict.fromkeys(("role", "key", "quantity", "zone"), pl.String())
+    | dict.fromkeys(("feature_id", "zone_id"), pl.Int64())
+    | dict.fromkeys(("mean", "std", "low", "high"), pl.Float64())
+    | {"discrete": pl.Boolean()}
+)
 
 
 class Tokenizer:
@@ -37,7 +45,7 @@ class Tokenizer:
         self._fit = fit
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # The first release pickled the four parts of a fit.
+        # A pickle holds a fit, or its first four parts.
         self._fit = state.get("_fit") or Fit(*state.values())
 
     @classmethod
@@ -64,11 +72,11 @@ class Tokenizer:
         settings = fit_settings(
             lake, is_compat=False, abbreviations=True, drop_obs=drop_obs, forecast=forecast, **sizes, **returns
         )
-        vocabulary = fit_vocabulary(lake, settings, action_range, vocab_size, num_zones)
-        fit = _fitted(lake, settings, vocabulary)
-        plans = checked_plans(fit, lake)
-        if forecast and all(plan.context.forecast_of is None for plan in plans):
+        kept = (settings.kept(layout.obs_keys) for layout in lake.layouts.values())
+        if forecast and not any(map(settings.conventions.has_weather, kept)):
             raise DataError("forecast=True needs an outdoor temperature, and these episodes have none. Leave it out.")
+        fit = _fitted(lake, settings, fit_vocabulary(lake, settings, action_range, vocab_size, num_zones))
+        checked_plans(fit, lake)
         for doubt in filter(None, (settings.conventions.doubt(layout.obs_keys) for layout in lake.layouts.values())):
             warnings.warn(doubt, stacklevel=2)
         return cls(fit)
@@ -99,14 +107,13 @@ class Tokenizer:
     @property
     def vocabulary(self) -> pl.DataFrame:
         """A row per feature. Assign an edited copy to change ids, statistics or action ranges."""
-        rows = [asdict(feature) for _, feature in sorted(self._fit.vocabulary.features.items())]
-        return pl.DataFrame(rows, schema_overrides={"low": pl.Float64, "high": pl.Float64})
+        features = [feature for _, feature in sorted(self._fit.vocabulary.features.items())]
+        return pl.DataFrame({name: [getattr(f, name) for f in features] for name in _VOCABULARY}, _VOCABULARY)
 
     @vocabulary.setter
     def vocabulary(self, table: pl.DataFrame) -> None:
-        columns = self.vocabulary.schema
-        rows = table.select(columns.names()).cast(columns).iter_rows(named=True)
-        self._fit = self._fit.edited([Feature(**row) for row in rows])
+        rows, known = table.select(_VOCABULARY.names()).cast(_VOCABULARY).iter_rows(named=True), self._fit.vocabulary
+        self._fit = self._fit.edited([_edited(known.features.get((row["role"], row["key"])), row) for row in rows])
 
     @property
     def vocab_size(self) -> int:
@@ -147,8 +154,7 @@ class Tokenizer:
     ) -> dict[str, float]:
         """A target for `LiveWindow`: the returns of the episode of `like` at this quantile of `return_total`.
 
-        Without `like`, it is each objective's own quantile in the fit, or in the building with these `obs_keys`. No one
-        episode need have reached all of those.
+        Without `like`, it is one of the fit's episodes, or of those of the building with these `obs_keys`.
         """
         if not 0 <= quantile <= 1:
             raise ValueError(f"quantile must lie between 0 and 1, not {quantile!r}.")
@@ -164,7 +170,9 @@ class Tokenizer:
             if known is None:
                 raise DataError("No layout of the fit has these obs_keys. Leave them out to draw on all episodes.")
             percentiles = percentiles | known.returns
-        return {name: float(np.interp(100 * quantile, range(101), values)) for name, values in percentiles.items()}
+        if self._fit.settings.made_in_format == 1:
+            return {name: float(np.interp(100 * quantile, range(101), values)) for name, values in percentiles.items()}
+        return {name: values[round(quantile * (len(values) - 1))] for name, values in percentiles.items()}
 
     def decode(self, bins: Any, action_keys: Sequence[str], *, layout: str | None = None) -> Any:
         """Physical actions from bins [..., len(action_keys)]: a tensor for a tensor, else an array."""
@@ -179,8 +187,8 @@ class Tokenizer:
         features, unknown = self._fit.vocabulary.statistics("action", own, self._fit.settings.conventions)
         if unknown:
             warnings.warn(f"The fit never saw {listing(unknown)}: using the range of all its actions.", stacklevel=2)
-        table = Bins.of(features, self.bins)
-        values = table.decode(chosen).astype(np.int64 if table.discrete.all() else np.float32)
+        dtype = np.int64 if all(feature.discrete for feature in features) else np.float32
+        values = decoded(features, self.bins, chosen).astype(dtype)
         if not hasattr(bins, "detach"):
             return values
         from ..pytorch.tensors import as_tensors
@@ -216,6 +224,13 @@ class Tokenizer:
             raise DataError(f"{path}: {error}") from None
         except (ValueError, KeyError, TypeError) as error:
             raise DataError(f"{path}: not a saved tokenizer ({error!r}). Make one with Tokenizer.save.") from None
+
+
+def _edited(old: Feature | None, row: dict[str, Any]) -> Feature:
+    """A range that the user sets is as one of `action_range`: its bins are even, and it clips."""
+    if old is None or (old.low, old.high, old.discrete) != (row["low"], row["high"], row["discrete"]):
+        return Feature(**row)
+    return replace(old, **row)
 
 
 def _fitted(lake: Lake, settings: Settings, vocabulary: Vocabulary) -> Fit:

@@ -1,9 +1,9 @@
 """Which token, statistics and action range each feature gets, also in a layout that the fit never saw."""
 
-import itertools
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ...schema.errors import DataError, listing
 from ...schema.layout import is_default_key, qualified
@@ -31,6 +31,12 @@ class Feature:
     low: float | None = None
     high: float | None = None
     discrete: bool = False
+    levels: tuple[float, ...] = ()
+    """The values of an action that takes few, in order. Each has a bin to itself."""
+    clips: bool = True
+    """Whether an action outside the range gets the nearest bin as its target. Otherwise it gets none."""
+    is_masked: bool = False
+    """For an observation of whose quantity the fit saw no value."""
 
 
 def own_keys(keys: Iterable[str], layout_id: str) -> list[str]:
@@ -47,26 +53,33 @@ def number_zones(
     groups: Sequence[set[str]], wishes: Mapping[str, int], limit: int, conventions: Conventions
 ) -> dict[str, int]:
     """Ids that differ within each group. A zone gets its wish, or the number in its name, or the lowest id left."""
-    ids = {"": 0}
-    zones = sorted(set().union(*groups) - {""})
+    ids, taken = {"": 0}, [{0} for _ in groups]
+    members: dict[str, tuple[int, ...]] = {}
+    for index, group in enumerate(groups):
+        members |= {zone: (*members.get(zone, ()), index) for zone in group if zone}
 
-    def taken(zone: str) -> set[int]:
-        return {0} | {ids[other] for group in groups if zone in group for other in group if other in ids}
+    def claim(zone: str, number: int) -> bool:
+        if any(number in taken[index] for index in members[zone]):
+            return False
+        ids[zone] = number
+        for index in members[zone]:
+            taken[index].add(number)
+        return True
 
     for wish_of in (wishes.get, conventions.zone_number):
-        for zone in zones:
-            if zone not in ids and (wish := wish_of(zone)) is not None and wish < limit and wish not in taken(zone):
-                ids[zone] = wish
-    for zone in zones:
-        if zone not in ids:
-            used = taken(zone)
-            ids[zone] = next(number for number in itertools.count(1) if number not in used)
+        for zone in sorted(members.keys() - ids.keys()):
+            if (wish := wish_of(zone)) is not None and wish < limit:
+                claim(zone, wish)
+    lowest = dict.fromkeys(members.values(), 1)  # Zones of the same groups need not try a number twice.
+    for zone in sorted(members.keys() - ids.keys()):
+        while not claim(zone, lowest[members[zone]]):
+            lowest[members[zone]] += 1
     return ids
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`quantities` holds statistics pooled over zones; `any_action` is the range for an action of no known quantity."""
+    """`quantities` holds statistics pooled over zones; `any_action` spans the ranges of all actions."""
 
     features: dict[Name, Feature]
     quantities: dict[Name, Feature]
@@ -75,38 +88,48 @@ class Vocabulary:
     num_zones: int
 
     def statistics(self, role: str, keys: Sequence[str], conventions: Conventions) -> tuple[list[Feature], list[str]]:
-        """Each key's own row, or else its quantity's; and the keys that have neither."""
-        found, unknown = [], []
-        for key, meaning in zip(keys, meanings(keys, conventions), strict=True):
-            feature = self.features.get((role, key))
-            if feature is None:
+        """Each key's own row, or else its quantity's; and the keys of quantities that the fit never saw."""
+        found = {key: self.features[role, key] for key in keys if (role, key) in self.features}
+        for key, meaning in zip(keys, meanings(keys, conventions), strict=True) if len(found) < len(keys) else ():
+            if key not in found:
                 pooled = self.quantities.get((role, meaning.quantity))
                 if pooled is None:
-                    unknown.append(key)
                     low, high = self.any_action if role == "action" else (None, None)
                     pooled = Feature(role, key, meaning.quantity, "", PAD_ID, 0, low=low, high=high)
-                feature = replace(pooled, key=key, zone=meaning.zone)
-            found.append(feature)
-        return found, unknown
+                    pooled = replace(pooled, is_masked=conventions.masks_unknown)
+                found[key] = replace(pooled, key=key, zone=meaning.zone)
+        unknown = [key for key in keys if found[key].is_masked or found[key].feature_id == PAD_ID]
+        if unknown and role == "action" and conventions.masks_unknown:
+            known = [key for kind, key in sorted(self.features) if kind == role]
+            why = " A number names nothing outside its layout." if plain_key(unknown[0]) != unknown[0] else ""
+            raise DataError(
+                f"The fit never saw an action like {listing(unknown)}, so no bin stands for its values.{why} Fit on "
+                f"data that has it, drop it, or give it the name of one that the fit saw: {listing(known, 6)}."
+            )
+        return [found[key] for key in keys], unknown
 
-    def resolve(
-        self, obs: Sequence[str], actions: Sequence[str], conventions: Conventions
-    ) -> tuple[list[Feature], list[str]]:
-        """The features of a layout with these keys, observations first, and the keys of unknown quantities."""
-        first, second = self.statistics("obs", obs, conventions), self.statistics("action", actions, conventions)
-        features, unknown = first[0] + second[0], first[1] + second[1]
+    def with_ids(self, features: list[Feature], conventions: Conventions) -> list[Feature]:
+        """`features` are those of one layout. A masked one gets the ids of padding."""
         if conventions.sizes:
-            return [f if self._is_known(f) else with_fixed_ids(f, conventions) for f in features], unknown
-        return self._distinct_ids(features, conventions), unknown
+            return [f if self._is_known(f) else with_fixed_ids(f, conventions) for f in features]
+        shown = iter(self._distinct_ids([feature for feature in features if not feature.is_masked], conventions))
+        return [replace(f, feature_id=PAD_ID, zone_id=0) if f.is_masked else next(shown) for f in features]
+
+    @cached_property
+    def _zone_ids(self) -> dict[str, int]:
+        return {feature.zone: feature.zone_id for feature in self.features.values()}
+
+    def _spare_ids(self) -> list[int]:
+        in_use = {feature.feature_id for feature in (*self.features.values(), *self.quantities.values())}
+        return [number for number in range(FIRST_ID, self.size) if number not in in_use]
 
     def _is_known(self, feature: Feature) -> bool:
         return (feature.role, feature.key) in self.features
 
     def _distinct_ids(self, features: list[Feature], conventions: Conventions) -> list[Feature]:
-        usual = {feature.zone: feature.zone_id for feature in self.features.values()}
+        usual = self._zone_ids
         zones = number_zones([{feature.zone for feature in features}], usual, self.num_zones, conventions)
-        in_use = {feature.feature_id for feature in (*self.features.values(), *self.quantities.values())}
-        spare = [number for number in range(FIRST_ID, self.size) if number not in in_use]
+        spare: list[int] | None = None
         lent: dict[Name, int] = {}
         placed: set[tuple[int, int]] = set()
         result = list(features)
@@ -120,6 +143,7 @@ class Vocabulary:
                 zone_id = feature.zone_id
             feature_id = feature.feature_id or lent.get((feature.role, feature.quantity), PAD_ID)
             if feature_id == PAD_ID or (feature_id, zone_id) in placed:
+                spare = self._spare_ids() if spare is None else spare
                 if not spare:
                     raise DataError(f"No token id is left for {feature.key!r}. Fit again with a larger vocab_size.")
                 feature_id = spare.pop(zlib.crc32(feature.quantity.encode()) % len(spare))

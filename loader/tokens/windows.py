@@ -80,7 +80,8 @@ class TokenWindows:
             actions=positions.gather(self._action, range(-1, length)),
             steps=np.minimum(positions.ahead, length),
             observed=positions.ahead + final,
-            at_start=positions.starts == 0,
+            starts=positions.starts,
             may_have_gaps=positions.has_gaps(self._obs),
+            recent=positions.gather(self._obs, range(1 - context.recent_steps, 1)) if context.recent_steps else None,
             coming=coming,
         )

@@ -9,9 +9,9 @@ from trajlake.ingest import ingest
 from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.loader.hvac import OldLoader
 from trajlake.query import Lake
-from trajlake.schema import DataError
+from trajlake.schema import DataError, Episode
 
-from support import reference, save, shared
+from support import lake_of, reference, save, shared
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 MASKS = {"next_obs": "next_obs_mask", "target_4h_delta": "delta_mask"}
@@ -88,6 +88,19 @@ def test_the_old_ids_for_other_spellings():
     for name in names:
         for role in ("obs", "action"):
             assert OldLoader().fixed_ids(role, name) == old.parse_feature_identity(name, role == "action")[:2]
+
+
+def test_statistics_go_by_column_or_are_refused(tmp_path):
+    def lake(*orders):
+        return lake_of(tmp_path, *(Episode([[5.0, 5]], {"a": [20.0]}, [0.5], obs_keys=keys) for keys in orders))
+
+    ones = dict.fromkeys(("act_mean", "act_std", "scale_energy", "scale_comfort"), np.ones(1))
+    np.savez(path := tmp_path / "stats.npz", obs_mean=[1, 2], obs_std=[1, 1], **ones)
+    agreeing = lake(["x", "y"], ["x", "z"])
+    (batch,) = WindowDataset(agreeing, Tokenizer.compat(agreeing, norm_stats=path), batch_size=2, sampling="sweep")
+    assert batch["feature_values"][:, 0, :2].tolist() == [[4, 3], [4, 3]]
+    with pytest.raises(DataError, match=r"stats\.npz: .*not in the same column.*a tokenizer for each"):
+        Tokenizer.compat(lake(["x", "y"], ["y", "x"]), norm_stats=path)
 
 
 def test_what_the_old_loader_lost_in_silence_is_said(tmp_path, hvac):

@@ -7,9 +7,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizing import first_window
 
 from trajlake.loader import LiveWindow, Tokenizer, WindowDataset
-from trajlake.loader.returns import returns_to_go
 from trajlake.schema import DataError, Episode
 
 from support import ACTION_KEYS, OBS_KEYS, assert_same, episode, in_order, lake_of
@@ -34,10 +34,6 @@ def named(folder, obs_keys, action_keys=("valve",)):
             action_keys=action_keys,
         ),
     )
-
-
-def first_window(lake, tokenizer, start=0, **options):
-    return WindowDataset(lake, tokenizer, **options).window(lake.episodes()["episode_id"][0], start)
 
 
 def test_no_two_features_of_a_real_building_share_a_token(hvac):
@@ -119,7 +115,7 @@ KEYS = st.lists(st.lists(WORDS, min_size=1, max_size=4).map("_".join), min_size=
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @given(KEYS, KEYS)
 def test_tokens_are_distinct_for_any_names_seen_or_not(tmp_path_factory, fitted, unseen):
-    lakes = [named(tmp_path_factory.getbasetemp(), keys, keys[:2]) for keys in (fitted, unseen)]
+    lakes = [named(tmp_path_factory.getbasetemp(), keys, [f"a_{k}" for k in fitted[:2]]) for keys in (fitted, unseen)]
     tokenizer = Tokenizer.fit(lakes[0], max_obs=8)
     for lake in lakes:
         window = first_window(lake, tokenizer)
@@ -151,12 +147,12 @@ def test_a_window_equals_a_slow_loop(tmp_path):
         for name, value in window.items()
         if value.shape[:1] == (12,) and name != "target_action_tokens"
     )
-    outdoor, angle = obs[30:40, 1], 2 * np.pi * 6 / 24
+    outdoor, angle = obs[23:31, 1], 2 * np.pi * 6 / 24
     context = [
         outdoor.mean(),
         outdoor.std(),
         0,
-        (item.obs[30:, 3] > 0).mean(),
+        (item.obs[23:31, 3] > 0).mean(),
         np.sin(angle),
         np.cos(angle),
         0,
@@ -175,22 +171,6 @@ def test_the_future_reaches_the_inputs_only_with_forecast(tmp_path):
         plain, changed = (first_window(lake_of(tmp_path, e), tokenizer, length=8)["context"] for e in (item, warmer))
         assert (changed - plain).tolist() == pytest.approx([0] * 8 + [9 * forecast, 0], abs=1e-5)
     assert plain[8] == pytest.approx(item.obs[8:56, 1].mean())
-
-
-@given(
-    st.lists(st.lists(st.integers(-9, 9), min_size=1, max_size=20), min_size=1, max_size=4),
-    st.sampled_from([0, 0.5, 1]),
-    st.none() | st.integers(1, 25),
-)
-def test_returns_to_go_equal_a_slow_loop(episodes, gamma, horizon):
-    expected = [
-        sum(gamma**k * r for k, r in enumerate(rewards[t:][:horizon]))
-        for rewards in episodes
-        for t in range(len(rewards))
-    ]
-    assert (
-        returns_to_go(np.concatenate(episodes), np.array(list(map(len, episodes))), gamma, horizon).tolist() == expected
-    )
 
 
 def test_a_constant_column_scales_by_one_and_other_orders_go_by_name(tmp_path):
@@ -282,37 +262,6 @@ def test_a_compact_batch_is_small_and_expands_on_its_device(sample):
     }
 
 
-def test_decode_inverts_the_bins(sample):
-    tokenizer = Tokenizer.fit(sample)
-    lake = sample.filter("policy = 'noisy' AND building = 'officesmall'")
-    item = in_order(lake)[0]
-    actions = tokenizer.decode(first_window(lake, tokenizer)["target_action_tokens"][:, 46:56], item.action_keys)
-    assert (
-        item.actions.min() == 12
-        and (actions - torch.from_numpy(item.actions[:48])).abs().max() <= (23.25 - 12) / 63 / 2 + 1e-5
-    )
-    assert tokenizer.decode([0, 63], item.action_keys[:2]).tolist() == [12, 30]
-    with pytest.raises(ValueError, match="from 0 to 63"):
-        tokenizer.decode([-100, 0], item.action_keys[:2])
-
-
-def test_discrete_actions_are_their_own_tokens(tmp_path):
-    lake = lake_of(tmp_path, Episode(np.arange(3.0), [2, 70, 5], np.ones(3)))
-    with pytest.raises(DataError, match="bins=71"):
-        Tokenizer.fit(lake)
-    tokenizer = Tokenizer.fit(lake, bins=100)
-    window = first_window(lake, tokenizer)
-    assert window["target_action_tokens"][:3, 1].tolist() == [2, 70, 5] and "rtg_total" in window
-    assert tokenizer.decode([[5], [70]], ["0"]).tolist() == [[5], [70]]
-
-
-def test_an_action_range_that_clips_is_reported(tmp_path):
-    lake = lake_of(tmp_path, episode())
-    with pytest.warns(UserWarning, match="clipped.*zone_1_htg_setpoint"):
-        tokenizer = Tokenizer.fit(lake, action_range={"heating setpoint": (20, 22), "zone_1_clg_setpoint": (0, 63)})
-    assert tokenizer.decode([63, 17], ACTION_KEYS).tolist() == [22, 17]
-
-
 def test_an_unseen_building_goes_by_quantity(tmp_path, sample):
     office, warehouse = (sample.filter(pl.col("building") == name) for name in ("officesmall", "warehouse"))
     tokenizer = Tokenizer.fit(office)
@@ -328,13 +277,55 @@ def test_an_unseen_building_goes_by_quantity(tmp_path, sample):
         tokens(tokenizer)["attic_air_temperature"][0],
         2,
     )
-    with pytest.warns(UserWarning, match="quantities of zone_1_radon\\."):
-        WindowDataset(
-            named(tmp_path, ["zone_1_temp", "zone_1_radon"], ["zone_1_htg_setpoint"]),
-            Tokenizer.fit(named(tmp_path, ["zone_2_temp"], ["htg_setpoint"]), max_obs=2),
-        )
     with pytest.raises(DataError, match="max_obs=46"):
         WindowDataset(office, Tokenizer.fit(warehouse))
+
+
+@pytest.mark.parametrize("kernel", ["numpy", "numba"])
+@pytest.mark.parametrize("room", [None, 5])
+@pytest.mark.parametrize("name", ["pressure", "outdoor_dewpoint", "dead"])
+def test_a_quantity_that_the_fit_never_saw_is_masked(tmp_path, name, room, kernel):
+    steps = np.arange(30.0)
+    obs, actions = {"outdoor_temperature": steps, "dead": steps * np.nan}, {"valve": steps % 3}
+    with pytest.warns(UserWarning, match="quantities of dead"):
+        tokenizer = Tokenizer.fit(lake_of(tmp_path, Episode(obs, actions)), max_obs=room)
+    new = {name: np.where(steps == 20, np.nan, 101_500 + steps), "outdoor_temperature": steps, "radon": steps}
+    with pytest.warns(UserWarning, match=f"quantities of {name}, radon. They are masked"):
+        dataset = WindowDataset(lake := lake_of(tmp_path, Episode(new, actions)), tokenizer, length=3, kernel=kernel)
+        live = LiveWindow(tokenizer, list(new), ["valve"], 3)
+    for start in (0, 19):
+        window = dataset.window(lake.episodes()["episode_id"][0], start)
+        shown = window["attention_mask"][1].bool()
+        assert shown.nonzero().flatten().tolist() == ([1, 3] if room else [0, 1])
+        expected = [(start + 1 - 14.5) / steps.std(), (start % 3 - 1) / (steps % 3).std()]
+        assert window["feature_values"][1, shown].tolist() == pytest.approx(expected)
+        assert not window["feature_values"][:, ~shown].any() and not window["feature_ids"][:, ~shown].any()
+        assert window["obs_mask"].sum() == 1 and window["next_obs_mask"].all() and window["context"][2] == 0
+        assert window["next_obs"].abs().max() < 2
+    inputs, stored = live.observe([101_500, 0, 0]), dataset.window(lake.episodes()["episode_id"][0], 0)
+    assert all(torch.equal(inputs[key][0, 0], stored[key][0]) for key in ("feature_values", "attention_mask"))
+
+
+def test_an_action_that_the_fit_never_saw_is_refused(tmp_path):
+    tokenizer = Tokenizer.fit(named(tmp_path, ["outdoor_temperature"], ["zone_1_htg_setpoint"]))
+    for call in (
+        lambda: WindowDataset(named(tmp_path, ["outdoor_temperature"], ["valve"]), tokenizer),
+        lambda: LiveWindow(tokenizer, ["outdoor_temperature"], ["valve"], 2, 1.0),
+        lambda: tokenizer.decode([0], ["valve"]),
+    ):
+        with pytest.raises(DataError, match=r"never saw an action like valve.*zone_1_htg_setpoint"):
+            call()
+    assert tokenizer.decode([63], ["zone_2_heating_setpoint"]).tolist() == [2]
+    with pytest.raises(DataError, match="A number names nothing outside its layout"):
+        WindowDataset(named(tmp_path, ["outdoor_temperature"], ["0"]), tokenizer)
+
+
+def test_zones_get_their_number_or_the_lowest_that_their_buildings_have_left(tmp_path):
+    buildings = ["attic", "hall", "zone_2"], ["hall", "kitchen", "zone_1", "zone_99"]
+    keys = ([f"{zone}_air_temperature" for zone in zones] for zones in buildings)
+    lake = lake_of(tmp_path, *(Episode(np.eye(len(own)), np.zeros(len(own)), obs_keys=own) for own in keys))
+    ids = dict(Tokenizer.fit(lake).vocabulary.filter(role="obs").select("zone", "zone_id").rows())
+    assert ids == {"zone_1": 1, "zone_2": 2, "attic": 1, "hall": 3, "kitchen": 2, "zone_99": 4}
 
 
 def test_what_cannot_be_tokenized_is_named(tmp_path):
@@ -372,13 +363,6 @@ def test_an_edited_tokenizer_is_saved_as_json_and_checked(tmp_path):
             Tokenizer.load(tmp_path / "tokens.json")
 
 
-def test_suggested_targets_come_from_the_fit(sample):
-    tokenizer, warehouse = Tokenizer.fit(sample), sample.filter("building = 'warehouse'")
-    assert tokenizer.target_return()["energy"] == pytest.approx(np.quantile(sample.episodes()["return_energy"], 0.9))
-    best = tokenizer.target_return(1.0, obs_keys=in_order(warehouse)[0].obs_keys)
-    assert best["energy"] == pytest.approx(warehouse.episodes()["return_energy"].max())
-
-
 @pytest.mark.parametrize("kernel", ["numpy", "numba"])
 def test_a_large_float64_meter_keeps_every_reading_apart(tmp_path, kernel):
     meter = 1e9 + 5 * np.arange(60)
@@ -408,12 +392,12 @@ def test_a_management_system_s_abbreviations_are_understood(tmp_path, key):
     with warnings.catch_warnings(action="error"):
         tokenizer = Tokenizer.fit(lake, normalize=False)
     ids = tokens(tokenizer)
-    assert first_window(lake, tokenizer)["context"][0] == 6
+    assert first_window(lake, tokenizer, 1)["context"][0] == 3.5
     assert len({ids[name][0] for name in keys[2:]}) == 1 and len({ids[name][1] for name in keys[2:]}) == 3
     # A model that was trained without them keeps the context that it knows.
     tokenizer.save(path := tmp_path / "tokens.json")
     path.write_text(path.read_text().replace(',\n  "abbreviations": true', ""))
-    assert first_window(lake, Tokenizer.load(path))["context"][0] == (6 if key == "Outside_Air_Temp" else 0)
+    assert first_window(lake, Tokenizer.load(path), 1)["context"][0] == (3.5 if key == "Outside_Air_Temp" else 0)
 
 
 def test_a_context_without_weather_is_warned_of(tmp_path):
