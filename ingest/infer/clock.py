@@ -30,7 +30,7 @@ from ..options import Options
 from ..questions import Answer, Question
 from ..reading import Reading
 from ..roles import Roles
-from .clock_columns import ClockColumns, find_clocks, is_energyplus, unread_clocks
+from .clock_columns import ClockColumns, are_energyplus_dates, find_clocks, is_energyplus_variable, unread_clocks
 from .clock_dates import day_evidence, day_order, settled_order, zone_evidence, zone_of
 from .clock_pace import Pace, check_marked_jumps, check_order, clash_question, clashes_of, jumps_of, pace_of, ticks
 
@@ -50,15 +50,11 @@ def is_newest_first(run: Run, options: Options) -> bool:
 
 def decide_clock(run: Run, options: Options, reading: Reading) -> None:
     columns = _free_columns(run.arrays, run.roles)
-    if not columns and not run.roles.clock:
+    if run.arrays.is_table:
+        options = _with_energyplus(run, columns, options, reading)
+    if not run.roles.clock and (not columns or "time" in options.keys):
         return
     candidates = _candidates(columns, run.roles, options.rules.time_unit)
-    if _is_energyplus(run, candidates):
-        options = _decided(options, reading, day_first=False)
-        if not (run.roles.next_obs or run.spare or run.arrays.rows_are_steps):
-            options = _decided(options, reading, action_row="next")
-    if "time" in options.keys and not run.roles.clock:
-        return
     clocks = [clock for clock in candidates if run.roles.clock or _ticks(run, clock, options)]
     # A run of one row, or one whose clock is stuck, follows the source's others.
     ticking = reading.count("clocks", dict.fromkeys(clocks[:1], 1))
@@ -107,11 +103,15 @@ def _candidates(columns: Mapping[str, Column], roles: Roles, unit: str | None) -
     return [replace(clock, names=tuple(sources[key] for key in clock.names)) for clock in found]
 
 
-def _is_energyplus(run: Run, candidates: list[ClockColumns]) -> bool:
-    """Also where its dates are not the clock."""
-    fields = run.arrays.fields
-    names = [*(clock.names[0] for clock in candidates), "Date/Time"] if run.arrays.is_table else []
-    return any(is_energyplus(*item, fields) for item in columns_of(run.arrays, names, run.count).items())
+def _with_energyplus(run: Run, columns: Mapping[str, Column], options: Options, reading: Reading) -> Options:
+    """A row of its output holds what the action led to."""
+    has_dates = any(are_energyplus_dates(name, column) for name, column in columns.items())
+    if has_dates:
+        options = _decided(options, reading, day_first=False)
+    is_output = has_dates or all(map(is_energyplus_variable, run.roles.action.values()))
+    if is_output and not (run.roles.next_obs or run.spare or run.arrays.rows_are_steps):
+        options = _decided(options, reading, action_row="next")
+    return options
 
 
 def _stamps(run: Run, clock: ClockColumns, options: Options) -> Stamps:
@@ -154,7 +154,7 @@ def _with_day_order(stamps: Stamps, options: Options, reading: Reading) -> Optio
     if order is None and stamps.swapped is not None:
         order = day_order(reading.of_kind("day order"), stamps)
         reading.notes.add(f"its dates were read with the {'day' if order else 'month'} first, as in other files")
-    return _decided(options, reading, day_first=order)
+    return options if order is None else _decided(options, reading, day_first=order)
 
 
 def _falls(run: Run, stamps: Stamps) -> bool:

@@ -1,7 +1,7 @@
 """Which columns of a table could be its clock, and what their numbers count."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,12 +95,14 @@ def unread_clocks(columns: Mapping[str, Column]) -> Iterator[tuple[str, str]]:
                 yield name, min(dates)[:40]
 
 
-def is_energyplus(name: str, dates: Column, others: Iterable[str]) -> bool:
-    """Whether a column holds EnergyPlus's dates: by their spelling, or by its name and those of the `others`."""
-    first = as_arrow(dates[:1])
-    match = _YEARLESS.match(str(first[0].as_py()))
-    is_named_so = name.strip().lower() == "date/time" and (match or any(map(_ENERGYPLUS_NAME.search, others)))
-    return bool(is_named_so or (match and match["space"] == "  "))
+def are_energyplus_dates(name: str, column: Column) -> bool:
+    """It writes no year, and two spaces before the time, which a spreadsheet may make one."""
+    match = _YEARLESS.match(str(column[0]))
+    return match is not None and (match["space"] == "  " or name.strip().lower() == "date/time")
+
+
+def is_energyplus_variable(name: str) -> bool:
+    return _ENERGYPLUS_NAME.search(name) is not None
 
 
 def design_day_rows(times: Times) -> int:

@@ -54,19 +54,22 @@ def pace_of(line: Timeline, *, is_counted: bool) -> Pace:
     if not usual:
         return Pace(True, False, False, USUAL_GAP)
     is_coarse = stills > 0 if usual <= SECOND else usual == MINUTE and stills > len(steps) / 10
-    error = np.abs(forward - usual)
-    is_even = not is_coarse and _is_even(error > usual / 4, forward > USUAL_GAP * usual)
-    is_scheduled = is_even and np.count_nonzero(error <= usual / 1000) > len(forward) / 2
+    is_even = not is_coarse and _is_even(forward, usual)
+    is_scheduled = is_even and np.mean(np.abs(forward - usual) <= usual // 1000) > 0.5
     is_program_s = usual < MINUTE and not is_scheduled and (is_counted or not is_even)
     longest = USUAL_GAP * usual if is_even else _HOLE * _long_step(forward)
     longest = max(longest, MINUTE) if is_program_s else longest
     return Pace(is_even, bool(is_coarse), is_program_s, _rounded_up(longest / usual))
 
 
-def _is_even(odd: Mask, long: Mask) -> bool:
+def _is_even(steps: Times, usual: int) -> bool:
     """A few jumps leave a clock even. Many do not, nor does a stretch at a slower rate."""
-    lone_rows = np.count_nonzero(long[1:] & long[:-1])
-    return bool(np.count_nonzero(odd) <= max(1, len(odd) / 3) and lone_rows <= max(2, len(odd) / 10))
+    if np.count_nonzero(np.abs(steps - usual) > usual // 4) > max(1, len(steps) / 3):
+        return False
+    long = np.flatnonzero(steps > USUAL_GAP * usual)
+    lone_rows = long[1:][np.diff(long) == 1]
+    kept_up = lone_rows[np.abs(steps[lone_rows] - steps[lone_rows - 1]) < steps[lone_rows] / 10]
+    return len(lone_rows) <= max(2, len(steps) / 10) and not (kept_up[2:] - kept_up[:-2] == 2).any()
 
 
 def _long_step(steps: Times) -> int:
@@ -89,7 +92,10 @@ def jumps_of(line: Timeline, longest: float) -> tuple[Mask, Mask]:
 def check_order(line: Timeline, pace: Pace) -> None:
     """A clock that starts over goes on from there. One that jumps to and fro has rows or cells in the wrong place."""
     gaps, backs = jumps_of(line, pace.max_gap_steps * line.usual)
-    strays = (backs[1:] & (gaps | backs)[:-1]) | (gaps[1:] & backs[:-1])
+    if not backs.any():
+        return
+    overtakes = backs[1:] & line.rows.inside[:-1] & (line.steps[1:] + line.steps[:-1] > 0)
+    strays = overtakes | (backs[1:] & (gaps | backs)[:-1]) | (gaps[1:] & backs[:-1])
     if not strays.any() and (pace.is_even or backs.sum() <= max(1, len(backs) / 10)):
         return
     place = int(np.argmax(strays if strays.any() else backs)) + 1
