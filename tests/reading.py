@@ -1,20 +1,12 @@
 """What the tests of ingesting share."""
 
-import contextlib
-import io
 import os
 import pickle
-import re
-import shlex
-import tempfile
-from pathlib import Path
 
 import h5py
 import numpy as np
 import polars as pl
-import pytest
 
-from trajlake.cli import main
 from trajlake.ingest import ingest, verify
 from trajlake.query import Lake
 
@@ -44,23 +36,27 @@ def read(folder, content, suffix=".npz", **options):
     return in_order(Lake(folder / "lake"))
 
 
-def warned(folder, content, suffix=".npz", *, match, **options):
-    """The episodes, and the one warning that came with them."""
-    folder.mkdir(exist_ok=True)
-    with pytest.warns(UserWarning, match=match) as caught:
-        report = ingest(write(folder / f"data{suffix}", content), folder / "lake", **options)
-    assert [str(item.message) for item in caught] == report.warnings and len(caught) == 1
-    return in_order(Lake(folder / "lake")), report.warnings[0]
+def read_all(folder, contents, suffix=".npz", **options):
+    """The episodes of a folder with a file for each of `contents`, in their order."""
+    (folder / "in").mkdir(parents=True, exist_ok=True)
+    for number, content in enumerate(contents):
+        write(folder / f"in/{number:03}{suffix}", content)
+    assert ingest(folder / "in", folder / "lake", **options).warnings == []
+    return sorted(Lake(folder / "lake"), key=lambda item: (item.source, item.id))
 
 
-def pasted(folder, hint, suffix=".npz"):
-    """The episodes that the file in `folder` gives with the flags of `hint`, which must leave no doubt."""
-    flags = shlex.split(re.search(r"(--[\w-]+ ('[^']*'|[^\s;]+) ?)+", hint)[0])
-    lake, errors = Path(tempfile.mkdtemp(dir=folder)), io.StringIO()
-    with contextlib.redirect_stderr(errors):
-        status = main(["ingest", str(folder / f"data{suffix}"), "--into", str(lake), *flags])
-    assert (status, errors.getvalue()) == (0, "")
-    return in_order(Lake(lake))
+def digest(lake):
+    """All that the episodes of the lake at this path hold, by id."""
+    return {
+        item.id: repr(
+            [
+                {name: np.asarray(values).tolist() for name, values in columns.items()}
+                for columns in (item.columns, item.final_columns, item.labels)
+            ]
+            + [item.terminated, item.truncated]
+        )
+        for item in Lake(lake)
+    }
 
 
 def lengths(episodes):

@@ -58,6 +58,21 @@ def test_heavy_libraries_stay_in_their_place(library):
     assert [module for module in users if not module.startswith(LIBRARIES[library])] == []
 
 
+@pytest.mark.parametrize(
+    ("part", "barred"),
+    [
+        ("formats", {"infer", "cut", "logs"}),
+        ("cut", {"infer", "logs"}),
+        ("clocks", {"infer", "cut", "formats", "logs"}),
+    ],
+)
+def test_what_only_reads_or_cuts_reaches_no_guess(part, barred):
+    reached = {module for module in PATHS if module.startswith(f"ingest.{part}")}
+    while more := {source for module in reached for source, _ in imports(module)} & PATHS.keys() - reached:
+        reached |= more
+    assert [module for module in reached if module.startswith(tuple(f"ingest.{name}" for name in barred))] == []
+
+
 def test_there_is_no_import_circle():
     graph = {module: {source for source, _ in imports(module)} & PATHS.keys() for module in PATHS}
     assert set(graphlib.TopologicalSorter(graph).static_order()) == PATHS.keys()

@@ -1,7 +1,7 @@
 """From a file's arrays to runs of steps: one for each environment or owner, less the rows that were never written."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -130,9 +130,9 @@ def blank_rows(run: Run) -> tuple[Mask, Mask] | None:
     return blank, blank & (before >= 0) & ((before == before[-1]) | flagged_rows(run)[before])
 
 
-def flagged_rows(run: Run) -> Mask:
-    """Rows on which some end flag is set."""
-    flags = [run.arrays.fields[name] for name in run.roles.named(END_FLAGS)]
+def flagged_rows(run: Run, roles: Iterable[str] = END_FLAGS) -> Mask:
+    """Rows on which one of these flags is set."""
+    flags = [run.arrays.fields[name] for name in run.roles.named(roles)]
     by_row = [whole(flag).reshape(-1) == 1 for flag in flags if flag.shape in ((run.count,), (run.count, 1))]
     return np.any([np.zeros(run.count, bool), *by_row], axis=0)
 

@@ -15,6 +15,7 @@ from . import buffers, endings, fillers, flags, order, owners, resets
 from .clock import decide_clock
 from .doubts import settled_roles
 from .roles import checked_roles
+from .sentinels import check_sentinels
 from .tallies import Decisions
 
 Decider = Callable[[list[Run], Options, Reading], Decisions]
@@ -47,6 +48,12 @@ def _deciding(decide: Decider, runs: list[Run], options: Options, reading: Readi
     return [Run(run.arrays, replace(run.plan, options=options), run.cache) for run in runs], options
 
 
+def _sentinels(runs: list[Run], options: Options, reading: Reading) -> Decisions:
+    for run in runs:
+        check_sentinels(run.arrays, run.roles, options, reading)
+    return {}
+
+
 def _clock(runs: list[Run], options: Options, reading: Reading) -> Decisions:
     with reading.watching() as decisions:
         for run in runs:
@@ -64,6 +71,7 @@ _BEFORE_RESHAPING: dict[object, Decider] = {
     cut.without_filler_reward: fillers.decide_filler_reward,
 }
 _OF_RUNS: tuple[Decider, ...] = (
+    _sentinels,
     order.decide_interleaved,
     order.decide_step_cuts,
     flags.decide_goal_flag,

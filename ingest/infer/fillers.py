@@ -139,7 +139,7 @@ def _verdict(seen: Tally) -> bool | None:
     if seen["conventions"]:
         if _luck(seen, "blank") < UNLIKELY or _is_never_idle(seen) or _is_dense(seen):
             return True
-        return None if _luck(seen, "blank") < _LIKELY or seen["blank seconds"] else False
+        return None if _luck(seen, "idle") < _LIKELY or seen["blank seconds"] else False
     if _is_never_idle(seen) and _is_dense(seen):
         return True
     if seen["blank firsts"] > 2 and _luck(seen, "idle") < UNLIKELY:

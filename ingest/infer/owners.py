@@ -12,23 +12,25 @@ from ..arrays import EXTRA_PREFIX, Array, take_rows
 from ..cut.boundaries import Run
 from ..cut.rows import matrix, next_obs_differs
 from ..cut.runs import flagged_rows, owner_ranks
-from ..cut.signs import is_whole, ranks_of
+from ..cut.signs import is_whole, ranks_of, steps_of
 from ..options import Options
 from ..questions import Answer, Question
 from ..reading import Reading
 from .clock import clock_names
 from .tallies import SAMPLE_ROWS, Decisions, tally
 
-_ID = r"(id|ids|idx|index|name|no|num|number)"
-_SOURCES = (
-    "env|environment|worker|actor|device|building|bldg|site|house|home|household|vehicle|robot|machine|meter|sensor|"
-    "thermostat|equipment|asset|station|host|user|subject|patient|participant|run|trial|seed|sim|instance|session"
-)
+_ID = r"(id|ids|idx|index|name|no|num|number|serial|uuid)"
+_ALWAYS = "env|environment|worker|actor|device|building|bldg|site|household|subject|patient|participant|trial|seed"
+# Without an id after it, `meter` may be a reading and `run` a state.
+_SOURCES = "house|home|vehicle|robot|machine|meter|sensor|thermostat|equipment|asset|station|host|user|run|sim|session"
+# A place may instead be where the agent is, and players may take turns in one game.
 _PLACES = "zone|room|floor|unit|agent|player|location|space|area|ahu|vav|node|tag|entity|group|channel|system"
-# What a run is of. A place may instead be where the agent is, and players may take turns in one game.
-_SURE = re.compile(rf"(infos?_)?({_SOURCES})(_?{_ID})?")
-_LIKELY = re.compile(rf"(\w+_)?({_SOURCES}|{_PLACES})(_?{_ID})?|(\w+_)?(id|name|serial|uuid)")
+_SURE = re.compile(rf"(infos?_)?({_ALWAYS}|({_ALWAYS}|{_SOURCES})_?{_ID})")
+_NOUN = re.compile(rf"({_ALWAYS}|{_SOURCES}|{_PLACES})(_?{_ID})?|{_ID}")
+_LIKELY = re.compile(rf"(\w+_)?({_NOUN.pattern})")
+_NUMBERED = re.compile(rf"(\w+_)?{_ID}|({_ALWAYS}|{_SOURCES}|{_PLACES}){_ID}")
 _TIME_PART = re.compile(r"(\w+_)?(year|month|week|day|weekday|hour|minute|second|time\w*|step|t)(_\w+)?")
+_ALTERNATING = 0.4  # Two owners in random order change on half of the rows.
 _SMOOTHER = 3
 _MOST_TRIED = 6
 
@@ -59,7 +61,8 @@ def decide_owner(runs: list[Run], options: Options, reading: Reading) -> Decisio
 
 def _count_owners(run: Run) -> dict[tuple[tuple[str, ...], bool], int]:
     """By the columns, and whether it is sure that they are the owner."""
-    if run.arrays.extent == "whole" or run.spare or run.count < 4 or not (names := list(_candidates(run))):
+    is_parted = run.arrays.extent == "whole" or run.spare or run.roles.named(["ends", "lengths"])
+    if is_parted or run.count < 4 or not (names := list(_candidates(run))):
         return {}
     clock = [name for name in run.roles.clock or clock_names(run.arrays, run.roles) if name in run.arrays.fields]
     ranks = {name: owner_ranks(run, [name]) for name in names if name not in clock}
@@ -70,7 +73,9 @@ def _count_owners(run: Run) -> dict[tuple[tuple[str, ...], bool], int]:
         return {}
     if owner := _parting_the_moments(run, clock, usable):
         return {(owner, True): 1}
-    verdicts = {name: verdict for name in usable if (verdict := _verdict(run, name, ranks[name])) is not None}
+    verdicts = {
+        name: verdict for name in usable if (verdict := _verdict(run, name, ranks[name], bool(clock))) is not None
+    }
     sure = tuple(name for name, is_sure in verdicts.items() if is_sure)
     return {(sure, True): 1} if sure else {((name,), False): 1 for name in verdicts}
 
@@ -109,7 +114,10 @@ def _splits_episodes(run: Run, ranks: Indices) -> bool:
     changes = np.flatnonzero(np.diff(ranks))
     if ids and (episodes := owner_ranks(run, ids)).max() == _joined(episodes, ranks).max():
         return False
-    if flagged_rows(run)[changes].all():
+    ends = flagged_rows(run)[:-1] | flagged_rows(run, ["first"])[1:]
+    if (step := steps_of(run.arrays, run.roles, run.count)) is not None:
+        ends |= (step[1:] == step.min()) & (step[:-1] > step.min())
+    if ends[changes].all():
         return False
     if run.roles.next_obs:
         sample = changes[:SAMPLE_ROWS]
@@ -142,22 +150,25 @@ def _parting_the_moments(run: Run, clock: list[str], names: list[str]) -> tuple[
     return ()
 
 
-def _verdict(run: Run, name: str, ranks: Indices) -> bool | None:
+def _verdict(run: Run, name: str, ranks: Indices, has_clock: bool) -> bool | None:
     """True if the column is the owner, False if it may be, and None if it is not."""
-    if (sureness := _sureness(name)) == 2:
-        return True
-    head = ranks[:SAMPLE_ROWS]
-    if np.mean(np.diff(head) != 0) <= 0.3:
+    sureness, head = _sureness(name), ranks[:SAMPLE_ROWS]
+    is_name = run.arrays.fields[name].dtype.kind in "USO" or _NUMBERED.fullmatch(_words(name)) is not None
+    # Beside a clock whose times are not shared, the name alone is no reason to ask.
+    is_suspect = is_name and not has_clock and _NOUN.fullmatch(_words(name)) is not None
+    if np.mean(np.diff(head) != 0) <= _ALTERNATING:
         is_in_blocks = np.count_nonzero(np.diff(ranks)) == ranks.max()
-        return False if is_in_blocks and re.fullmatch(rf"(({_PLACES})_?)?{_ID}", _words(name)) else None
+        return bool(is_in_blocks or not has_clock) if sureness == 2 else False if is_suspect and is_in_blocks else None
     order = np.argsort(head, kind="stable")
     same = np.flatnonzero(np.diff(head[order]) == 0)
-    if run.roles.next_obs and len(same):
-        return True if next_obs_differs(run.arrays, run.roles, order[same], order[same + 1]).mean() < 0.5 else None
+    if sureness == 2 or len(same) < 2:
+        return sureness == 2 or None
+    if run.roles.next_obs:
+        return bool(next_obs_differs(run.arrays, run.roles, order[same], order[same + 1]).mean() < 0.5) or None
     in_turn = bool((head[head.max() + 1 :] == head[: -head.max() - 1]).all())
-    if len(same) > 1 and _is_smoother(run, order[same], order[same + 1], len(head)):
-        return bool(sureness) if sureness or in_turn or run.arrays.fields[name].dtype.kind in "USO" else None
-    return False if sureness and (in_turn or re.search(_PLACES, _words(name))) else None
+    if (is_name or in_turn) and _is_smoother(run, order[same], order[same + 1], len(head)):
+        return bool(sureness)
+    return False if is_suspect or (in_turn and _NOUN.fullmatch(_words(name))) else None
 
 
 def _is_smoother(run: Run, rows: Indices, following: Indices, count: int) -> bool:

@@ -247,13 +247,14 @@ def test_a_lake_made_meanwhile_with_other_partitions_takes_nothing(tmp_path, mon
     assert len(Lake(tmp_path)) == 0
 
 
-def test_the_summary_shows_every_guess_and_the_command_warns_once(tmp_path, capsys):
-    for name in "ab":
-        write(tmp_path / f"{name}.npz", FLAT | {"dones": [0, 1, 1, 1, 1], name: OBS[:2], "power": REWARDS})
-    assert main(["ingest", str(tmp_path), "--into", str(tmp_path / "lake")]) == 0
-    out, err = capsys.readouterr()
-    assert all(text in out for text in ("observations [2]", "cut by dones", "extras     power", "left out: 'a'"))
-    assert err.count("\n") == 1 and "a.npz and 1 more file: most episodes" in err and "most episodes" not in out
+def test_a_dry_run_gives_every_array_a_fate_even_of_a_known_file(tmp_path, capsys):
+    sides = {f"side_{n}": REWARDS for n in range(9)} | {"short": OBS[:2], "seed": 3, "junk": OBS, "step": range(5)}
+    marks = {"next_obs": OBS + 2, "timeouts": True, "obs_names": ["x", "y"], "policy": ["a"] * 5}
+    command = ["ingest", str(write(tmp_path / "a.npz", FLAT | sides | marks)), "--into", str(tmp_path / "lake")]
+    assert main([*command, "--key", "ignore=junk"]) == 0 and "guess = false" not in capsys.readouterr().out
+    assert main([*command, "--key", "ignore=junk", "--dry-run"]) == 0
+    plan, recipe = capsys.readouterr().out.split("\n\n")
+    assert [name for name in FLAT | sides | marks if name not in plan] == [] and "guess = false" in recipe
 
 
 @pytest.mark.parametrize(
@@ -290,11 +291,11 @@ def test_a_file_that_changes_while_it_is_read_is_rejected(tmp_path, monkeypatch)
     def growing(*args):
         with open(tmp_path / "a.npz", "ab") as file:
             file.write(b" ")
-        return detect(*args)
+        return blocks_of(*args)
 
-    detect = tasks.detect
+    blocks_of = tasks.blocks_of
     save(tmp_path / "a.npz")
-    monkeypatch.setattr(tasks, "detect", growing)
+    monkeypatch.setattr(tasks, "blocks_of", growing)
     with pytest.raises(DataError, match="changed while it was being read"):
         ingest(tmp_path / "a.npz", tmp_path / "lake")
 

@@ -2,7 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reading import lengths, pasted, read, warned
+from trajlake.ingest import ingest
+
+from reading import lengths, read, read_all
 
 
 def ring(written, slots=6, environments=2):
@@ -28,9 +30,24 @@ def test_a_ring_that_shares_its_observations_has_lost_the_oldest(tmp_path):
     assert episodes[0].obs[:, 0].tolist() == [4, 5, 6, 7, 8]
 
 
-def test_blank_rows_at_the_end_are_left_out_with_a_warning(tmp_path):
-    episodes, warning = warned(tmp_path, ring(3, environments=1), match="nothing but zeros")
-    assert lengths(episodes) == [3] and lengths(pasted(tmp_path, warning)) == [6]
+def test_rows_of_zeros_after_measurements_are_padding(tmp_path):
+    content = {name: values * 1.1 for name, values in ring(3, environments=1).items()}
+    assert lengths(read(tmp_path, content)) == [3]
+    assert ingest(tmp_path / "data.npz", tmp_path / "kept", format="flat").steps == 6
+
+
+def test_episodes_that_are_each_padded_to_one_length(tmp_path):
+    steps = np.array([[1.5, 2.5, 3.5, 0], [4.5, 5.5, 0, 0], [6.5, 7.5, 8.5, 9.5], [1.5, 0, 0, 0]])
+    batch = {"obs": steps[..., None], "actions": steps, "rewards": steps}
+    flat = {name: values.reshape(16, -1) for name, values in batch.items()} | {
+        "dones": np.isin(range(16), [2, 5, 11, 12])
+    }
+    counted = {name: values + 1 for name, values in batch.items()} | {"lengths": [3, 2, 4, 1]}
+    assert lengths(read_all(tmp_path, [batch, flat, counted], time_axis=1)) == [3, 2, 4, 1] * 3
+
+
+def test_a_counter_past_the_last_slot_shows_a_full_ring(tmp_path):
+    assert read(tmp_path, ring(8) | {"mem_cntr": 8})[0].obs[:, 0].tolist() == [3, 4, 5, 6, 7, 8]
 
 
 def test_zeros_are_kept_where_they_are_ordinary_values(tmp_path):

@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trajlake.ingest import ingest
+from trajlake.query import Lake
 from trajlake.schema import DataError
 
-from reading import lengths, pasted, read, warned
+from reading import lengths, read, read_all, write
 
 
 def runs(*sizes):
@@ -79,12 +81,71 @@ def test_a_last_row_with_no_action_is_the_final_observation(tmp_path):
     assert_aligned(read(tmp_path, content | {name: np.roll(content[name], -1) for name in ("action", "reward")}), 3, 2)
 
 
-def test_zeros_alone_are_a_guess_that_the_option_settles(tmp_path):
-    content = {name: values for name, values in previous([3], 0.0).items() if name != "is_first"}
-    episodes, warning = warned(tmp_path, content, match="--action-row next")
-    assert_aligned(episodes, 3)
-    assert_aligned(pasted(tmp_path, warning), 3)
-    assert lengths(pasted(tmp_path, warning.partition("undo")[2])) == [4]
+def test_exact_zeros_before_measured_actions_and_rewards_are_a_filler(tmp_path):
+    assert_aligned(read(tmp_path, {name: v for name, v in previous([3], 0.0).items() if name != "is_first"}), 3)
+
+
+def game(seed, *, filler, steps=60, marks=("is_first",)):
+    """18 actions, and few rewards. Each observation holds the action that was taken from it, and the reward for it."""
+    rng = np.random.default_rng(seed)
+    actions, rewards = rng.integers(0, 18, steps + 1), (rng.random(steps + 1) < 0.1) * 1.0
+    content = {"obs": np.c_[actions, rewards, rng.random(steps + 1)], "action": actions, "reward": rewards}
+    if filler:
+        content |= {"action": np.r_[0, actions[:-1]], "reward": np.r_[0, rewards[:-1]]}
+    return content | dict.fromkeys(marks, np.arange(steps + 1) == 0)
+
+
+def is_aligned(item):
+    return np.array_equal(item.obs[:, :2], np.c_[item.actions, item.rewards["total"]])
+
+
+@pytest.mark.parametrize("marks", [("is_first",), ()])
+@pytest.mark.parametrize("filler", [True, False])
+@pytest.mark.parametrize("packing", ["files", "groups", "items"])
+def test_forty_episodes_of_one_writer_are_read_alike(tmp_path, marks, filler, packing):
+    games = [game(seed, filler=filler, marks=marks) for seed in range(40)]
+    assert any(content["action"][0] == content["reward"][0] == 0 for content in games)
+    groups = {f"episode_{n}/{name}": values for n, content in enumerate(games) for name, values in content.items()}
+    files, suffix = {"files": (games, ".npz"), "groups": ([groups], ".h5"), "items": ([games], ".pkl")}[packing]
+    episodes = read_all(tmp_path, files, suffix)
+    assert lengths(episodes) == [61 - filler] * 40 and all(map(is_aligned, episodes))
+
+
+def test_a_new_file_is_judged_with_the_known_ones_beside_it(tmp_path):
+    read_all(tmp_path, [game(seed, filler=True) for seed in range(5)])
+    write(tmp_path / "in/new.npz", game(5, filler=True))
+    assert ingest(tmp_path / "in", tmp_path / "lake").added == 1 and all(map(is_aligned, Lake(tmp_path / "lake")))
+
+
+def test_two_writers_of_one_kind_are_each_read_in_their_own_way(tmp_path):
+    shifted = previous([4], 0.0)
+    plain = shifted | {"action": shifted["obs"] + 0.5, "reward": -shifted["obs"]}
+    episodes = read_all(tmp_path, [shifted, plain])
+    assert lengths(episodes) == [4, 5] and all(np.array_equal(e.actions, e.obs + 0.5) for e in episodes)
+
+
+def test_where_chance_may_pass_one_writer_off_as_the_other_it_asks(tmp_path):
+    with pytest.raises(DataError) as caught:
+        read_all(tmp_path, [game(seed, filler=seed < 20) for seed in range(60)])
+    (question,) = caught.value.report.questions
+    assert len(question.files) + caught.value.report.files == 60 and all(map(is_aligned, Lake(tmp_path / "lake")))
+
+
+def test_dreamer_v3_is_not_shifted_where_its_first_action_is_zero_by_chance(tmp_path):
+    games = [game(seed, filler=False, steps=30) for seed in range(40)]
+    for content in games:
+        content |= {"reward": np.r_[0, content["reward"][:-1]], "is_last": np.arange(31) == 30}
+        content["action"] = np.r_[content["action"][:-1], 0]
+    assert any(content["action"][0] == 0 for content in games) and all(map(is_aligned, read_all(tmp_path, games)))
+
+
+def test_robots_that_wait_before_they_move_have_no_filler(tmp_path):
+    def waiting(steps):
+        actions = np.r_[np.zeros(steps), np.linspace(0.1, 0.9, 30)]
+        first, last = np.eye(len(actions))[[0, -1]]
+        return {"obs": np.cumsum(actions) - actions, "action": actions, "reward": last, "is_first": first}
+
+    assert lengths(read_all(tmp_path, map(waiting, range(1, 6)))) == [31, 32, 33, 34, 35]
 
 
 def test_a_discrete_action_of_zero_is_no_filler(tmp_path):
@@ -105,11 +166,19 @@ def test_a_missing_action_inside_an_episode_is_still_refused(tmp_path):
         read(tmp_path, content)
 
 
-def test_an_action_named_as_the_previous_one_is_warned_of(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "keys"), [("prev_action", {}), ("last_action", {}), ("previous_valve", {"action": "previous_valve"})]
+)
+def test_an_action_named_as_the_previous_one_is_shifted(tmp_path, name, keys):
     content = previous([3], 9.0)
-    content["prev_action"] = content.pop("action")
-    _, warning = warned(tmp_path, content, match="led to its row", keys={"action": "prev_action"})
-    assert_aligned(pasted(tmp_path, warning.replace("If so:", "--key action=prev_action")), 3)
+    content[name] = content.pop("action")
+    assert_aligned(read(tmp_path, content, keys=keys), 3)
+
+
+def test_only_some_episodes_may_end_with_a_row_that_has_no_action(tmp_path):
+    whole = {"obs": [1.0, 2, 3], "action": [1.0, 2, np.nan], "reward": [1.0, 2, np.nan]}
+    episodes = read(tmp_path, [whole, {name: values[:2] for name, values in whole.items()}], ".pkl")
+    assert [(len(item), item.final_obs is None) for item in episodes] == [(2, False), (2, True)]
 
 
 def test_an_action_that_is_missing_throughout_is_called_empty(tmp_path):

@@ -5,7 +5,7 @@ from trajlake.ingest import ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
-from reading import ACTIONS, FLAT, OBS, REWARDS, Maker, lengths, pasted, read, warned, write
+from reading import ACTIONS, FLAT, OBS, REWARDS, Maker, lengths, read, write
 
 
 def test_observations_spread_over_arrays_with_vector_rewards_and_side_fields(tmp_path):
@@ -26,7 +26,7 @@ def test_observations_spread_over_arrays_with_vector_rewards_and_side_fields(tmp
 
 def test_unknown_keys_are_asked_for(tmp_path):
     write(tmp_path / "a.npz", {"s": OBS, "a": ACTIONS, "r": REWARDS})
-    with pytest.raises(DataError, match=r"no observations found among s, a, r. Name them: --key obs=s"):
+    with pytest.raises(DataError, match=r"no observations found among s, a, r.\n.*: --key obs=s --key action=a"):
         ingest(tmp_path, tmp_path / "lake")
     ingest(tmp_path, tmp_path / "lake", keys={"obs": "s", "action": "a", "reward": "r"})
     assert Lake(tmp_path / "lake").episodes()["return_total"].to_list() == [15]
@@ -63,37 +63,49 @@ def test_features_whose_names_sound_like_something_else(tmp_path):
     assert list(item.columns) == [*names, "extra_action_log_prob"]
 
 
-def test_a_next_observation_of_one_feature_is_not_observed_in_silence(tmp_path):
-    content = dict.fromkeys(["obs_x", "obs_y", "obs_next_x", "action"], COLUMN)
-    (item,), warning = warned(tmp_path, content, ".parquet", match="may be next observations")
-    assert item.obs_keys == ["x", "y"] and len(pasted(tmp_path, warning, ".parquet")[0].obs_keys) == 3
+@pytest.mark.parametrize(
+    ("names", "features"),
+    [
+        (["obs_t_in", "obs_t_out", "obs_rh"], ["t_in", "t_out", "rh"]),
+        (["obs_t_in"], ["t_in"]),
+        (["obs_t", "obs_old_stock"], ["t", "old_stock"]),
+        (["obs_t_x", "obs_tp1_x"], ["x"]),
+    ],
+)
+def test_obs_t_is_a_time_only_beside_obs_tp1(tmp_path, names, features):
+    content = {name: COLUMN + ("tp1" in name) for name in [*names, "action"]}
+    assert read(tmp_path, content, ".parquet")[0].obs_keys == features
+
+
+@pytest.mark.parametrize("prefix", ["expert_", "Demo.", "buffer "])
+def test_a_prefix_that_the_names_share_is_passed_over(tmp_path, prefix):
+    content = {"actions": ACTIONS, "observations": OBS, "rewards": REWARDS, "dones": [0, 0, 1, 0, 0]}
+    first, second = read(tmp_path, {prefix + name: values for name, values in content.items()})
+    assert np.array_equal(first.obs, OBS[:3]) and second.actions[:, 0].tolist() == [103, 104]
+    assert second.rewards["total"].tolist() == [4, 5]
 
 
 @pytest.mark.parametrize(
     "observed", [{"state": OBS, "img": PICTURES}, {"image": PICTURES, "position": OBS, "velocity": OBS}]
 )
-def test_what_may_be_observed_too_is_warned_of(tmp_path, observed):
-    (item,), warning = warned(tmp_path, observed | {"action": ACTIONS, "discount": COLUMN}, match="may be observed")
-    assert list(item.extras) == [*list(observed)[1:], "discount"]
-    assert list(pasted(tmp_path, warning)[0].extras) == ["discount"]
-    assert pasted(tmp_path, warning.partition("are not")[2])[0].extras.keys() == item.extras.keys()
+def test_pictures_and_sensors_side_by_side_are_all_observed(tmp_path, observed):
+    (item,) = read(tmp_path, observed | {"action": ACTIONS, "discount": COLUMN})
+    assert list(item.extras) == ["discount"] and all(any(n in column for column in item.columns) for n in observed)
 
 
-def test_versions_of_one_reward_are_not_summed_in_silence(tmp_path):
-    content = {"obs": OBS, "action": ACTIONS, "reward_raw": COLUMN, "reward_clipped": np.ones(5)}
-    (item,), warning = warned(tmp_path, content, match="were summed")
-    assert {key: values.sum() for key, values in pasted(tmp_path, warning)[0].rewards.items()} == {"total": 15}
-    assert (
-        pasted(tmp_path, warning.partition("to sum")[2])[0].rewards["total"].sum() == item.rewards["total"].sum() == 20
-    )
+def test_a_clipped_reward_is_not_added_to_the_raw_one(tmp_path):
+    (item,) = read(tmp_path, {"obs": OBS, "action": ACTIONS, "reward_clipped": np.ones(5), "reward_raw": COLUMN})
+    assert {key: values.sum() for key, values in item.rewards.items()} == {"total": 15}
+    assert item.extras["reward_clipped"].tolist() == [1] * 5
 
 
-def test_the_hint_for_a_table_works_when_pasted(tmp_path):
-    content = {"Timestamp": list("abcde"), "id": range(5), "Room (°C)": COLUMN, "Valve, % $open": -COLUMN, "rh": COLUMN}
-    with pytest.raises(DataError, match="no observations found") as caught:
-        read(tmp_path, content | {"reward": COLUMN}, ".parquet")
-    (item,) = pasted(tmp_path, str(caught.value).partition("Name them")[2], ".parquet")
-    assert (item.obs_keys, item.action_keys) == (["Room (°C)", "rh"], ["Valve, % $open"])
+def test_no_answer_gives_a_name_the_role_that_it_speaks_against(tmp_path):
+    with pytest.raises(DataError) as caught:
+        read(tmp_path, {"teacher_actions": OBS, "raw_observations": OBS, "env_rewards": COLUMN})
+    (answer,) = caught.value.report.questions[0].answers
+    assert answer.options == {
+        "keys": {"obs": ["raw_observations"], "action": ["teacher_actions"], "reward": "env_rewards"}
+    }
 
 
 def test_single_values_become_labels_unless_they_describe_the_file(tmp_path):
