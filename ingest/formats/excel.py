@@ -4,6 +4,7 @@ import bisect
 import re
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,7 +46,7 @@ class _Sheet(NamedTuple):
         return tidy_table(Grid(columns, self.lines[start:], sheet=self.name), header, options, reading)
 
 
-def read(path: Path, options: Options, reading: Reading) -> Iterator[Table | Arrays]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Table | list[Arrays]]:
     """Each sheet that has observations and actions, or for a log each sheet."""
     with looking_into("a workbook"):
         sheets = _visible_sheets(path, options, reading)
@@ -64,12 +65,16 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[Table | Arr
     for sheet, header, _ in refused:
         _check_unlike(sheet, header, *chosen[0], reading)
         reading.leave_out(f"the sheet {sheet.name!r}", "it has no observations and actions")
+    runs = []
     for sheet, header in chosen:
         with concerning(f"in the sheet {sheet.name!r},"):
             content = content_of(sheet.table(header, options, reading), options, reading)
-        if len(chosen) > 1 and isinstance(content, Arrays):
-            content.labels[SHEET_LABEL] = sheet.name
-        yield content
+        if isinstance(content, Table):
+            yield content
+        else:
+            runs.append(replace(content, labels={SHEET_LABEL: sheet.name}) if len(chosen) > 1 else content)
+    if runs:
+        yield runs
 
 
 def load_workbook(path: Path, options: Options, reading: Reading) -> list[Table]:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from .base import Format
 from .blame import blaming_the_file
 from .compressed import open_bytes, suffixed_within
 from .tables.records import Batch, CutShortError, batches, measure_json, record_table
-from .tables.steps import check_names, concerning, content_of, steps_of
+from .tables.steps import check_names, concerning, steps_of
 from .tables.table import Table
 
 LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -30,16 +31,17 @@ SUFFIXES = (".json", *LINES_SUFFIXES)
 _SEARCHED_BYTES = 1 << 20
 
 
-def read(path: Path, options: Options, reading: Reading) -> Iterator[Table | Arrays]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[Table | list[Arrays]]:
     if options.every:
-        yield content_of(load_json(path, options), options, reading)
+        yield load_json(path, options)
         return
     with _looking_into(path, options, reading):
         text = measure_json(path, options)
     with closing(batches(text)) as parsed:
-        for arrays in _runs(path, parsed, options, reading):
-            _widen_measurements(arrays, reading)
-            yield arrays
+        for runs in _runs(path, parsed, options, reading):
+            for arrays in runs:
+                _widen_measurements(arrays, reading)
+            yield runs
 
 
 def load_json(path: Path, options: Options) -> Table:
@@ -85,14 +87,15 @@ def _opened(parsed: Iterator[Batch]) -> tuple[Any, Iterable[Batch], bool]:
     return head[0][0][0], itertools.chain(head, parsed), len(head) == len(head[0][0]) == 1
 
 
-def _runs(path: Path, parsed: Iterator[Batch], options: Options, reading: Reading) -> Iterable[Arrays]:
+def _runs(path: Path, parsed: Iterator[Batch], options: Options, reading: Reading) -> Iterable[list[Arrays]]:
+    """The runs of steps, those that are in memory together in one list."""
     with _looking_into(path, options, reading):
         first, values, is_document = _opened(parsed)
         if rllib.is_batch(first):
-            return rllib.runs(values, options)
+            return ([arrays] for arrays in rllib.runs(values, options))
         records, beside = _records_in(first) if is_document else (None, {})
         if is_document and not (records and _is_step(records[0], options, reading)):
-            return reading.naming.screened(_with_gaps(first), options)
+            return [reading.naming.screened(_with_gaps(first), options)]
         sample = records[0] if records else first
         if not (is_step := _is_step(sample, options, reading)):
             reading.naming.screened(_with_gaps(sample if isinstance(sample, dict) else [sample]), options)
@@ -104,17 +107,20 @@ def _runs(path: Path, parsed: Iterator[Batch], options: Options, reading: Readin
     arrays = steps_of(table, options, reading)
     arrays.labels, notes = as_labels(beside)
     arrays.notes += notes
-    return [arrays]
+    return [[arrays]]
 
 
-def _episodes(values: Iterable[Batch], options: Options, reading: Reading) -> Iterator[Arrays]:
-    for index, (episode, line) in enumerate(pair for batch in values for pair in zip(*batch, strict=True)):
-        with concerning(f"line {line}:"):
-            found = reading.naming.screened(_with_gaps(episode if isinstance(episode, dict) else [episode]), options)
-        for arrays in found:
-            arrays.extent, arrays.labels[EPISODE_NAME_LABEL] = "episode", str(index)
-            arrays.notes.append("each record is an episode; if each is one step, pass --time-axis 0 (time_axis=0)")
-            yield arrays
+def _episodes(values: Iterable[Batch], options: Options, reading: Reading) -> Iterator[list[Arrays]]:
+    reading.notes.add("each record is an episode; if each is one step, pass --time-axis 0 (time_axis=0)")
+    names = map(str, itertools.count())
+    for episodes, lines in values:
+        runs = []
+        for episode, line, name in zip(episodes, lines, names, strict=False):
+            with concerning(f"line {line}:"):
+                tree = _with_gaps(episode if isinstance(episode, dict) else [episode])
+                found = reading.naming.screened(tree, options)
+            runs += [replace(run, extent="episode", labels=run.labels | {EPISODE_NAME_LABEL: name}) for run in found]
+        yield runs
 
 
 def _numbered(records: list[Any]) -> Batch:

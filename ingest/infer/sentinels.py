@@ -30,7 +30,7 @@ def check_sentinels(arrays: Arrays, roles: Roles, options: Options, reading: Rea
 
 def check_readings(columns: Mapping[str, NDArray[Any]], options: Options, *, required: Collection[str] = ()) -> None:
     """Asks about a usual sentinel far from the other readings, unless `values` has it. `required` can have no gap."""
-    open_sentinels = set(_USUAL) - set(map(sentinel_of, options.values))
+    open_sentinels = set(_USUAL) - {*map(sentinel_of, options.values), *options.values.values()}
     for name, numbers in columns.items():
         if numbers.dtype.kind in "iuf" and len(numbers) and (found := _far_sentinel(numbers, open_sentinels)):
             sentinel, others = found

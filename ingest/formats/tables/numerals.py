@@ -142,7 +142,11 @@ def decimal_mark(spellings: list[Spelling], delimiter: str, options: Options, re
         return named
     fitting = [mark for mark in MARKS if not misfits[mark]]
     if not fitting:
-        raise DataError(f"{misfits['.']} has a decimal comma, but other numbers have points. Write all one way.")
+        # A workbook's true numbers fit either mark.
+        other_way = "" if delimiter else f"; or, if only commas are typed as text, pass {as_flags({'decimal': ','})}"
+        raise DataError(
+            f"{misfits['.']} has a decimal comma, but other numbers have points. Write all one way{other_way}"
+        )
     if len(fitting) == 1:
         (mark,) = fitting
         is_grouped = any(spelling.is_grouped[mark] for spelling in spellings)

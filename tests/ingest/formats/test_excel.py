@@ -87,3 +87,47 @@ def test_text_under_a_workbooks_name_is_not_called_damaged(tmp_path, content, ca
     (tmp_path / "a.xls").write_text(content)
     with pytest.raises(DataError, match=cause):
         ingest(tmp_path / "a.xls", tmp_path / "lake")
+
+
+def test_merged_cells_hold_for_each_of_their_rows(tmp_path):
+    day = datetime.date(2031, 3, 1)
+    rows = [[None, "Date", "Time", "obs", None, "action"], [None, None, None, "in", "out", None]]
+    rows += [[None, None if hour else day, datetime.time(hour), 20 + hour, 5, 1] for hour in range(3)]
+    book = openpyxl.load_workbook(path := workbook(tmp_path, Log=[[], *rows]))
+    for cells in ("B2:B3", "C2:C3", "D2:E2", "F2:F3", "B4:B6"):
+        book.active.merge_cells(cells)
+    book.save(path)
+    ingest(path, tmp_path / "lake")
+    (item,) = Lake(tmp_path / "lake")
+    assert (item.obs_keys, item.obs.tolist()) == (["in", "out"], [[20, 5], [21, 5], [22, 5]])
+    assert item.columns["time"].tolist() == [datetime.datetime(2031, 3, 1, hour) for hour in range(3)]
+
+
+def test_a_duration_goes_on_past_a_day(tmp_path):
+    rows = [[datetime.timedelta(hours=hours), 20, 1] for hours in (23, 23.5, 24, 24.5)]
+    ingest(workbook(tmp_path, Log=[["time", "obs", "action"], *rows]), tmp_path / "lake")
+    (item,) = Lake(tmp_path / "lake")
+    assert item.columns["time"].astype("m8[m]").astype(int).tolist() == [1380, 1410, 1440, 1470]
+
+
+@pytest.mark.parametrize(("cell", "content"), [("A1048576", 1), ("B1048576", "x"), ("H900", 0), ("A1048576", " ")])
+def test_a_stray_cell_far_below_is_no_step(tmp_path, cell, content):
+    book = openpyxl.load_workbook(path := workbook(tmp_path, Log=GRID))
+    book.active[cell] = content
+    book.save(path)
+    assert not both_episodes(path, tmp_path)[0].extras
+
+
+def test_a_sheet_with_one_more_column_is_read(tmp_path):
+    path = workbook(tmp_path, A=[["obs_a", "action"], [1, 2]], B=[["obs_a", "obs_b", "action"], [3, 4, 5]])
+    ingest(path, tmp_path / "lake")
+    assert [item.obs.tolist() for item in in_order(Lake(tmp_path / "lake"))] == [[[1]], [[3, 4]]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"), [([[3, 4, 5]], "has no header"), ([["room", "out", "fan"], [3, 4, 5]], "has no column 'valve'")]
+)
+def test_a_sheet_that_has_lost_a_name_is_not_just_left_out(tmp_path, rows, cause):
+    path = workbook(tmp_path, March=[["room", "out", "valve"], [1, 2, 3]], April=rows)
+    with pytest.raises(DataError, match=f"'April' is like 'March', but {cause}"):
+        ingest(path, tmp_path / "lake", keys={"obs": "room,out", "action": "valve"})

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from trajlake.ingest import ingest
@@ -109,6 +110,28 @@ def test_faults_are_named(tmp_path, text, cause):
         ingest(saved(tmp_path, text), tmp_path / "lake")
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        dumps(PARTS[0])[:-9].encode(),
+        dumps(PARTS[0], indent=1)[:7].encode(),
+        lines(PARTS)[:-9].encode(),
+        lines(ROWS)[:20].encode(),
+        dumps(PARTS[0]).replace("]}", "],}").encode(),
+        dumps(ROWS).replace('"', "'").encode(),
+        dumps(PARTS[0] | {"site": "Zürich"}, ensure_ascii=False).encode("cp1252"),
+    ],
+    ids=range(7),
+)
+@pytest.mark.filterwarnings("ignore:.*settings.json")
+def test_a_faulty_episode_in_a_folder_is_rejected_but_faulty_settings_are_not(tmp_path, content):
+    saved(tmp_path, dumps(PARTS[1]))
+    saved(tmp_path, '{"obs_shape": [2], "action_dim": 1 // discrete\n}', "settings.json")
+    (tmp_path / "b.json").write_bytes(content)
+    report = ingest(tmp_path, tmp_path / "lake", skip_bad=True)
+    assert report.steps == 2 and [path for path, _ in report.rejected] == [str(tmp_path / "b.json")]
+
+
 def packed(value):
     """As ray.rllib.utils.compression.pack does."""
     return base64.b64encode(pa.compress(pickle.dumps(value), "lz4", asbytes=True)).decode()
@@ -142,6 +165,19 @@ def test_a_packed_column_runs_no_code(tmp_path):
     with pytest.raises(DataError, match="mkdir, which is never run"):
         ingest(saved(tmp_path, lines([batch([0, 1], obs=packed(Maker(tmp_path / "ran")))])), tmp_path / "lake")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("columns", "way_out"),
+    [
+        ({"item": [b"\x8f\xa3id_"]}, "SingleAgentEpisode.from_state"),
+        ({"eps_id": ["a"], "module_id": [None], "obs": [packed(OBS[0])], "actions": [1]}, "unpack_if_needed"),
+    ],
+)
+def test_rllibs_parquet_is_named_with_how_to_convert_it(tmp_path, columns, way_out):
+    pq.write_table(pa.table(columns), tmp_path / "run-000001.parquet")
+    with pytest.raises(DataError, match=f"RLlib.*{way_out}"):
+        ingest(tmp_path, tmp_path / "lake")
 
 
 def test_a_real_rllib_batch(tmp_path):
