@@ -92,6 +92,10 @@ def _rows(lines: list[str], delimiter: str) -> list[Line]:
         lines = [_without_padding(line, delimiter) for line in lines]
     reader, rows, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [], 1
     for row in reader:
+        if (
+            line < reader.line_num == len(lines) and not rows and '"' in lines[line - 1]
+        ):  # A title has a quote that is never closed.
+            return _rows([*lines[: line - 1], lines[line - 1].replace('"', ""), *lines[line:]], delimiter)
         if any(cells := list(map(str.strip, row))):
             rows.append((line, cells))
         line = reader.line_num + 1

@@ -105,7 +105,7 @@ def _state_head(grid: Grid, header: Header, reading: Reading) -> None:
     others = [(line, cells) for line, cells in others if line not in units]
     if titles := [line for line, cells in others if not any(map(is_value, cells))]:
         reading.fate(grid.place(titles), "a title, or more of the header")
-    if settings := [line for line, _ in others if line not in set(titles)]:
+    if settings := [line for line, cells in others if any(map(is_value, cells))]:
         reading.leave_out(grid.place(settings), "the table begins below")
 
 
@@ -196,12 +196,13 @@ class _Body:
             (cells,) = self._grid.rows([row])
             gap, is_worded = lines[row] - lines[above], is_word(lead(cells), self._words)
             is_misplaced = is_worded and cells.index(lead(cells)) in self._header.value_columns
-            is_pair = filled(cells) == 2 < len(self._header.names) and (gap > 1 or self._header.has_clock)
+            is_short = filled(cells) == 2 < len(self._header.names) or not any(map(is_value, cells))
+            is_note = is_short and (gap > 1 or self._header.has_clock) and not self._is_header(cells)
             is_timed = self._header.has_clock and is_value(cells[self._key])
             if (
                 (filled(cells) == 1 < len(self._header.names) and gap > HEAD_ROWS)
                 or (is_worded and self._is_remark(cells))
-                or (is_misplaced and (is_pair or is_summary(cells)))
+                or (is_misplaced and (is_note or is_summary(cells)))
                 or (is_summary(cells, totals_only=True) and not (is_timed or self._is_name(cells)))
             ):
                 start = row

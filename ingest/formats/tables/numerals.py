@@ -168,8 +168,5 @@ def decimal_mark(spellings: list[Spelling], delimiter: str, options: Options, re
 
 
 def _which_mark(cell: Cell, marks: list[str]) -> Question:
-    def value(mark: str) -> str:
-        return f"{float(bare(pa.chunked_array([[cell.text]]), mark)[0].as_py()):.15g}"
-
-    answers = (Answer(f"it is {value(mark)}", decimal=mark) for mark in marks)
+    answers = (Answer(f"{_OTHER[mark]!r} is for thousands, and {mark!r} for decimals", decimal=mark) for mark in marks)
     return Question(f"{cell} may have a decimal mark or a thousands mark.", answers)

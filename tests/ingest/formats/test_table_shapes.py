@@ -62,6 +62,7 @@ FOOTERS = [
     "Generated:,2031-01-15,08:00,by,admin\n",
     "(3 rows affected)",
     "# end\n",
+    "\nProvided by ACME, Inc., as is\n",
     "\nSummary,,\n,temp,fan\nLowest,20.5,0\n",
 ]
 
@@ -103,6 +104,20 @@ def test_any_head_and_footer_in_any_dialect(tmp_path_factory, head, footer, deli
 )
 def test_names_of_several_parts(tmp_path, head, names):
     assert grid(tmp_path, head + BODY) == (names, ROWS)
+
+
+@pytest.mark.parametrize(
+    "above", ["", "seed,lr\n3,0.1\n", "2031-01-14,12:00\n", "id,name,floor\n1,AHU,2\n2,VAV,3\n\n", '"An open quote\n']
+)
+@pytest.mark.parametrize("names", ["obs,action", "0,obs,action", "10 m,2 m,obs,action"])
+def test_names_with_roles_mark_the_header(tmp_path, above, names):
+    row = ["5"] * len(names.split(","))
+    assert grid(tmp_path, f"{above}{names}\n" + f"{','.join(row)}\n" * 2) == (names.split(","), [row, row])
+
+
+def test_steps_above_the_header_or_in_words_below_it_are_not_just_left_out(tmp_path):
+    assert answered(tmp_path, "1,2\n3,4\nobs,action\n5,6\n") == [(["obs", "action"], [["5", "6"]])]
+    assert grid(tmp_path, "obs,action\nOcc,Heat\n1,2\n")[1] == [["Occ", "Heat"], ["1", "2"]]
 
 
 def test_two_devices_with_the_same_channels(tmp_path):
