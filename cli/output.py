@@ -109,8 +109,3 @@ def wrapped(text: str, indent: str) -> str:
     return textwrap.fill(
         printable(text), width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
     )
-
-
-def size_text(size: float) -> str:
-    unit = min(len(str(int(size))) - 1, 12) // 3
-    return f"{size / 1000**unit:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[unit]}"

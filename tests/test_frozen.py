@@ -21,8 +21,8 @@ from support import LABELS, ROOT, assert_same
 FROZEN, CLOCKED = ROOT / "tests/frozen/1", ROOT / "tests/frozen/2"
 PUBLIC = {
     "schema": "DataError Episode Field FragmentIndex FragmentMetadata Layout SampleFragment StepRecord",
-    "ingest": "ExportReport Format Fragmenter IngestReport Limits RayExecutor Recorder Writer compact export ingest "
-    "record_env register_format remove vacuum verify",
+    "ingest": "Answer ExportReport Format Fragmenter IngestReport Limits Question RayExecutor Recorder Writer "
+    "compact export ingest record_env register_format remove vacuum verify",
     "query": "Lake Stats",
     "loader": "CommandHistory FragmentBuffer FragmentDataDict LiveWindow Mix ReplayBuffer Samples Scaler Take "
     "Tokenizer Transitions WindowDataset",

@@ -5,6 +5,7 @@ from obstore.store import MemoryStore
 
 from trajlake.ingest import Writer, verify
 from trajlake.query import Lake
+from trajlake.schema import DataError
 from trajlake.schema.storage.remote import RETRY_VARIABLE, RemoteStore
 
 from support import episode
@@ -45,6 +46,14 @@ def server(monkeypatch):
 def write():
     with Writer(URL) as writer:
         writer.add(episode())
+
+
+def test_a_server_that_ignores_conditional_writes_is_read_but_never_written(server):
+    write()
+    server.ignores_conditions, before = True, server.list().collect()
+    with pytest.raises(DataError, match="ignores conditional writes"):
+        Writer(URL)
+    assert server.list().collect() == before and len(Lake(URL)) == 1
 
 
 def test_the_source_of_a_pending_copy_stays_until_the_copy_is_whole(server):
