@@ -195,7 +195,13 @@ class WindowDataset(IterableDataset[Tensors]):
         """The next pass goes on from the saved position, on any number of ranks."""
         (rule, first), has_first_order = self._rules, order_of(state) == FIRST_ORDER
         total = (first if first and has_first_order else rule).total
-        check_window_state(state, self._settings | {"windows": total}, self._sharing())
+        compared = self._settings | {"windows": total}
+        # What has no bearing on this stream must not keep a state from loading.
+        if self.tokenizer is None:
+            del compared["preference"]
+        if not self.objectives:
+            del compared["rtg_noise"]
+        check_window_state(state, compared, self._sharing())
         epoch, window = state["epoch"], state["window"]
         self._position.restore(epoch, window, is_finished=window >= total, has_first_order=has_first_order)
 

@@ -126,7 +126,9 @@ class Shuffle(Complete):
         # A filler stands on the last window of its run, whose file is at hand.
         runs, seed, is_real = self.options.shards, self.options.seed, indices < self.total
         real = np.maximum(np.minimum(indices, self.total - 1 - (self.total - 1 - indices) % runs), 0)
-        turn = uniform(keys_for("repeats", seed, epoch, np.zeros(1, np.int64)), 1).item()
+        turn = 0.0
+        if self._listing.has_repeats:
+            turn = uniform(keys_for("repeats", seed, epoch, np.zeros(1, np.int64)), 1).item()
         if self.blocks:
             episodes, starts = self._listing.within(*self.blocks.each_once(epoch, real), turn)
         else:

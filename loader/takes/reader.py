@@ -79,13 +79,12 @@ class TakeReader:
     def _known(self, values: NDArray[Any], mask: Mask, positions: Positions) -> Mask:
         """For each value, whether it is a reading: no padding, no gap, and of a column that its layout has."""
         if self._present is None:
-            known = np.isfinite(values)
+            known = np.isfinite(values, order="C")
         else:
-            known = self._present[positions.layouts].repeat(mask.shape[1], axis=1)
+            known = self._present.repeat(mask.shape[1], axis=1).take(positions.layouts, axis=0)
             if self._has_gaps:
                 known &= np.isfinite(values)
-        if not mask.all():
-            known[~mask] = False
+        known.reshape(mask.size, -1)[np.flatnonzero(~mask)] = False
         return known
 
 

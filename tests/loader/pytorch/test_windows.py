@@ -200,6 +200,12 @@ def test_an_option_that_would_do_nothing_is_refused(tmp_path, options, words):
         WindowDataset(lake, **options | ({"stats": lake.stats()} if "stats" in options else {}))
 
 
+def test_a_state_loads_whatever_it_says_of_options_that_do_nothing(tmp_path):
+    dataset = WindowDataset(lake_of(tmp_path, Episode([1.0, 2], [0.0, 1])), windows=5)
+    dataset.load_state_dict(dataset.state_dict() | {"window": 3, "preference": 0.5, "rtg_noise": 0.1})
+    assert len(picks(dataset)) == 2
+
+
 def test_prefetch_passes_errors_on_and_leaks_no_thread(sample, monkeypatch):
     before, dataset = threading.active_count(), WindowDataset(sample, batch_size=4, threads=2, block_files=1)
     for _ in dataset:
