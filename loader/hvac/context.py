@@ -29,7 +29,7 @@ class Span(NamedTuple):
 
     def sums(self, places: Indices) -> tuple[Floats32, Floats32 | None]:
         """The sum of these observations at each step and, unless all are known, how many went into it."""
-        total, count = np.zeros((2, *self.obs.shape[:2]), np.float32)
+        total, count = np.zeros(self.obs.shape[:2], np.float32), np.zeros(self.obs.shape[:2], np.float32)
         if self.may_have_gaps:
             for place in places:
                 known = self._finite(self.obs[:, :, place])

@@ -130,9 +130,10 @@ class Ranges:
         """The whole grid that `seen` lies on, or else `seen`, if each value has a bin to itself."""
         if (largest := max(-(feature.low or 0), feature.high or 0)) > LARGEST_VALUE:  # It is refused later, by name.
             return feature
+        bins = Bins.of([feature], self._count)
         if not feature.discrete:
-            seen = seen[np.diff(seen, prepend=-np.inf) > _ROUNDING * largest]
-        bins, grid = Bins.of([feature], self._count), _whole_grid(seen, min(self._count, _MOST_LEVELS))
+            seen = seen[np.diff(seen, prepend=-np.inf) > min(_ROUNDING * largest, bins.span.item() / bins.last / 100)]
+        grid = _whole_grid(seen, min(self._count, _MOST_LEVELS))
         # A whole number that the fit did not see must not come back as its neighbour.
         for levels in (grid,) if feature.discrete else (grid, seen):
             if len(levels) and np.diff(bins.encode(levels)).all():

@@ -60,40 +60,53 @@ def objective_members(lake: Lake, settings: Settings) -> Members:
 
 
 def fit_returns(lake: Lake, settings: Settings) -> tuple[Returns, list[KnownLayout]]:
-    episodes, layouts, conventions = lake.episodes(), lake.layouts, settings.conventions
+    episodes, conventions, rows = lake.episodes(), settings.conventions, _rows_by_layout(lake)
     members, moments, scales, reached = objective_members(lake, settings), feature_moments(lake), {}, {}
-    rows = {
-        name: np.array(own)
-        for name, own in episodes.select("layout").with_row_index().group_by("layout").agg("index").rows()
-    }
     is_complete = np.ones(len(episodes), bool)
-    for objective in conventions.rewards(reward_members(list(layouts.values()))):
-        fields, whole, has_it = members[objective], np.zeros(len(episodes)), np.zeros(len(episodes), bool)
+    for objective in conventions.rewards(reward_members(list(lake.layouts.values()))):
+        fields, whole = members[objective], np.zeros(len(episodes))
+        counts = np.full(len(episodes), not conventions.masks_missing_rewards)
         for name, field in fields.items():
-            whole[rows[name]], has_it[rows[name]] = episodes[f"return_{field.key}"].gather(rows[name]).to_numpy(), True
-        if conventions.masks_missing_rewards:
-            is_complete &= has_it
-        reached[objective], basis = whole, whole[has_it] if conventions.masks_missing_rewards else whole
+            whole[rows[name]], counts[rows[name]] = episodes[f"return_{field.key}"].gather(rows[name]).to_numpy(), True
+        is_complete &= counts
+        reached[objective], basis = whole, whole[counts]
         if fields and (settings.gamma != 1 or settings.rtg_horizon is not None):
             reached[objective], at_steps = _step_returns(lake, fields, settings)
             basis = whole if conventions.scales_by_episode else at_steps
         rewards = [moments[name] for field in fields.values() if (name := ("reward", field.key)) in moments]
         scales[objective] = _return_scale(basis, rewards, conventions.least_return_scale) if settings.normalize else 1.0
-    ranked, ranks = _by_total(lake), np.full(len(episodes), -1)
+    percentiles, layouts = _ranked_returns(lake, rows, reached, is_complete)
+    return Returns(scales, percentiles), layouts
+
+
+def _rows_by_layout(lake: Lake) -> dict[str, Indices]:
+    groups = lake.episodes().select("layout").with_row_index().group_by("layout").agg("index")
+    return {name: np.array(rows) for name, rows in groups.rows()}
+
+
+def _ranked_returns(
+    lake: Lake, rows: Mapping[str, Indices], reached: Mapping[str, Floats], is_complete: Mask
+) -> tuple[dict[str, list[float]], list[KnownLayout]]:
+    """What episodes at even steps of rank `reached`: among all, and among those with each layout's observations."""
+    ranked, ranks = _by_total(lake), np.full(len(lake), -1)
     ranks[ranked] = np.arange(len(ranked))
-    alike: dict[frozenset[str], list[Indices]] = {}
-    for name, layout in layouts.items():
-        alike.setdefault(frozenset(layout.obs_keys), []).append(rows[name])
 
     def percentiles(among: Indices) -> dict[str, list[float]]:
-        chosen = _spaced(among, ranks, is_complete)
+        among = among[ranks[among] >= 0]
+        if is_complete[among].any():  # An episode that lacks an objective would ask for zero of it.
+            among = among[is_complete[among]]
+        places = np.rint(np.linspace(0, len(among) - 1, min(len(among), _MOST_RANKS))).astype(np.int64)
+        chosen = among[ranks[among].argsort()][places]
         return {objective: values[chosen].tolist() or [0.0] for objective, values in reached.items()}
 
+    alike: dict[frozenset[str], list[Indices]] = {}
+    for name, layout in lake.layouts.items():
+        alike.setdefault(frozenset(layout.obs_keys), []).append(rows[name])
     by_keys = {keys: percentiles(np.concatenate(own)) for keys, own in alike.items()}
-    known = [
-        KnownLayout(n, [*lo.obs_keys], [*lo.action_keys], by_keys[frozenset(lo.obs_keys)]) for n, lo in layouts.items()
+    return percentiles(ranked), [
+        KnownLayout(name, list(layout.obs_keys), list(layout.action_keys), by_keys[frozenset(layout.obs_keys)])
+        for name, layout in lake.layouts.items()
     ]
-    return Returns(scales, percentiles(ranked)), known
 
 
 def _return_scale(returns: Floats, rewards: list[Moments], least: float) -> float:
@@ -108,14 +121,6 @@ def _by_total(lake: Lake) -> Indices:
         return np.empty(0, np.int64)
     totals = episodes.select("return_total", "episode_id").with_row_index().drop_nulls("return_total")
     return totals.sort("return_total", "episode_id")["index"].to_numpy().astype(np.int64)
-
-
-def _spaced(rows: Indices, ranks: Indices, is_complete: Mask) -> Indices:
-    """Some of these episodes, at even steps of rank. Those that lack an objective count only if all do."""
-    rows = rows[ranks[rows] >= 0]
-    rows = rows[is_complete[rows]] if is_complete[rows].any() else rows
-    places = np.rint(np.linspace(0, 1, min(len(rows), _MOST_RANKS)) * (len(rows) - 1)).astype(np.int64)
-    return rows[ranks[rows].argsort()][places]
 
 
 def reached_together(like: Lake, quantile: float, settings: Settings, objectives: list[str]) -> dict[str, float]:

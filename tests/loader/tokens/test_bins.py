@@ -61,6 +61,12 @@ def test_a_grid_holds_for_points_and_zones_that_the_fit_did_not_see(tmp_path):
     assert found[:2].tolist() == np.float32([19.7, 20.5]).tolist() and abs(found[2] - 21.234) < 4 / 63
 
 
+def test_rounding_does_not_hide_a_grid_and_a_fine_grid_is_not_taken_for_rounding(tmp_path):
+    twice, fine = np.float32([20, 20.1, 20.100002, 20.7]), 1e6 + np.float32([0, 0.125, 0.25, 0.625])
+    lake = acting(tmp_path, twice=twice, fine=fine)
+    assert round_trip(lake, Tokenizer.fit(lake)).tolist() == [twice[[0, 1, 1, 3]].tolist(), fine.tolist()]
+
+
 def test_a_zone_keeps_its_grid_beside_one_that_has_none(tmp_path):
     steady, noisy = np.arange(200) % 5 / 2 + 20, np.linspace(12, 30, 200)
     lake = acting(tmp_path, zone_1_htg_setpoint=steady, zone_2_htg_setpoint=noisy)

@@ -54,6 +54,12 @@ def test_a_target_is_what_one_episode_of_the_fit_reached(sample, tmp_path, optio
             assert tokenizer.target_return(quantile, obs_keys=obs_keys) == pytest.approx(expected)
 
 
+def test_a_target_from_many_episodes_is_that_of_like(tmp_path):
+    lake = lake_of(tmp_path, Episode(np.zeros(1500), np.zeros(1500), np.arange(1500.0))).cut(1)
+    tokenizer = Tokenizer.fit(lake)
+    assert tokenizer.target_return(0.9) == tokenizer.target_return(0.9, like=lake) == {"total": 1349}
+
+
 def test_a_target_comes_from_an_episode_that_has_all_objectives(tmp_path):
     both = episode(2, rewards={"energy": [-1, -1], "comfort": [-2, -2]})
     lake = lake_of(tmp_path, both, episode(2, rewards={"energy": [0, -1]}), episode(2, rewards=None))
