@@ -1,4 +1,4 @@
-"""A file for each outside format. A format only reads named arrays; `detect` makes episodes of them."""
+"""A file for each outside format. A format only reads named arrays; `infer` and `cut` make episodes of them."""
 
 from functools import cache
 from importlib.metadata import entry_points

@@ -11,7 +11,6 @@ from ...schema.errors import DataError
 from ..options import Options
 from ..reading import Reading
 from .metadata import refuse_pointer_at
-from .values import with_sentinels_mapped
 
 
 @dataclass(frozen=True)
@@ -61,29 +60,24 @@ class Format:
         # A task only reads, and `recognise` is often a lambda, which cannot be sent to another process.
         return self.__dict__ | {"recognise": None}
 
-    def contents(self, path: Path, options: Options, reading: Reading) -> Iterable[Any]:
+    def contents(self, path: Path, options: Options, reading: Reading) -> Iterator[Any]:
         if self.companions:
             refuse_pointer_at(path, "it")
             for part in self.companions(path).parts:
                 refuse_pointer_at(part, part.name)
         offered = {"options": options, "reading": reading}
-        contents = self.read(path, **{name: offered[name] for name in _wanted(self.read)})
-        return with_sentinels_mapped(_without_flaws(contents, options, reading), options)
+        for content in self.read(path, **{name: offered[name] for name in _wanted(self.read)}):
+            if not isinstance(content, Flaw):
+                yield content
+            elif options.skip_bad:
+                reading.flaws.append(content.cause)
+            else:
+                raise DataError(content.cause)
 
 
 @cache
 def _wanted(read: Callable[..., Any]) -> list[str]:
     return [name for name in list(inspect.signature(read).parameters)[1:] if name in ("options", "reading")]
-
-
-def _without_flaws(contents: Iterable[Any], options: Options, reading: Reading) -> Iterator[Any]:
-    for content in contents:
-        if not isinstance(content, Flaw):
-            yield content
-        elif options.skip_bad:
-            reading.flaws.append(content.cause)
-        else:
-            raise DataError(content.cause)
 
 
 def suffixed(*suffixes: str) -> Callable[[Path], bool]:

@@ -31,7 +31,7 @@ def blaming_the_file(format: str) -> Iterator[None]:
 
 @contextmanager
 def looking_into(format: str) -> Iterator[None]:
-    """For as long as a file is not known to hold steps, a fault in it is no reason to fail its whole folder."""
+    """Around what may fail on a sound file that holds no steps, which is no reason to fail its whole folder."""
     try:
         with blaming_the_file(format):
             yield

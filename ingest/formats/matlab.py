@@ -28,22 +28,22 @@ _PLAIN_CLASSES = ("double", "single", "logical", "char", "cell", "struct", "cano
 _MANY = 4  # An axis that is this many times as long as the other is time.
 
 
-def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays]]:
+    is_hdf5 = first_bytes(path, 32).startswith(VERSION_7_3)
     with looking_into("a MATLAB file"):
-        options.limits.check_bytes(path.stat().st_size)
-        if first_bytes(path, 32).startswith(VERSION_7_3):
-            h5py = require("h5py", "matlab", "Reading MATLAB files of version 7.3")
-            with h5py.File(path, "r", locking=False) as file:
-                variables = _Version73(h5py, file, options.limits).value(file, 0)
-        else:
-            require("scipy", "matlab", "Reading MATLAB files")
-            variables = parse_apart("matlab_variables", path, options.limits)
+        library = require("h5py" if is_hdf5 else "scipy", "matlab", "Reading MATLAB files")
+    options.limits.check_bytes(path.stat().st_size)
+    if is_hdf5:
+        with library.File(path, "r", locking=False) as file:
+            variables = _Version73(library, file, options.limits).value(file, 0)
+    else:
+        variables = parse_apart("matlab_variables", path, options.limits)
+    with looking_into("a MATLAB file"):
         tree = _Simplifier(options.limits).simplified(variables, 0)
         # SciPy gives an object no name.
-        found = reading.naming.screened(
-            {"an object" if name == "None" else name: value for name, value in tree.items()}, options
-        )
-    yield from (_time_first(arrays, options, reading) for arrays in found)
+        named = {"an object" if name == "None" else name: value for name, value in tree.items()}
+        found = reading.naming.screened(named, options)
+    yield [_time_first(arrays, options, reading) for arrays in found]
 
 
 class _Simplifier:

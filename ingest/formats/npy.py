@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ...schema.errors import DataError
-from ..arrays import Arrays, LazyArray, NotTrajectoriesError, Unreadable
+from ..arrays import Arrays, LazyArray, NotTrajectoriesError
 from ..options import Limits, Options
 from ..reading import Reading
 from .base import Companions, Format, suffixed
@@ -43,32 +43,35 @@ def check_size(name: str, header: ArrayHeader, stored_bytes: int, limits: Limits
         raise DataError(f"{name!r} does not hold the {shape} array that it declares. Save the file again.")
 
 
-def read_folder(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
+def read_folder(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays]]:
+    files = _files_in(path)
+    options.limits.check_bytes(sum(file.stat().st_size for file in files))
+    tree = {file.stem: _member(file, options.limits) for file in files}
     with looking_into("a folder of .npy files"):
-        files = _files_in(path)
-        options.limits.check_bytes(sum(file.stat().st_size for file in files))
-        found = reading.naming.screened({file.stem: _array_or_cause(file, options.limits) for file in files}, options)
-    yield from found
-
-
-def read_file(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
-    with looking_into("an .npy file"):
-        options.limits.check_bytes(path.stat().st_size)
-        tree = _array(path, options.limits)
-        if not isinstance(tree, dict | list) and getattr(tree, "dtype", None) != np.dtype(object):
-            raise NotTrajectoriesError(
-                "it is a single .npy array. Ingest a folder that has one for each of the observations, actions and "
-                "rewards, or save them together with numpy.savez."
-            )
         found = reading.naming.screened(tree, options)
-    yield from found
+    yield found
 
 
-def _array_or_cause(path: Path, limits: Limits) -> Any:
+def read_file(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays]]:
+    options.limits.check_bytes(path.stat().st_size)
+    tree = _array(path, options.limits)
+    if not isinstance(tree, dict | list) and getattr(tree, "dtype", None) != np.dtype(object):
+        raise NotTrajectoriesError(
+            "it is a single .npy array. Ingest a folder that has one for each of the observations, actions and "
+            "rewards, or save them together with numpy.savez."
+        )
+    with looking_into("an .npy file"):
+        found = reading.naming.screened(tree, options)
+    yield found
+
+
+def _member(path: Path, limits: Limits) -> Any:
     try:
         return _array(path, limits)
+    except DataError:
+        raise
     except (ValueError, EOFError) as error:
-        return Unreadable(f"cannot be read: {error}")
+        raise DataError(f"{path.name} is truncated or damaged ({error}). Save it again.") from None
 
 
 def _array(path: Path, limits: Limits) -> Any:

@@ -23,10 +23,11 @@ _SIDE_FIELD = re.compile(r"(\w+_)?infos?|meta(data)?", re.I)
 
 def read(path: Path, options: Options, reading: Reading) -> Iterator[Any]:
     if path.name.lower().endswith(compressed.SUFFIXES):
-        with looking_into("pickle"), ExitStack() as stack:
+        with ExitStack() as stack:
             content = b"".join(compressed.pieces(compressed.open_bytes(path, options.limits, stack), options.limits))
+        with looking_into("pickle"):
             found = reading.naming.screened(_tree(content, options, reading), options)
-        yield from found
+        yield found
     else:
         options.limits.check_bytes(path.stat().st_size)
         yield _tree(path.read_bytes(), options, reading)

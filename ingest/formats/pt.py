@@ -25,12 +25,10 @@ _TYPES = {"Float": "f4", "Double": "f8", "Half": "f2", "Bool": "?", "Byte": "u1"
 _TYPES |= {"Int": "i4", "Long": "i8", "uint16": "u2", "uint32": "u4", "uint64": "u8", "BFloat16": "f4"}
 
 
-def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
-    with looking_into("a file of torch.save"):
-        if first_bytes(path).startswith(OLD_FORMAT):
-            raise UnopenedError("it is in the format of torch before 1.6. Load it, and save it again with torch.save.")
-        archive = zipfile.ZipFile(path)
-    with archive:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays]]:
+    if first_bytes(path).startswith(OLD_FORMAT):
+        raise UnopenedError("it is in the format of torch before 1.6. Load it, and save it again with torch.save.")
+    with zipfile.ZipFile(path) as archive:
         # First with zeros that take no memory, so that a model's checkpoint is passed over unread.
         with looking_into("a file of torch.save"):
             outline = _load(archive, options, with_values=False)
@@ -39,7 +37,7 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays]:
             if isinstance(outline, list):
                 check_contents(outline, options)
             reading.naming.screened(outline, options)
-        yield from reading.naming.screened(_load(archive, options, with_values=True), options)
+        yield reading.naming.screened(_load(archive, options, with_values=True), options)
 
 
 def _load(archive: zipfile.ZipFile, options: Options, *, with_values: bool) -> Any:

@@ -21,7 +21,6 @@ from ..questions import Answer, Question, as_flags
 from ..reading import Reading
 from .attributes import as_labels
 from .base import Companions, Flaw, Format
-from .blame import looking_into
 from .images import add_frames
 from .metadata import read_metadata
 from .tfrecords import examples
@@ -44,10 +43,13 @@ class _Feature:
 
 def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays | Flaw]:
     records = examples(path, options.limits)
-    with looking_into("RLDS"):
-        first = list(itertools.islice(records, 1))
-        if not first or not any(name.startswith(_STEPS) for name in first[0]):
-            raise NotTrajectoriesError("it is a TFRecord file, but holds no RLDS episodes, which have `steps`.")
+    first = list(itertools.islice(records, 1))
+    shard = _SHARD.fullmatch(path.name)
+    listed = _listed_episodes(path, shard, reading) if shard else None
+    if not first and listed != 0:
+        raise DataError("the file is empty. Copy it again, or delete it.")
+    if not first or not any(name.startswith(_STEPS) for name in first[0]):
+        raise NotTrajectoriesError("it is a TFRecord file, but holds no RLDS episodes, which have `steps`.")
     reading.kind = tuple(sorted(first[0]))
     features: dict[str, _Feature] = {}
     if path.with_name(FEATURES).is_file():
@@ -59,7 +61,7 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays | Fl
     if is_step is None and options.guess:
         is_step = _last_rows_are_steps(examples(path, options.limits), reading)
         reading.decide(last_row_is_step=is_step)
-    shard, count = _SHARD.fullmatch(path.name), 0
+    count = 0
     for record in itertools.chain(first, records):
         arrays, count = _episode(record, features, options), count + 1
         if is_step is False:
@@ -69,12 +71,16 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays | Fl
         if shard and shard["split"]:
             arrays.labels.setdefault("split", shard["split"])
         yield arrays
-    if shard and shard["of"] and path.with_name(INFO).is_file():
-        reading.fate(INFO, "the number of episodes in each shard, which was checked")
-        lengths = read_metadata(path.with_name(INFO), _shard_lengths).get(shard["split"], [])
-        if len(lengths) == int(shard["of"]) > int(shard["number"]) and lengths[int(shard["number"])] != count:
-            listed = lengths[int(shard["number"])]
-            yield Flaw(f"it holds {counted(count, 'episode')}, but {INFO} counts {listed:,}. Copy it again.")
+    if listed not in (None, count):
+        yield Flaw(f"it holds {counted(count, 'episode')}, but {INFO} counts {listed:,}. Copy it again.")
+
+
+def _listed_episodes(path: Path, shard: re.Match[str], reading: Reading) -> int | None:
+    if not (shard["of"] and path.with_name(INFO).is_file()):
+        return None
+    reading.fate(INFO, "the number of episodes in each shard, which was checked")
+    lengths = read_metadata(path.with_name(INFO), _shard_lengths).get(shard["split"], [])
+    return lengths[int(shard["number"])] if len(lengths) == int(shard["of"]) > int(shard["number"]) else None
 
 
 def _shard_lengths(content: bytes) -> dict[str, list[int]]:

@@ -23,7 +23,10 @@ def confirmed_format(
     is_general = by_name is not None and by_name.name in GENERAL
     fault = NotTrajectoriesError if by_name is None else UnopenedError if is_general else DataError
     if not start:
-        raise fault("the file is empty. Write it again, or delete it.")
+        # A log of metrics may well be empty, but an empty binary file is one that was cut off.
+        raise (DataError if by_name and by_name.signatures else fault)(
+            "the file is empty. Write it again, or delete it."
+        )
     if by_name or is_named:  # Even under a general name, it may stand for steps.
         refuse_pointer(start)
     fitting = _fitting(path, start, formats)

@@ -23,9 +23,8 @@ from ..reading import Reading
 from ..trees import LABELS, NOTES
 from .attributes import as_labels
 from .base import Flaw, Format, suffixed
-from .blame import looking_into
 from .compressed import ZIP, check_archive, zip_members
-from .metadata import POINTER, refuse_pointer
+from .metadata import refuse_pointer
 from .zarr_chunks import Files, check_chunks
 
 ROOT_FILES = (".zgroup", "zarr.json")
@@ -38,22 +37,16 @@ _METADATA = (".zarray", ".zattrs", "zarr.json")
 _CHUNK = re.compile(r"(.+?)/(?:c[./])?\d+(?:[./]\d+)*")
 
 
-def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays | Flaw]:
+def read(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays] | Flaw]:
     with ExitStack() as stack:
-        with looking_into("zarr"):
-            store = _Store(path, options.limits, stack)
-        # Outside that, since a description that is only a pointer may be one of steps.
-        for key in store.described:
-            refuse_pointer(store.files.read(key, len(POINTER)), posixpath.basename(key))
-        with looking_into("zarr"):
-            tree, flaws = store.tree(), list(store.lost_arrays())
-            # Diffusion Policy's replay buffer: data/ holds the steps, and meta/episode_ends cuts them.
-            is_buffer = isinstance(tree.get("data"), dict) and "episode_ends" in tree.get("meta", {})
-        yield from flaws
-        if is_buffer:
+        store = _Store(path, options.limits, stack)
+        tree = store.tree()
+        yield from store.lost_arrays()
+        # Diffusion Policy's replay buffer: data/ holds the steps, and meta/episode_ends cuts them.
+        if isinstance(tree.get("data"), dict) and "episode_ends" in tree.get("meta", {}):
             yield from _whole_episodes(steps := tree.pop("data"), tree["meta"])
             tree |= steps
-        yield from reading.naming.screened(tree, options)
+        yield reading.naming.screened(tree, options)
 
 
 def _whole_episodes(steps: dict[str, Any], meta: dict[str, Any]) -> Iterator[Flaw]:
@@ -89,18 +82,19 @@ class _Store:
             with open_file(key) as file:
                 return file.read(count)
 
-        self.files = Files(sizes, read_start)
-        self.described = sorted(key for key in sizes if posixpath.basename(key) in _METADATA)
+        self._files = Files(sizes, read_start)
+        self._described = sorted(key for key in sizes if posixpath.basename(key) in _METADATA)
         # An archive may hold the group's folder rather than its files.
         self._top = posixpath.dirname(min((key for key in sizes if key.endswith(ROOT_FILES)), key=len, default=""))
 
     def _load(self, key: str) -> Any:
-        return json.loads(self.files.read(key, -1))
+        refuse_pointer(content := self._files.read(key, -1), key)
+        return json.loads(content)
 
     def tree(self) -> dict[str, Any]:
         tree: dict[str, Any] = {}
         size = 0
-        for key in self.described:
+        for key in self._described:
             inside, file = posixpath.split(key)
             parts = [part for part in inside.removeprefix(self._top).split("/") if part]
             self._limits.check_nesting(len(parts))
@@ -116,14 +110,14 @@ class _Store:
 
     def lost_arrays(self) -> Iterator[Flaw]:
         """Those that have left chunks behind, or that consolidated metadata lists."""
-        described = {posixpath.dirname(key) for key in self.files.sizes if key.endswith((".zarray", *ROOT_FILES))}
+        described = {posixpath.dirname(key) for key in self._files.sizes if key.endswith((".zarray", *ROOT_FILES))}
         listed = set[str]()
-        if (key := posixpath.join(self._top, ".zmetadata")) in self.files.sizes:
+        if (key := posixpath.join(self._top, ".zmetadata")) in self._files.sizes:
             listed = {posixpath.dirname(name) for name in self._load(key)["metadata"]}
-        if (key := posixpath.join(self._top, "zarr.json")) in self.files.sizes:
+        if (key := posixpath.join(self._top, "zarr.json")) in self._files.sizes:
             listed = set((self._load(key).get("consolidated_metadata") or {}).get("metadata", ()))
         expected = {posixpath.join(self._top, name) for name in listed if name}
-        for key in self.files.sizes:
+        for key in self._files.sizes:
             if (chunk := _CHUNK.fullmatch(key)) and not any(map(described.__contains__, _owners(key, chunk[1]))):
                 expected.add(chunk[1])
         if lost := sorted(expected - described):
@@ -140,12 +134,12 @@ class _Store:
         self._limits.check_bytes(largest * array.dtype.itemsize)
         # Where the ends of episodes are stored, they vouch for every row.
         ends = posixpath.join(self._top, "meta/episode_ends")
-        has_ends = any(f"{ends}/{file}" in self.files.sizes for file in _METADATA)
+        has_ends = any(f"{ends}/{file}" in self._files.sizes for file in _METADATA)
         siblings = [] if has_ends else self._beside.setdefault(posixpath.dirname(inside), [])
         siblings.append(array)
         name = "/".join(parts[1:] if has_ends and parts[0] == "data" else parts)
         # Only when it is read, so that an array which is ignored rejects nothing.
-        check = cache(lambda: check_chunks(name, array, metadata, self.files, siblings))
+        check = cache(lambda: check_chunks(name, array, metadata, self._files, siblings))
 
         def read_part(where: Any) -> Any:
             try:

@@ -12,8 +12,11 @@ import pytest
 import zarr
 
 from trajlake.ingest import ingest
+from trajlake.ingest.formats import known_formats
+from trajlake.ingest.remote_paths import RemotePath
 from trajlake.query import Lake
 from trajlake.schema import DataError
+from trajlake.schema.storage import open_store
 
 from reading import FLAT
 from reading_formats import SAMPLES, lerobot_set, sinergym_run
@@ -204,6 +207,22 @@ def test_a_sinergym_file_is_a_pointer(tmp_path, name):
     root = sinergym_run(tmp_path / "run", [3, 6])
     (root / "episode-2/monitor" / name).write_bytes(POINTER)
     assert lengths_with_skip_bad(root, "Git LFS pointer") == [3]
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "file"),
+    [
+        (lambda root: lerobot_set(root, 2, [5, 4]), "lerobot", "meta/info.json"),
+        (lambda root: lerobot_set(root, 3, [5, 4]), "lerobot", "meta/info.json"),
+        (lambda root: minari_set(root, "arrow"), "minari", "data/metadata.json"),
+        (lambda root: sinergym_run(root, [3, 4]), "sinergym", "progress.csv"),
+    ],
+)
+def test_metadata_in_a_bucket_promises_the_same_files(tmp_path, make, name, file):
+    root, promised = make(tmp_path / "set"), known_formats()[name].promised
+    keys = [path.relative_to(tmp_path).as_posix() for path in root.rglob("*") if path.is_file()]
+    remote = [path.as_posix()[1:] for path, _ in promised(RemotePath(open_store(tmp_path), keys, f"set/{file}"))]
+    assert remote == [path.relative_to(tmp_path).as_posix() for path, _ in promised(root / file)] != []
 
 
 def robomimic(path, **masks):

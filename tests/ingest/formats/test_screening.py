@@ -73,11 +73,19 @@ def test_settings_statistics_and_models_beside_the_steps_are_passed_over(tmp_pat
     assert (report.steps, report.rejected, report.warnings) == (5, [], [])
 
 
-def test_a_file_that_cannot_be_looked_into_is_passed_over_with_a_warning(tmp_path):
-    write(tmp_path / "steps.npz", FLAT)
-    (tmp_path / "half.pt").write_bytes((FIELD / "episodes.pt").read_bytes()[:900])
-    with pytest.warns(UserWarning, match=r"half\.pt.*truncated"):
-        assert ingest(tmp_path, tmp_path / "lake").steps == 5
+@pytest.mark.parametrize("kept", [0, 200])
+@pytest.mark.parametrize("name", ["episodes.pt", "log.mat", "toy-train.tfrecord-00000-of-00001", "a.npy", "a/obs.npy"])
+def test_a_file_in_a_folder_that_is_cut_off_is_rejected_since_it_may_hold_steps(tmp_path, name, kept):
+    (runs := tmp_path / "runs").mkdir()
+    write(runs / "steps.npz", FLAT)
+    if name == "a/obs.npy":
+        (runs / "a").mkdir()
+        np.save(runs / "a/actions.npy", OBS)
+    if name.endswith(".npy"):
+        np.save(runs / name, STEPS if name == "a.npy" else OBS)
+    (runs / name).write_bytes(((runs if name.endswith(".npy") else FIELD) / name).read_bytes()[:kept])
+    report = ingest(runs, tmp_path / "lake", skip_bad=True)
+    assert (report.steps, len(report.rejected), report.warnings) == (5, 1, [])
 
 
 @pytest.mark.parametrize(
@@ -100,8 +108,7 @@ def test_a_copy_in_another_form_does_not_double_the_episodes(tmp_path):
     (tmp_path / "run.csv.gz").write_bytes(gzip.compress(CSV))
     shutil.copy(SAMPLES / "steps.ods", tmp_path / "run.ods")
     report = ingest(tmp_path, tmp_path / "lake")
-    assert report.steps == 2 and str(report).count("may be a copy of run.csv") == 2
-    assert ingest(tmp_path / "run.ods", tmp_path / "lake").steps == 5
+    assert report.steps == 2 + 5 and [Path(path).name for path, _ in report.passed_over] == ["run.csv.gz"]
 
 
 def test_a_glob_does_not_bring_in_the_arrays_beside_its_files(tmp_path):
