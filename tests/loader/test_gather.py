@@ -121,7 +121,7 @@ def test_reward_sampling_has_the_odds_of_the_old_softmax(tmp_path):
 
 def test_the_default_sampling_does_not_favour_an_empty_building(hvac):
     office = hvac.filter("building = 'officesmall' AND length = 2976")
-    tokenizer = Tokenizer.fit(office)
+    tokenizer = Tokenizer.compat(office)
     plain, biased = (
         next(iter(WindowDataset(office, tokenizer, batch_size=2000, compact=True, **options)))["context"][:, 3].mean()
         for options in ({}, {"sampling": "reward"})
