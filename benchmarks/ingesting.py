@@ -1,15 +1,26 @@
 """Ingest: its cost, the lake's size, and how both grow."""
 
+import contextlib
+import importlib.util
+import io
+import os
 import shutil
-from collections.abc import Iterator
+import subprocess
+import sys
+import tarfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
+import polars as pl
 
 from trajlake.ingest import ingest
 
 from measure import Result, in_new_process, seconds
-from workspace import Workspace, folder_bytes, random_rows
+from workspace import MONTH, Workspace, folder_bytes, random_rows
 
 # VmHWM, since ru_maxrss carries over the size of the parent.
 PEAK = """
@@ -18,6 +29,20 @@ from trajlake.ingest import ingest
 began = time.process_time()
 ingest(sys.argv[1], sys.argv[2], workers=1)
 print(time.process_time() - began, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000)
+"""
+ROOT, BASELINE = Path(__file__).parents[1], "694043d"
+SERVE = """
+import os, sys
+from trajlake.ingest import RayExecutor, ingest
+assert ingest.__code__.co_filename.startswith(os.environ["PYTHONPATH"])
+executor = None
+if sys.argv[1] == "Ray":
+    import ray
+    local = {"_node_ip_address": "127.0.0.1", "num_gpus": 0, "object_store_memory": 100 << 20}
+    ray.init("local", include_dashboard=False, log_to_driver=False, logging_level="error", **local)
+    executor = RayExecutor()
+for line in sys.stdin:
+    print(ingest(*line.rstrip().split("\\t"), executor=executor).added, flush=True)
 """
 
 
@@ -46,9 +71,54 @@ def run(space: Workspace) -> Iterator[Result]:
         at_most=0.73,
         basis=f"{sizes[0] / 1e6:.2f} ÷ {sizes[1] / 1e6:.2f} MB",
     )
+    yield from _against_the_baseline(space)
     yield _short_episodes(space)
     yield from _more_files(space, paths)
     yield _large_hdf5(space)
+
+
+def _against_the_baseline(space: Workspace) -> Iterator[Result]:
+    """Each version serves ingests in a process of its own, with its own Ray. It needs the repository's history."""
+    old = space.folder()
+    archive = subprocess.check_output(["git", "archive", "--prefix=trajlake/", BASELINE], cwd=ROOT)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(old, filter="data")
+    sources = {"npz": space.data, "CSV": _tables(space)}
+    for executor in ("threads", "Ray") if importlib.util.find_spec("ray") else ("threads",):
+        with _serving(executor, str(old)) as before, _serving(executor, "") as now:
+            for kind, source in sources.items():
+                turns = {name: partial(ask, source, space) for name, ask in {"before": before, "now": now}.items()}
+                taken = seconds(turns, time.perf_counter)
+                yield Result(
+                    f"{kind} ingest on {executor}: rate ÷ that of commit {BASELINE}",
+                    taken["before"] / taken["now"],
+                    at_least=0.95,
+                    basis=f"{taken['now']:.2f} s for {taken['before']:.2f} s",
+                )
+
+
+@contextlib.contextmanager
+def _serving(executor: str, path: str) -> Iterator[Callable[[Path, Workspace], None]]:
+    command, variables = [sys.executable, "-c", SERVE, executor], {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": path}
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=os.environ | variables) as server:
+
+        def ask(source: Path, space: Workspace) -> None:
+            assert server.stdin and server.stdout
+            print(source, space.folder(), sep="\t", file=server.stdin, flush=True)
+            assert int(server.stdout.readline()) > 0
+
+        yield ask
+
+
+def _tables(space: Workspace) -> Path:
+    """A month in each file, with a clock, and with `done` at the end of each week."""
+    folder, steps = space.folder(), np.arange(MONTH)
+    names = [*(f"obs_{number}" for number in range(20)), "action_0", "action_1", "reward"]
+    clock = np.datetime64("2031-01-01", "ms") + steps * np.timedelta64(15, "m")
+    for number, rows in enumerate(np.split(random_rows(60 * MONTH, len(names)), 60)):
+        table = pl.DataFrame(rows, names, orient="row").with_columns(time=clock, done=steps % 672 == 671)
+        table.write_csv(folder / f"{number}.csv", float_precision=3)
+    return folder
 
 
 def _short_episodes(space: Workspace) -> Result:

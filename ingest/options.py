@@ -114,10 +114,17 @@ class Options:
 
     def deciding(self, decided: Mapping[str, Any]) -> "Options":
         """With these options and rules, as `Reading.decided` has them."""
-        rules = {name: value for name, value in decided.items() if hasattr(self.rules, name)}
-        others = {name: value for name, value in decided.items() if name not in rules}
-        others = merged({name: getattr(self, name) for name in others}, others)
-        return replace(self, rules=replace(self.rules, **rules) if rules else self.rules, **others)
+        if (key := repr(decided)) not in self._with_decisions:
+            rules = {name: value for name, value in decided.items() if hasattr(self.rules, name)}
+            others = {name: value for name, value in decided.items() if name not in rules}
+            others = merged({name: getattr(self, name) for name in others}, others)
+            self._with_decisions[key] = replace(self, rules=replace(self.rules, **rules), **others)
+        return self._with_decisions[key]
+
+    @cached_property
+    def _with_decisions(self) -> dict[str, "Options"]:
+        """The files of a kind are mostly decided alike."""
+        return {}
 
     @cached_property
     def pattern(self) -> LabelPattern | None:

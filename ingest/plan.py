@@ -1,8 +1,6 @@
 """Plans: how one kind of file is read."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from .options import Options
 from .roles import Roles
@@ -17,6 +15,3 @@ class Plan:
 
     roles: Roles
     options: Options
-
-    def deciding(self, decisions: Mapping[str, Any]) -> "Plan":
-        return Plan(self.roles, self.options.deciding(decisions))

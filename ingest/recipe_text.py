@@ -23,12 +23,16 @@ class Recipe:
     def __init__(self, options: Options) -> None:
         self._options, self._paths = options, list[str]()
         self._plans: dict[str, list[str]] = {}
+        self._last: tuple[object, str] = (None, "")
 
     def add(self, outcome: Outcome) -> None:
         self._paths.append(path := as_text(outcome.path))
-        if outcome.status in ("read", "known") and outcome.reading.cast:
-            plan = _stated(self._options.for_file(outcome.path), outcome.reading)
-            self._plans.setdefault(json.dumps(plan), []).append(path)
+        options, reading = self._options.for_file(outcome.path), outcome.reading
+        if outcome.status in ("read", "known") and reading.cast:
+            # Neighbours mostly share their plan.
+            if (basis := (id(options), reading.cast, reading.decided, reading.is_mixed)) != self._last[0]:
+                self._last = basis, json.dumps(_stated(options, reading))
+            self._plans.setdefault(self._last[1], []).append(path)
 
     def text(self, questions: Sequence[Question]) -> str:
         options, given = self._options, self._options.for_reading()

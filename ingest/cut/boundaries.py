@@ -1,6 +1,7 @@
 """Where a run of steps breaks into episodes, and how each one ended."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...schema.arrays import Indices, Mask
 from ..arrays import Arrays, as_text
+from ..options import Options
 from ..plan import Plan
 from ..roles import Roles
 from ..rules import Rules
@@ -79,15 +81,18 @@ class Run:
     def rules(self) -> Rules:
         return self.plan.options.rules
 
-    @property
+    @cached_property
     def count(self) -> int:
         """The rows of the actions."""
         return len(self.arrays.fields[next(iter(self.roles.action.values()))])
 
-    @property
+    @cached_property
     def spare(self) -> int:
         """How many more rows the observations have."""
         return len(self.arrays.fields[next(iter(self.roles.obs.values()))]) - self.count
+
+    def under(self, options: Options) -> "Run":
+        return Run(self.arrays, Plan(self.roles, options), self.cache)
 
     def with_arrays(self, **changes: Any) -> "Run":
         return Run(replace(self.arrays, **changes), self.plan)

@@ -1,8 +1,5 @@
 """Whether the arrays that have a role can play it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from ...schema.columns import is_number_dtype
 from ...schema.errors import DataError
 from ...schema.layout import check_distinct
@@ -12,15 +9,19 @@ from ..questions import Answer, Question
 from ..roles import Roles
 
 
-@contextmanager
-def within(arrays: Arrays) -> Iterator[None]:
-    """Errors say which of a file's episodes they are about."""
-    try:
-        yield
-    except DataError as error:
-        if isinstance(error, Question) or not (where := arrays.labels.get(EPISODE_NAME_LABEL)):
-            raise
-        raise type(error)(f"in {where}: {error}") from None
+class within:
+    """Makes errors say which of a file's episodes they are about. A class, as it is entered many times a file."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._arrays = arrays
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        where = error and self._arrays.labels.get(EPISODE_NAME_LABEL)
+        if where and isinstance(error, DataError) and not isinstance(error, Question):
+            raise type(error)(f"in {where}: {error}") from None
 
 
 def unfit(name: str, cause: str) -> Question:

@@ -1,6 +1,7 @@
 """Looking at some rows of the observations, actions and rewards."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ def matrix(arrays: Arrays, group: dict[str, str], rows: Indices) -> NDArray[Any]
     """[rows, features] of a role's arrays."""
     if not len(rows) or not group:
         return np.empty((len(rows), 0))
-    return np.hstack([take_rows(arrays.fields[name], rows).reshape(len(rows), -1) for name in group.values()])
+    parts = [take_rows(arrays.fields[name], rows).reshape(len(rows), -1) for name in group.values()]
+    return np.hstack(parts) if len(parts) > 1 else parts[0]
 
 
 def are_zero(arrays: Arrays, group: dict[str, str], rows: Indices) -> Mask:
@@ -32,32 +34,33 @@ def lack_action(arrays: Arrays, roles: Roles, rows: Indices) -> Mask:
 
 def are_blank(arrays: Arrays, roles: Roles, rows: Indices) -> Mask:
     """Rows of nothing but zeros. `rows` ascend."""
-    blank = np.ones(len(rows), bool)
+    left = np.arange(len(rows))
     groups = (roles.reward.values(), roles.action.values(), roles.named(FLAGS), roles.obs.values())
     for name in (name for group in (*groups, roles.next_obs.values()) for name in group):
-        array, left = arrays.fields[name], np.flatnonzero(blank)
-        if not len(left):
-            break
+        array = arrays.fields[name]
         if array.ndim and len(array) > rows[-1]:
-            for part in np.array_split(
-                left, min(len(left), 1 + len(left) * _row_bytes(arrays, [name]) // _PIECE_BYTES)
-            ):
-                blank[part] = ~take_rows(array, rows[part]).reshape(len(part), -1).astype(bool).any(axis=1)
-    return blank
+            parts = (take_rows(array, rows[left[part]]) for part in _pieces(arrays, [name], len(left)))
+            left = left[np.concatenate([~part.reshape(len(part), -1).astype(bool).any(axis=1) for part in parts])]
+            if not len(left):
+                break
+    return np.bincount(left, minlength=len(rows)) > 0
 
 
 def next_obs_differs(arrays: Arrays, roles: Roles, rows: Indices, following: Indices) -> Mask:
     """Whether the next observation in each of `rows` differs from the observation in `following`."""
-    differs, stride = np.zeros(len(rows), bool), max(1, _PIECE_BYTES // max(1, _row_bytes(arrays, roles.obs.values())))
-    for part in (slice(begin, begin + stride) for begin in range(0, len(rows), stride)):
+    differs = np.zeros(len(rows), bool)
+    for part in _pieces(arrays, roles.obs.values(), len(rows)):
         for key, name in roles.obs.items():
             ahead = take_rows(arrays.fields[roles.next_obs[key]], rows[part])
             differs[part] |= _differ(ahead, take_rows(arrays.fields[name], following[part]))
     return differs
 
 
-def _row_bytes(arrays: Arrays, names: Any) -> int:
-    return sum(math.prod(arrays.fields[name].shape[1:]) * arrays.fields[name].dtype.itemsize for name in names)
+def _pieces(arrays: Arrays, names: Iterable[str], count: int) -> list[slice]:
+    """`count` rows of these arrays, in parts that take little memory."""
+    size = sum(math.prod(arrays.fields[name].shape[1:]) * arrays.fields[name].dtype.itemsize for name in names)
+    stride = max(1, _PIECE_BYTES // max(1, size))
+    return [slice(begin, begin + stride) for begin in range(0, count, stride)]
 
 
 def _differ(first: NDArray[Any], second: NDArray[Any]) -> Mask:

@@ -1,7 +1,6 @@
 """The order in which a plan is decided. Each decision counts over all the runs first, and may rest on earlier ones."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ..arrays import Arrays
 from ..cut import runs as cut
@@ -45,7 +44,7 @@ def _deciding(decide: Decider, runs: list[Run], options: Options, reading: Readi
         return runs, options
     reading.decide(**decisions)
     options = options.deciding(decisions)
-    return [Run(run.arrays, replace(run.plan, options=options), run.cache) for run in runs], options
+    return [run.under(options) for run in runs], options
 
 
 def _sentinels(runs: list[Run], options: Options, reading: Reading) -> Decisions:

@@ -3,8 +3,10 @@
 import itertools
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...schema.arrays import Indices
 from ...schema.errors import listing
@@ -92,11 +94,16 @@ def _candidates(run: Run) -> Iterator[str]:
         start = take_rows(array, head[:16]).reshape(-1)
         if start.dtype.kind == "f" and not is_whole(start):
             continue
-        if _sureness(name) or (
-            np.mean(start[1:] != start[:-1]) > 0.5
-            and ranks_of(take_rows(array, head).reshape(-1)).max() < len(head) / 2
-        ):
+        if _sureness(name) or (np.mean(start[1:] != start[:-1]) > 0.5 and _takes_turns(take_rows(array, head))):
             yield name
+
+
+def _takes_turns(values: NDArray[Any]) -> bool:
+    """Text need only have few values. Numbers are mostly readings, so each must come once in the first rounds."""
+    if values.dtype.kind in "USO":
+        return 2 * len(set(values.reshape(-1).tolist())) <= len(values)
+    count = len(np.unique(values))
+    return 2 * count <= len(values) and all(len(np.unique(values[n : n + count])) == count for n in (0, count))
 
 
 def _words(name: str) -> str:

@@ -22,15 +22,18 @@ RARE = 0.05
 SAMPLE_ROWS = 4096
 SAMPLE_ENDS = 64
 _LEAP = 3  # A reset moves the observation at least this many times as far as a step does.
+_NOTHING = Counter[Any]()
 
 
 def tally(topic: str, runs: list[Run], count: Callable[[Run], Mapping[Any, Any]], reading: Reading) -> Tally:
     """The file's evidence on a topic."""
-    total = Counter[Any]()
+    total: dict[Any, int] = {}
     for run in runs:
         with within(run.arrays):
-            total.update({key: int(number) for key, number in count(run).items() if number})
-    return reading.count(topic, total) if total or topic in reading.tallies else total
+            for key, number in count(run).items():
+                if number:
+                    total[key] = total.get(key, 0) + int(number)
+    return reading.count(topic, total) if total or topic in reading.tallies else _NOTHING
 
 
 def is_by_chance(found: int, trials: int, chance: float) -> bool:
