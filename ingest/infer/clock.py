@@ -32,7 +32,7 @@ from ..reading import Reading
 from ..roles import Roles
 from .clock_columns import ClockColumns, are_energyplus_dates, find_clocks, is_energyplus_variable, unread_clocks
 from .clock_dates import day_evidence, day_order, settled_order, zone_evidence, zone_of
-from .clock_pace import Pace, check_marked_jumps, check_order, clash_question, clashes_of, jumps_of, pace_of, ticks
+from .clock_pace import Pace, check_marked_jumps, check_order, clash_question, clashes_of, disagreement, pace_of, ticks
 
 
 def clock_names(arrays: Arrays, roles: Roles) -> tuple[str, ...]:
@@ -69,7 +69,7 @@ def decide_clock(run: Run, options: Options, reading: Reading) -> None:
     check_cells(run, clock.names, stamps, *map(_as_clock, clocks[1:]))
     options = _with_row_order(run, clock, stamps, options, reading)
     options = _with_zone(run, stamps, options, reading)
-    line, pace = _decide_steps(run, timeline(run, stamps, options), options, reading)
+    line, pace = _decide_steps(run, clock.names, timeline(run, stamps, options), options, reading)
     for other in clocks[1:]:
         _check_second_clock(run, line, pace, clock, other, options)
 
@@ -203,7 +203,9 @@ def _with_zone(run: Run, stamps: Stamps, options: Options, reading: Reading) -> 
     return options
 
 
-def _decide_steps(run: Run, line: Timeline, options: Options, reading: Reading) -> tuple[Timeline, Pace]:
+def _decide_steps(
+    run: Run, names: tuple[str, ...], line: Timeline, options: Options, reading: Reading
+) -> tuple[Timeline, Pace]:
     """Which rows are repeats, and which jumps end an episode. Returns the rows that are steps."""
     bounds, rules = line.rows.bounds, options.rules
     is_flagged = len(bounds.ends) > 1 or bounds.terminated[0] or bounds.truncated[0]
@@ -215,7 +217,7 @@ def _decide_steps(run: Run, line: Timeline, options: Options, reading: Reading) 
     if rules.sort_rows is None and rules.clock_resets is None:
         check_order(once, pace)
     if rules.repeated_rows is None and pace.is_even and clashes.any():
-        raise clash_question(once, clashes)
+        raise clash_question(once, clashes, names)
     if is_marked and rules.clock_resets is None and rules.sort_rows is not False:
         check_marked_jumps(once, pace if rules.max_gap_steps is None and not options.max_gap else _unlimited(pace))
     # Where rows at one time mostly differ, those that are equal are steps in which nothing moved.
@@ -250,21 +252,6 @@ def _check_second_clock(
         second = Timeline(line.rows, place(stamps, None))
     except DataError:
         return
-    times, its_times = line.clock.values, second.clock.values
-    if max(np.mean(its_times[:-1] == times[1:]), np.mean(its_times[1:] == times[:-1])) > 0.5:
-        return  # They are the two ends of each step.
-    its_pace = pace_of(second, is_counted=True)
-    jumps, its_jumps = (
-        np.logical_or(*jumps_of(t, p.max_gap_steps * t.usual)) for t, p in ((line, pace), (second, its_pace))
-    )
-    is_rival = other.is_rival and np.mean(second.steps > 0) > 0.5
-    differs = (its_jumps != jumps) if is_rival or pace.is_program_s else its_jumps & ~jumps
-    if differs.any() and (is_rival or its_pace.is_even):
-        row = line.rows.numbers[np.argmax(differs)] + 1
-        cause = f"only one of them jumps after row {row} of the data"
-    elif is_rival and stamps.has_dates and abs(second.usual - line.usual) > line.usual / 4:
-        cause = "they run at different rates. If each belongs to other columns, read the file as a log, with --every"
-    else:
-        return
-    text = f"{shown(clock.names)} and {shown(other.names)} could both be the clock, but {cause}."
-    raise Question(text, [_as_clock(clock), _as_clock(other)])
+    if cause := disagreement(line, pace, second, is_rival=other.is_rival):
+        text = f"{shown(clock.names)} and {shown(other.names)} could both be the clock, but {cause}."
+        raise Question(text, [_as_clock(clock), _as_clock(other)])

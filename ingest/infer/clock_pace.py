@@ -10,6 +10,7 @@ from ...schema.errors import counted
 from ...schema.layout import DURATION
 from ...schema.times import DAY, MINUTE, SECOND, Times, duration_text, time_text
 from ..clocks.stamps import Stamps
+from ..clocks.steps import usual_step
 from ..cut.clock import KEEP_WHOLE, NO_CLOCK, Rows, Timeline
 from ..questions import Answer, Question
 from .clock_columns import USUAL_GAP
@@ -25,7 +26,9 @@ class Pace:
     is_even: bool
     is_coarse: bool
     """It ticks more slowly than the rows come, as whole seconds do at 10 Hz."""
-    is_program_s: bool
+    is_scheduled: bool
+    """Most of its steps are exactly alike."""
+    may_pause: bool
     """It shows when a program got to each step. A pause there need not be one of the environment."""
     max_gap_steps: float
 
@@ -40,6 +43,8 @@ def ticks(stamps: Stamps, rows: Rows) -> bool:
     if not len(steps):
         return stamps.kind != "duration" and bool(valid.all())
     moves = np.count_nonzero(steps)
+    if not valid.all() and moves < len(steps) / 2 and usual_step(steps) > MINUTE:
+        return False  # The time of some event, such as the latest alarm.
     if stamps.kind != "duration":
         return bool(moves > 2 / 3 * len(steps) or (moves and (values % DAY).any()))
     wraps = values[:-1][inside][steps < 0]
@@ -52,14 +57,14 @@ def pace_of(line: Timeline, *, is_counted: bool) -> Pace:
     steps, usual = line.steps[line.rows.inside], line.usual
     forward, stills = steps[steps > 0], np.count_nonzero(steps == 0)
     if not usual:
-        return Pace(True, False, False, USUAL_GAP)
+        return Pace(True, False, False, False, USUAL_GAP)
     is_coarse = stills > 0 if usual <= SECOND else usual == MINUTE and stills > len(steps) / 10
     is_even = not is_coarse and _is_even(forward, usual)
     is_scheduled = is_even and np.mean(np.abs(forward - usual) <= usual // 1000) > 0.5
-    is_program_s = usual < MINUTE and not is_scheduled and (is_counted or not is_even)
+    may_pause = usual < MINUTE and not is_scheduled and (is_counted or not is_even)
     longest = USUAL_GAP * usual if is_even else _HOLE * _long_step(forward)
-    longest = max(longest, MINUTE) if is_program_s else longest
-    return Pace(is_even, bool(is_coarse), is_program_s, _rounded_up(longest / usual))
+    longest = max(longest, MINUTE) if may_pause else longest
+    return Pace(is_even, bool(is_coarse), bool(is_scheduled), may_pause, _rounded_up(longest / usual))
 
 
 def _is_even(steps: Times, usual: int) -> bool:
@@ -119,14 +124,17 @@ def clashes_of(line: Timeline) -> Mask:
     return inside & (line.steps == 0)
 
 
-def clash_question(line: Timeline, clashes: Mask) -> Question:
-    place = int(np.argmax(clashes))
+def clash_question(line: Timeline, clashes: Mask, names: tuple[str, ...]) -> Question:
+    place, others = int(np.argmax(clashes)), []
+    if len(names) == 1 and clashes.mean() > 0.9:
+        others = [Answer("it is when each episode began", keys={"episode_id": list(names), "time": []})]
     return Question(
         f"the clock stands still in {counted(int(clashes.sum()), 'row')} whose values differ, first in row "
         f"{line.rows.numbers[place + 1] + 1} of the data, at {time_text(line.clock.values[place], line.clock.kind)}.",
         [
             Answer("a later row corrects the one before", rules={"repeated_rows": "last"}),
             Answer("each is a step", rules={"repeated_rows": "once"}),
+            *others,
         ],
     )
 
@@ -135,10 +143,30 @@ def check_marked_jumps(line: Timeline, pace: Pace) -> None:
     """A hole cuts even an episode that the file marks. But a program may pause, and a calendar may skip weekends."""
     gaps, backs = jumps_of(line, pace.max_gap_steps * line.usual)
     are_habit = gaps.sum() > max(2, len(gaps) / 10)
-    doubts = backs | (gaps if are_habit else gaps & (line.steps < DAY) & pace.is_program_s)
+    doubts = backs | (gaps if are_habit else gaps & (line.steps < DAY) & pace.may_pause)
     if doubts.any():
         raise Question(
             f"inside the file's own episodes, whose rows usually lie {duration_text(line.usual)} apart, the clock "
             f"jumps {line.jump_text(doubts)}.",
             [Answer("cut them there", rules={"max_gap_steps": pace.max_gap_steps, "clock_resets": True}), KEEP_WHOLE],
         )
+
+
+def disagreement(line: Timeline, pace: Pace, second: Timeline, *, is_rival: bool) -> str | None:
+    """How a second clock of the same rows would give other episodes. A rival is as likely to be the clock."""
+    times, its_times = line.clock.values, second.clock.values
+    if max(np.mean(its_times[:-1] == times[1:]), np.mean(its_times[1:] == times[:-1])) > 0.5:
+        return None  # They are the two ends of each step.
+    its_pace, is_rival = pace_of(second, is_counted=True), is_rival and np.mean(second.steps > 0) > 0.5
+    jumps = np.logical_or(*jumps_of(line, pace.max_gap_steps * line.usual))
+    its_jumps = np.logical_or(*jumps_of(second, its_pace.max_gap_steps * second.usual))
+    # The times at which rows arrived may well be a step late.
+    is_far = (second.steps > _HOLE * second.usual) | (second.steps < -second.usual)
+    differs = its_jumps & ~jumps & (its_pace.is_scheduled | is_far)
+    if is_rival or pace.may_pause:
+        differs |= jumps & ~its_jumps
+    if differs.any() and (is_rival or its_pace.is_even):
+        return f"only one of them jumps after row {line.rows.numbers[np.argmax(differs)] + 1} of the data"
+    if is_rival and second.clock.kind != DURATION and abs(second.usual - line.usual) > line.usual / 4:
+        return "they run at different rates. If each belongs to other columns, read the file as a log, with --every"
+    return None

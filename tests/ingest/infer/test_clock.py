@@ -210,6 +210,12 @@ def test_two_rows_at_one_time_that_differ_are_a_question(tmp_path):
     assert "row 4" in text and [*map(rows_of, answers)] == [[[0, 1, 3, 4]], [[0, 1, 2, 3, 4]]]
 
 
+def test_a_time_that_seldom_changes_may_name_episodes_or_events(tmp_path):
+    answers = ask(tmp_path, at(*[0] * 20, *[90] * 30), "started")[1]
+    assert [*map(len, answers[-1])] == [20, 30]
+    assert lengths(tmp_path, [None, *at(*[0] * 20, *[90] * 30)], "last_alarm") == [51]
+
+
 @pytest.mark.parametrize("order", [np.random.default_rng(0).permutation(30).tolist(), [0, 1, 3, 2, 4, 5, 6]])
 def test_rows_out_of_order_are_a_question(tmp_path, order):
     _, (in_time, cut, plain) = ask(tmp_path, at(*order), columns={"obs_x": order})
@@ -252,6 +258,7 @@ def test_a_second_clock_is_a_question_only_if_it_gives_other_episodes(tmp_path):
     text, answers = ask(tmp_path, when, columns={"sim_time": [0, 900, 1800] * 2})
     assert "after row 3" in text and [[*map(len, episodes)] for episodes in answers] == [[6], [3, 3]]
     assert len(ask(tmp_path, when, "valve_time", {"room_time": at(0, 5, 10, 15, 20, 25)})[1]) == 2
+    assert lengths(tmp_path, when, "measured", {"received": at(1, 16, 41, 46, 62, 76)}) == [6]
     holed = (0, 15, 30, 600, 615, 630)
     others = {"sim_time": np.array(holed) * 60, "next_when": at(*holed[1:], 645), "started": at(0) * 6}
     assert lengths(tmp_path, at(*holed), columns=others) == [3, 3]
