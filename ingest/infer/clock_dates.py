@@ -136,6 +136,9 @@ def _check_daylight_saving(tally: Tally) -> None:
 
 def _daylight_saving(wall: Times, series: NDArray[Any] | None) -> Tally:
     """The changes of usual zones at which these local times jump."""
+    # Equal steps have no jump. Trying a few first spares a pass over a log.
+    if all(len(steps := np.diff(wall[:end])) and steps[0] > 0 and (steps == steps[0]).all() for end in (64, None)):
+        return Counter()
     first, last = np.clip([wall.min(), wall.max()], *_DAYLIGHT_SAVING_YEARS).tolist()
     users: dict[tuple[int, int, bool], list[str]] = {}
     for zone in _ZONES:

@@ -55,9 +55,9 @@ def ticks(stamps: Stamps, rows: Rows) -> bool:
 def pace_of(line: Timeline, *, is_counted: bool) -> Pace:
     """`is_counted` says that the file itself has these rows follow each other."""
     steps, usual = line.steps[line.rows.inside], line.usual
+    if not usual or (steps == usual).all():
+        return Pace(is_even=True, is_coarse=False, is_scheduled=True, may_pause=False, max_gap_steps=USUAL_GAP)
     forward, stills = steps[steps > 0], np.count_nonzero(steps == 0)
-    if not usual:
-        return Pace(True, False, False, False, USUAL_GAP)
     is_coarse = stills > 0 if usual <= SECOND else usual == MINUTE and stills > len(steps) / 10
     is_even = not is_coarse and _is_even(forward, usual)
     is_scheduled = is_even and np.mean(np.abs(forward - usual) <= usual // 1000) > 0.5
