@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +32,7 @@ LINE_BYTES = 16 << 20
 # Semicolons first: under a header of one column, a comma is then a decimal mark.
 _DELIMITERS = (";", "\t", "|", ",", SPACES)
 _BLOCK_BYTES = 16 << 20
-_UNEVEN_ROWS = 1 << 16
+_MOST_WIDTHS = 100
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 
 
@@ -134,33 +135,33 @@ class _Utf8Lines(io.RawIOBase):
 
 
 class _Parser:
-    """Arrow wants rows of one width. Those of other widths are set aside, and parsed in batches of equals."""
+    """Arrow wants rows of one width. Those of other widths are set aside, and parsed with their equals afterwards."""
 
     def __init__(self, text: TextFile, header: Header) -> None:
-        self._text, self._header = text, header
-        self._waiting: dict[int, dict[int, str]] = {}
-        self._parts: list[tuple[pa.Table, Any]] = []
-        self._uneven, self._widest = 0, header.width
+        self._text, self._delimiter, self._header = text, header.delimiter, header
+        # A spreadsheet may end each row with thousands of empty cells.
+        self._width = min(header.width, 2 * len(header.names))
+        self._uneven: dict[int, tuple[Any, bytearray]] = {}
 
     def parse(self, file: TextIO) -> Grid:
-        first = self._header.start
         try:
-            table = self._table(_Utf8Lines(file, self._header.delimiter), self._header.width)
-            for width in list(self._waiting):
-                self._parse_waiting(width)
+            table = self._table(_Utf8Lines(file, self._delimiter), self._width)
         except pa.ArrowInvalid as error:
-            self._check_size()
+            if len(self._uneven) > _MOST_WIDTHS:
+                raise DataError(
+                    f"its rows have over {_MOST_WIDTHS} different numbers of cells. Give each a cell for every column."
+                ) from None
             if "straddl" in str(error):
                 raise DataError('it has a quote (") that is never closed. Close it, or remove it.') from None
             if "Empty CSV" not in str(error):
                 raise
             table = pa.table({"0": pa.nulls(0, pa.string())})
-        count, widths = len(table) + self._uneven, None
-        if self._parts or table.num_columns < len(self._header.names):
-            table, widths = self._in_order(table, count)
-        lines = range(first, first + count)
-        blank = pa.chunked_array([pa.nulls(count, pa.string())]) if widths is not None else None
-        columns = table.columns + [blank] * (len(self._header.names) - table.num_columns)
+        named, widths = len(self._header.names), None
+        if self._uneven or table.num_columns < named:
+            table, widths = self._with_uneven_rows(table)
+        columns, lines = table.columns, range(self._header.start, self._header.start + len(table))
+        if len(columns) < named:
+            columns += [pa.chunked_array([pa.nulls(len(table), pa.string())])] * (named - len(columns))
         return Grid(columns, lines, widths, is_open=self._text.is_open)
 
     def _table(self, source: Any, width: int) -> pa.Table:
@@ -169,7 +170,7 @@ class _Parser:
             source,
             pyarrow.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, column_names=columns),
             pyarrow.csv.ParseOptions(
-                delimiter=self._header.delimiter,
+                delimiter=self._delimiter,
                 newlines_in_values=self._text.has_quotes,
                 ignore_empty_lines=False,
                 invalid_row_handler=self._set_aside,
@@ -183,38 +184,29 @@ class _Parser:
         )
 
     def _set_aside(self, row: Any) -> str:
-        width = row.actual_columns
-        self._uneven, self._widest = self._uneven + 1, max(self._widest, width)
-        waiting = self._waiting.setdefault(width, {})
-        waiting[row.number - 1] = row.text
-        try:
-            if len(waiting) in (1, _UNEVEN_ROWS):
-                self._check_size()
-        except DataError:
-            return "error"  # Arrow would swallow the exception.
-        if len(waiting) == _UNEVEN_ROWS:
-            self._parse_waiting(width)
-        return "skip"
+        text, width = row.text, row.actual_columns
+        if (excess := width - len(self._header.names)) > 0:
+            blanks = min(excess, len(text) - len(text.rstrip(self._delimiter)))
+            text, width = text[: len(text) - blanks], width - blanks
+        if width not in self._uneven:
+            self._uneven[width] = array("q"), bytearray()
+        rows, content = self._uneven[width]
+        rows.append(row.number - 1)
+        content += f"{text}\n".encode()
+        return "skip" if len(self._uneven) <= _MOST_WIDTHS else "error"
 
-    def _check_size(self) -> None:
-        self._text.limits.check_features(self._widest // 2)
-        self._text.limits.check_bytes(8 * self._uneven * max(self._widest, len(self._header.names)))
-
-    def _parse_waiting(self, width: int) -> None:
-        rows = self._waiting.pop(width)
-        table = self._table(pa.BufferReader("\n".join([*rows.values(), ""]).encode()), width)
-        self._parts.append((table, np.fromiter(rows, np.int64)))
-
-    def _in_order(self, table: pa.Table, count: int) -> tuple[pa.Table, Any]:
-        """All the rows, padded, and the width that each had."""
-        self._text.limits.check_bytes(8 * count * max(self._widest, len(self._header.names)))
-        uneven = np.concatenate([np.zeros(0, np.int64), *(rows for _, rows in self._parts)])
-        parts = [(table, np.delete(np.arange(count), uneven)), *self._parts]
+    def _with_uneven_rows(self, table: pa.Table) -> tuple[pa.Table, Any]:
+        """All the rows in order, padded, and the width that each had."""
+        groups, self._uneven = self._uneven, {}
+        uneven = np.concatenate([np.zeros(0, np.int64), *(rows for rows, _ in groups.values())])
+        count, widest = len(table) + len(uneven), max(self._width, len(self._header.names), *groups)
+        self._text.limits.check_features(widest // 2)
+        self._text.limits.check_bytes(8 * count * widest)
+        parts = [table, *(self._table(pa.BufferReader(content), width) for width, (_, content) in groups.items())]
+        rows = np.concatenate([np.delete(np.arange(count), uneven), uneven])
         widths = np.empty(count, np.int32)
-        for part, rows in parts:
-            widths[rows] = part.num_columns
-        table = pa.concat_tables([part for part, _ in parts], promote_options="default")
-        rows = np.concatenate([rows for _, rows in parts])
+        widths[rows] = np.repeat([part.num_columns for part in parts], list(map(len, parts)))
+        table = pa.concat_tables(parts, promote_options="default")
         return table.take(np.argsort(rows, kind="stable")) if (np.diff(rows) < 0).any() else table, widths
 
 

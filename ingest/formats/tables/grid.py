@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -161,31 +162,20 @@ class _Body:
 
     def _odd_rows(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The empty rows, and those that may hold no values. One column rules out nearly all, so this is quick."""
-        key, names = self._grid.columns[self._key], self._header.names
-        rows, cells = np.arange(len(key)), key
-        for start in ("", "-", " "):
-            if len(rows):
-                is_number = pc.and_(
-                    pc.greater_equal(cells, text_scalar(f"{start}0")), pc.less(cells, text_scalar(f"{start}:"))
-                )
-                others = ~mask_of(is_number)
-                rows, cells = rows[others], _kept(cells, others)
-        if len(rows):
-            others = ~mask_of(pc.match_substring_regex(cells, _WHOLE_VALUE))
-            rows, cells = rows[others], _kept(cells, others)
-        is_blank, has_value = np.ones(len(rows), bool), np.zeros(len(rows), bool)
-        if len(rows):
-            gaps = pa.array(list(self._words), pa.string())
-            is_gap = mask_of(pc.or_kleene(pc.is_null(cells), pc.is_in(pc.utf8_lower(trimmed(cells)), gaps)))
-            for column in self._grid.columns:
-                if len(open_rows := np.flatnonzero(is_gap & ~has_value)):
-                    taken = _taken(column, rows[open_rows])
-                    is_blank[open_rows] &= ~_is_filled(taken)
-                    has_value[open_rows] = mask_of(pc.match_substring_regex(taken, _WHOLE_VALUE))
-            is_blank &= is_gap
-        odd = rows[~is_blank & ~has_value]
-        if self._key < len(names) and is_value(names[self._key]):
-            odd = np.union1d(odd, np.flatnonzero(mask_of(pc.equal(trimmed(key), text_scalar(names[self._key])))))
+        key = self._grid.columns[self._key]
+        rows, cells = _without_values(key)
+        is_gap = _is_among(cells, self._words)
+        is_blank, has_value = is_gap.copy(), np.zeros(len(rows), bool)
+        for column in self._grid.columns:
+            if len(unsure := np.flatnonzero(is_gap & ~has_value)):
+                taken = _taken(column, rows[unsure])
+                is_blank[unsure] &= ~_is_filled(taken)
+                has_value[unsure] = mask_of(pc.match_substring_regex(taken, _WHOLE_VALUE))
+        odd = rows[~is_blank & ~has_value] if self._header.value_columns else rows[:0]
+        captions = [cells[self._key] for cells in self._above if self._key < len(cells)]
+        if not self._header.value_columns or any(map(is_value, captions)):
+            # Copies of the header then look like any other row.
+            odd = np.union1d(odd, np.flatnonzero(_is_among(key, map(str.lower, captions))))
         return rows[is_blank], odd
 
     def _drop_footer(self) -> None:
@@ -270,6 +260,29 @@ class _Body:
                 [Answer("such lines mean nothing", rules={"remarks": True})],
             )
         self.left_out["it is text between the rows"] = list(remarks)
+
+
+def _without_values(cells: pa.ChunkedArray) -> tuple[NDArray[np.int64], pa.ChunkedArray]:
+    """The rows whose cells are no values, and those cells. A pattern is slow, so first digits are looked for."""
+    rows = np.arange(len(cells))
+    for start in ("", "-", " ", None):
+        if not len(rows):
+            break
+        if start is None:
+            found = pc.match_substring_regex(cells, _WHOLE_VALUE)
+        else:
+            found = pc.and_(pc.greater_equal(cells, text_scalar(f"{start}0")), pc.less(cells, text_scalar(f"{start}:")))
+        others = ~mask_of(found)
+        rows, cells = rows[others], _kept(cells, others)
+    return rows, cells
+
+
+def _is_among(cells: pa.ChunkedArray, words: Iterable[str]) -> NDArray[np.bool_]:
+    """In any letter case. Null is the empty word."""
+    if not len(cells):
+        return np.zeros(0, bool)
+    lower = pc.utf8_lower(trimmed(cells.fill_null(text_scalar(""))))
+    return mask_of(pc.is_in(lower, pa.array(list(words), pa.string())))
 
 
 def _is_meaningless(cells: Row, words: Words) -> bool:

@@ -209,8 +209,7 @@ def test_a_short_row_that_may_have_lost_a_middle_cell_is_a_question(tmp_path, ro
     assert padded == [[*line.split(","), None][:3] for line in rows.splitlines()]
 
 
-def test_rows_of_several_widths_keep_their_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("trajlake.ingest.formats.csv._UNEVEN_ROWS", 7)
+def test_rows_of_several_widths_keep_their_order(tmp_path):
     rows = [[str(n), "1", "a", "b"][: 2 + n % 3] for n in range(100)]
     table, _ = loaded(tmp_path, "".join(",".join(row) + "\n" for row in [["n", "x", "y", "z"], *rows]))
     assert table.columns["n"].to_pylist() == [row[0] for row in rows] and list(table.lines) == list(range(2, 102))
@@ -221,6 +220,19 @@ def test_rows_of_several_widths_keep_their_order(tmp_path, monkeypatch):
 def test_half_a_last_line_is_set_apart(tmp_path, half):
     table, _ = loaded(tmp_path, PLAIN + half)
     assert (table.cut_off, table.columns["temp"].to_pylist()) == (5, ["20.5", "21", "21.5"])
+
+
+def test_padding_is_bounded(tmp_path):
+    names = ",".join(f"p{n}" for n in range(200))
+    with pytest.raises(DataError, match="--max-bytes"):
+        grid(tmp_path, f"{names}\n" + "1,2\n" * 1000, limits={"decoded_bytes": 100_000})
+    with pytest.raises(DataError, match="over 100 different numbers of cells"):
+        grid(tmp_path, f"{names}\n" + "".join("1," * n + "1\n" for n in range(200)))
+    assert grid(tmp_path, "x,y\n" + "".join("1,2" + "," * n + "\n" for n in range(200)))[1] == [["1", "2"]] * 200
+
+
+def test_a_table_of_words_loses_only_its_repeated_header(tmp_path):
+    assert grid(tmp_path, "Fan,Pump\non,off\n\nFan,Pump\noff,on\n")[1] == [["on", "off"], ["off", "on"]]
 
 
 def test_an_open_quote_does_not_pass_for_a_short_row(tmp_path):
