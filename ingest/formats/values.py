@@ -1,17 +1,10 @@
 """Words and sentinels that stand where a number belongs: the usual ones, and those of the option `values`."""
 
-import itertools
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from ..arrays import Arrays, whole
-from ..detect.names import MissingKeyError, assign_roles
-from ..detect.nesting import runs
-from ..options import Options
 
 Values = Mapping[Any, float | None] | None
 
@@ -64,25 +57,3 @@ def without_sentinels(array: NDArray[Any], values: Values) -> NDArray[Any]:
             result = result.astype(result.dtype if fits else np.float64)
             result[found] = meaning
     return result
-
-
-def with_sentinels_mapped(contents: Iterable[Any], options: Options) -> Iterable[Any]:
-    """What a format yields, with the numbers among `values` replaced."""
-    if all(sentinel_of(key) is None for key in options.values or ()):
-        return contents
-    found = ([content] if isinstance(content, Arrays) else runs(content, options) for content in contents)
-    return (_mapped(arrays, options) for arrays in itertools.chain.from_iterable(found))
-
-
-def _mapped(arrays: Arrays, options: Options) -> Arrays:
-    """Images, flags, ids and step numbers are left as they are."""
-    try:
-        counters = assign_roles(arrays.fields, options.keys, is_table=arrays.is_table).single.values()
-    except MissingKeyError:
-        return arrays
-    mapped = {
-        name: without_sentinels(whole(array), options.values)
-        for name, array in arrays.fields.items()
-        if name not in counters and array.dtype.kind in "iuf" and 0 < array.ndim <= 2 + (array.dtype.kind == "f")
-    }
-    return replace(arrays, fields=arrays.fields | mapped)
