@@ -84,7 +84,7 @@ class Reading:
             return self.totals.of_kind[topic]
         self._pooled.add(topic)
         self.is_doubtful |= not self.is_alone
-        return self.tallies.get(topic, Counter())
+        return self.tallies.setdefault(topic, Counter())
 
     def assume(self, topic: str, holds: Callable[[Tally], bool | None]) -> bool:
         """Whether something holds of the kind's evidence, without waiting for all of it where that can be helped.

@@ -14,6 +14,7 @@ from .questions import Question, as_toml
 from .reading import Reading
 from .report import Outcome
 from .roles import LOG_ROLES
+from .rules.rows import RowRules
 from .trees import natural_order
 
 
@@ -57,7 +58,9 @@ def _stated(options: Options, reading: Reading) -> dict[str, Any]:
     """All that was given or decided. Where a file's parts were read in different ways, only what was given."""
     if reading.is_mixed or reading.cast is None or not options.guess:
         return options.for_reading()
-    options = options.deciding({name: value for name, value in reading.decided.items() if value is not None})
+    # With guessing off, a rule on rows that is false need not be said, and files that differ only so share a section.
+    decided = {n: v for n, v in reading.decided.items() if (v if hasattr(RowRules, n) else v is not None)}
+    options = options.deciding(decided)
     roles, is_table = reading.cast
     keys = {role: names for role, names in options.keys.items() if role in (*LOG_ROLES, "owner") and names}
     return replace(options, keys=roles.as_keys(is_table=is_table) | keys, guess=False).for_reading()

@@ -11,6 +11,7 @@ from ...schema.arrays import Indices, Mask
 from ...schema.errors import DataError, counted, listing
 from ..arrays import EXTRA_PREFIX, Array, LazyArray, TextArray, take_rows, whole
 from ..formats.values import without_sentinels
+from ..questions import Answer, Question
 from ..roles import END_FLAGS, FLAGS, NAME_LISTS, matching
 from .boundaries import Run
 from .checks import check_shapes, check_types, within
@@ -106,6 +107,11 @@ def by_owner(run: Run) -> list[Run]:
     if not (names := matching(fields, run.plan.options.keys.get("owner", []))) or not run.count:
         return [run]
     ranks, runs = owner_ranks(run, names), []
+    for name in names:
+        firsts = take_rows(fields[name], np.unique(ranks, return_index=True)[1]).reshape(-1).tolist()
+        if any(value is None or value != value for value in firsts):
+            text = f"{name!r} says whose row it is, but is blank in some rows. Fill it in, or else:"
+            raise Question(text, [Answer("the rows are one series", keys={"owner": []})])
     held = run.with_arrays(fields={name: _held(array) if array.ndim else array for name, array in fields.items()})
     for rows in np.split(np.argsort(ranks, kind="stable"), np.cumsum(np.bincount(ranks))[:-1]):
         own = _of_rows(held, rows, f"the rows of each value of {listing(map(repr, names))} are a run of their own")

@@ -43,7 +43,13 @@ def decide_filler_reward(runs: list[Run], options: Options, reading: Reading) ->
 
 
 def decide_shift(runs: list[Run], options: Options, reading: Reading) -> Decisions:
-    """For runs whose observations and actions have the same number of rows, and which have no next observations."""
+    """Rows can be shifted only where there are neither spare nor next observations."""
+    if options.action_row is None and runs[0].roles.next_obs and _by_names(runs[0]):
+        action, ahead = next(iter(runs[0].roles.action.values())), list(runs[0].roles.next_obs.values())
+        shifted = Answer(_NEXT.meaning, action_row="next", keys={"ignore": ahead})
+        raise Question(
+            f"{action!r} or the reward is named as the row before's, yet {ahead[0]!r} is here.", [shifted, _SAME]
+        )
     runs = [run for run in runs if not (run.spare or run.roles.next_obs or run.arrays.extent == "whole")]
     is_given = options.action_row == "next" or options.rules.reward_row is not None or options.format == "ogbench"
     if is_given or not runs:
@@ -136,16 +142,28 @@ def _verdict(seen: Tally) -> bool | None:
     """Where every episode begins blank. None if the evidence leaves it open."""
     if seen["still starts"] and seen["still starts"] == seen["starts followed"]:
         return False if seen["blank seconds"] else None
-    if seen["conventions"]:
-        if _luck(seen, "blank") < UNLIKELY or _is_never_idle(seen) or _is_dense(seen):
-            return True
-        return None if _luck(seen, "idle") < _LIKELY or seen["blank seconds"] else False
-    if _is_never_idle(seen) and _is_dense(seen):
+    if _is_never_idle(seen) and (seen["conventions"] or _is_dense(seen)):
         return True
-    if seen["blank firsts"] > 2 and _luck(seen, "idle") < UNLIKELY:
-        return True if _is_dense(seen) or not _starts_alike(seen) else None
-    is_striking = seen["blank firsts"] > 2 and _luck(seen, "blank") < UNLIKELY
-    return None if is_striking or (_is_never_idle(seen) and seen["wide"]) else False
+    return _verdict_by_convention(seen) if seen["conventions"] else _verdict_by_chance(seen)
+
+
+def _verdict_by_convention(seen: Tally) -> bool | None:
+    """`is_first` and `discount` are the names of writers that have fillers, but also RLDS's, which has none."""
+    if _luck(seen, "blank") < UNLIKELY or _is_dense(seen) or (not seen["idle rows"] and seen["rows"] > 2 / RARE):
+        return True
+    return None if _luck(seen, "idle") < _LIKELY or seen["blank seconds"] else False
+
+
+def _verdict_by_chance(seen: Tally) -> bool | None:
+    if seen["blank firsts"] <= 2:
+        return None if _is_never_idle(seen) and seen["wide"] else False
+    # A policy that always takes the same second action may well take the same first, as when it counts up.
+    is_alike = any(count == seen["seconds"] for key, count in seen.items() if isinstance(key, bytes))
+    if is_alike and (seen["seconds of one"] or (seen["idle rows"] and not _is_dense(seen))):
+        return False
+    if _luck(seen, "idle") < UNLIKELY and not (is_alike and seen["idle rows"]):
+        return True
+    return None if _luck(seen, "blank") < UNLIKELY else False
 
 
 def _share(seen: Tally, rows: str) -> float:
@@ -170,12 +188,8 @@ def _is_dense(seen: Tally) -> bool:
 
 
 def _is_never_idle(seen: Tally) -> bool:
-    return bool(seen["continuous"]) and not seen["idle rows"]
-
-
-def _starts_alike(seen: Tally) -> bool:
-    """A policy that always takes the same second action may well take the same first."""
-    return any(count == seen["seconds"] for key, count in seen.items() if isinstance(key, bytes))
+    """Whether zero is foreign to its actions."""
+    return bool(seen["continuous"] or seen["one-hot"]) and not seen["idle rows"]
 
 
 def _count(run: Run, bounds: Boundaries) -> dict[Any, Any]:
@@ -236,10 +250,12 @@ def _count_zeros(run: Run, bounds: Boundaries, starts: Indices) -> dict[Any, Any
         "step ids": "stepid" in arrays.fields and "last" in signs.flags,
         "conventions": "discount" in arrays.fields or roles.single.get("first", "").lower() == "is_first",
         "continuous": actions.dtype.kind == "f" and not is_whole(np.nan_to_num(actions)),
+        "one-hot": actions.shape[1] > 1 and np.isin(actions, (0, 1)).all() and (actions.sum(axis=1) == 1).all(),
         "wide": actions.shape[1] > 1,
     }
     if counts["blank firsts"] and not counts["continuous"]:
-        counts |= Counter(row.tobytes() for row in matrix(arrays, roles.action, bounds.source_rows(seconds)))
+        second = matrix(arrays, roles.action, bounds.source_rows(seconds))
+        counts |= Counter(row.tobytes() for row in second) | Counter({"seconds of one": np.sum(second == 1)})
     elif counts["blank firsts"] and counts["unrewarded rows"]:
         counts |= _count_still_starts(run, bounds, starts[:16])
     return counts

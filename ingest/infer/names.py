@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from ..arrays import EXTRA_PREFIX
 from ..questions import Answer, Question
-from ..roles import FLAGS, INVERSE_FLAGS, Keys, Roles, apply_keys, matching, plain
+from ..roles import END_FLAGS, FLAGS, INVERSE_FLAGS, Keys, Roles, apply_keys, matching, plain
 
 # Roles with several arrays. Each list of spellings is used only if the file has none of an earlier one.
 _OBS = ("observations observation obs", "states state", "images image pixels rgb", "imgs img")
@@ -29,11 +29,10 @@ _EARLIER_ACTION, _EARLIER_REWARD = (
 
 # Roles with one array.
 _SINGLE = {
-    "terminated": "terminals terminal terminated terminateds terminations termination is_terminal is_terminated "
-    "next_terminated",
+    "terminated": "terminals terminal terminated terminateds terminations termination is_terminal is_terminated",
     "truncated": "timeouts timeout time_outs time_out truncations truncation truncated truncateds is_truncated "
-    "next_truncated infos_timelimit_truncated",
-    "done": "dones done is_done next_done next_dones episode_terminals",
+    "infos_timelimit_truncated",
+    "done": "dones done is_done episode_terminals",
     "not_terminated": "not_terminal not_terminals not_terminated nonterminal nonterminals non_terminal non_terminals "
     "not_done_no_max not_dones_no_max",
     "not_done": "not_done not_dones notdone notdones",
@@ -57,6 +56,13 @@ _DESCRIPTIVE = re.compile(
 )
 _DERIVED = re.compile(r"(masks?|(log_?)?probs?|logp|logits|dist_inputs|to_?go|weights?|cumsum|cumulative)", re.I)
 _NO_PREFIX = re.compile(r"next|new|prev|previous|last|first|final|init|initial|n|num|avg|total|is|has|use|clip", re.I)
+
+
+@lru_cache(maxsize=4096)
+def snake_case(name: str) -> str:
+    """In lower case, with underscores: `EnvId` and `env id` give `env_id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.removeprefix(EXTRA_PREFIX))
+    return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
 def is_descriptive(key: str) -> bool:
@@ -106,16 +112,14 @@ def _assign(names: tuple[str, ...], given: str, is_table: bool) -> Roles:
 
 
 def _prefixes(names: Iterable[str]) -> list[str]:
-    """Each word that stands before both an observation's name and an action's, as in `expert_actions`."""
+    """The words that stand before both an observation's name and an action's, as in `expert_actions`."""
     rests: dict[str, list[str]] = {}
-    for name in names:
-        if (parts := re.fullmatch(r"([^\W_]+)([_.\- ])([^/]+)", name)) and not _NO_PREFIX.fullmatch(parts[1]):
-            rests.setdefault(parts[1] + parts[2], []).append(parts[3])
-    return [
-        prefix
-        for prefix, rest in rests.items()
-        if not is_descriptive(prefix[:-1]) and _members(rest, " ".join(_OBS)) and _members(rest, _ACTION)
-    ]
+    for name in (name for name in names if "/" not in name):
+        for gap in re.finditer(r"[_.\- ]", name):
+            word = plain(name[: gap.start()]).rpartition("_")[2]
+            if not (_NO_PREFIX.fullmatch(word) or is_descriptive(word)):
+                rests.setdefault(name[: gap.end()], []).append(name[gap.end() :])
+    return [prefix for prefix, rest in rests.items() if _members(rest, " ".join(_OBS)) and _members(rest, _ACTION)]
 
 
 def _shared_prefix(free: list[str], roles: Roles) -> str:
@@ -134,21 +138,33 @@ def _shared_prefix(free: list[str], roles: Roles) -> str:
 
 
 def _assign_singles(roles: Roles, free: dict[str, str], keys: Keys, is_table: bool) -> None:
+    suffix = _shared_suffix(free)
+    words = {name: plain(name).removesuffix(suffix) for name in free}
+    # TorchRL keeps a step's end flags under `next`. Those at the root are the step before's.
+    endings = " ".join(_SINGLE[role] for role in (*END_FLAGS, *INVERSE_FLAGS)).split()
+    if any(
+        plain(name).removeprefix("next_") in endings and plain(name).startswith("next_")
+        for name in (*free, *roles.used())
+    ):
+        words = {n: w[5:] if w.removeprefix("next_") in endings else w for n, w in words.items() if w not in endings}
     for role, text in _SINGLE.items():
-        # A table has no place for a list of names, so there `action_names` is an action.
-        if is_table and role in ("obs_keys", "action_keys"):
-            continue
         spellings = text.split()
-        found = sorted((name for name in free if plain(name) in spellings), key=lambda n: spellings.index(plain(n)))
-        # TorchRL keeps a step's flags under `next`. Those at the root are the step before's.
-        chosen = [name for name in found if plain(name).startswith("next_")] or found
-        if role in keys or INVERSE_FLAGS.get(role) in roles.single or not found:
+        found = sorted((name for name in words if words[name] in spellings), key=lambda n: spellings.index(words[n]))
+        # A table has no place for a list of names, so there `action_names` is an action.
+        is_open = role not in keys and not (is_table and role in ("obs_keys", "action_keys"))
+        if not (found and is_open) or INVERSE_FLAGS.get(role) in roles.single:
             continue
-        if len(chosen) > 1 and (role in FLAGS or plain(chosen[0]) == plain(chosen[1])):
-            raise _ambiguous(role, free[chosen[0]], free[chosen[1]])
-        roles.single[role] = free[chosen[0]]
+        if len(found) > 1 and (role in FLAGS or words[found[0]] == words[found[1]]):
+            raise _ambiguous(role, free[found[0]], free[found[1]])
+        roles.single[role] = free[found[0]]
         for name in found:
             del free[name]
+
+
+def _shared_suffix(names: Iterable[str]) -> str:
+    """That of the one array of observations and the one of actions, as in `obs_expert`."""
+    obs, actions = (list(_members(names, spellings).values()) for spellings in (" ".join(_OBS), _ACTION))
+    return f"_{plain(obs[0])}" if len(obs) == 1 and obs == actions and obs[0] else ""
 
 
 def _assign_obs(roles: Roles, free: dict[str, str], *, may_have_next: bool) -> None:

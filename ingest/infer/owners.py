@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...schema.arrays import Indices
 from ...schema.errors import listing
-from ..arrays import EXTRA_PREFIX, Array, take_rows
+from ..arrays import Array, take_rows
 from ..cut.boundaries import Run
 from ..cut.rows import matrix, next_obs_differs
 from ..cut.runs import flagged_rows, owner_ranks
@@ -19,12 +19,19 @@ from ..options import Options
 from ..questions import Answer, Question
 from ..reading import Reading
 from .clock import clock_names
+from .names import snake_case
 from .tallies import SAMPLE_ROWS, Decisions, tally
 
 _ID = r"(id|ids|idx|index|name|no|num|number|serial|uuid)"
-_ALWAYS = "env|environment|worker|actor|device|building|bldg|site|household|subject|patient|participant|trial|seed"
+_ALWAYS = (
+    "env|environment|worker|actor|device|building|bldg|site|household|subject|patient|participant|trial|seed|rollout|"
+    "trajectory|traj"
+)
 # Without an id after it, `meter` may be a reading and `run` a state.
-_SOURCES = "house|home|vehicle|robot|machine|meter|sensor|thermostat|equipment|asset|station|host|user|run|sim|session"
+_SOURCES = (
+    "house|home|vehicle|robot|machine|meter|sensor|thermostat|equipment|asset|station|host|user|run|sim|session|game|"
+    "demo|sequence|scenario|experiment|customer|client|plant|store"
+)
 # A place may instead be where the agent is, and players may take turns in one game.
 _PLACES = "zone|room|floor|unit|agent|player|location|space|area|ahu|vav|node|tag|entity|group|channel|system"
 _SURE = re.compile(rf"(infos?_)?({_ALWAYS}|({_ALWAYS}|{_SOURCES})_?{_ID})")
@@ -89,10 +96,10 @@ def _candidates(run: Run) -> Iterator[str]:
         array: Array | None = run.arrays.fields.get(name)
         if array is None or array.shape not in ((run.count,), (run.count, 1)) or array.dtype.kind not in "iufUSO":
             continue
-        if name in run.roles.extra or _TIME_PART.fullmatch(_words(name)):
+        if name in run.roles.extra or _TIME_PART.fullmatch(snake_case(name)):
             continue
         start = take_rows(array, head[:16]).reshape(-1)
-        if start.dtype.kind == "f" and not is_whole(start):
+        if start.dtype.kind == "f" and not is_whole(np.nan_to_num(start)):
             continue
         if _sureness(name) or (np.mean(start[1:] != start[:-1]) > 0.5 and _takes_turns(take_rows(array, head))):
             yield name
@@ -106,13 +113,8 @@ def _takes_turns(values: NDArray[Any]) -> bool:
     return 2 * count <= len(values) and all(len(np.unique(values[n : n + count])) == count for n in (0, count))
 
 
-def _words(name: str) -> str:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.removeprefix(EXTRA_PREFIX))
-    return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
-
-
 def _sureness(name: str) -> int:
-    return 2 if _SURE.fullmatch(_words(name)) else 1 if _LIKELY.fullmatch(_words(name)) else 0
+    return 2 if _SURE.fullmatch(snake_case(name)) else 1 if _LIKELY.fullmatch(snake_case(name)) else 0
 
 
 def _splits_episodes(run: Run, ranks: Indices) -> bool:
@@ -160,9 +162,9 @@ def _parting_the_moments(run: Run, clock: list[str], names: list[str]) -> tuple[
 def _verdict(run: Run, name: str, ranks: Indices, has_clock: bool) -> bool | None:
     """True if the column is the owner, False if it may be, and None if it is not."""
     sureness, head = _sureness(name), ranks[:SAMPLE_ROWS]
-    is_name = run.arrays.fields[name].dtype.kind in "USO" or _NUMBERED.fullmatch(_words(name)) is not None
+    is_name = run.arrays.fields[name].dtype.kind in "USO" or _NUMBERED.fullmatch(snake_case(name)) is not None
     # Beside a clock whose times are not shared, the name alone is no reason to ask.
-    is_suspect = is_name and not has_clock and _NOUN.fullmatch(_words(name)) is not None
+    is_suspect = is_name and not has_clock and _NOUN.fullmatch(snake_case(name)) is not None
     if np.mean(np.diff(head) != 0) <= _ALTERNATING:
         is_in_blocks = np.count_nonzero(np.diff(ranks)) == ranks.max()
         return bool(is_in_blocks or not has_clock) if sureness == 2 else False if is_suspect and is_in_blocks else None
@@ -175,7 +177,7 @@ def _verdict(run: Run, name: str, ranks: Indices, has_clock: bool) -> bool | Non
     in_turn = bool((head[head.max() + 1 :] == head[: -head.max() - 1]).all())
     if (is_name or in_turn) and _is_smoother(run, order[same], order[same + 1], len(head)):
         return bool(sureness)
-    return False if is_suspect or (in_turn and _NOUN.fullmatch(_words(name))) else None
+    return False if is_suspect or (in_turn and _NOUN.fullmatch(snake_case(name))) else None
 
 
 def _is_smoother(run: Run, rows: Indices, following: Indices, count: int) -> bool:

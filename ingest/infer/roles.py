@@ -1,6 +1,7 @@
 """Deciding whether arrays are trajectories, and what to ask if their names do not give their roles."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +12,8 @@ from ..arrays import Array, Arrays, NotTrajectoriesError, take_rows
 from ..cut.checks import check_types
 from ..options import Options
 from ..questions import Answer, Question
-from ..roles import MissingKeyError, Roles, plain
-from .names import assign_roles, is_descriptive, recognised
+from ..roles import MissingKeyError, Roles
+from .names import assign_roles, is_descriptive, recognised, snake_case
 from .tallies import SAMPLE_ROWS
 
 _MOST_OFFERED = 6
@@ -20,7 +21,7 @@ _MOST_NAMED = 40
 _NO_FEATURE = re.compile(r"(.*_)?(time\w*|date\w*|index|id|unnamed.*|column_\d+|epoch|return)(_.*)?|")
 # In the order in which they are tried: `next_state` is no observation, and `obs_action` no action.
 _SOUNDS = {
-    "next_obs": re.compile(r"(s|o|x)(2|_|p|_?next|_?prime|_tp1)|n(ext_?)?(s|o|x)|(.*_)?next_(obs|state).*"),
+    "next_obs": re.compile(r"(s|o|x)(2|_|'|p|_?next|_?prime|_tp1)|n(ext_?)?(s|o|x)|(.*_)?next_(obs|state).*"),
     "reward": re.compile(r"r|(.*_)?(rewards?|rews?)"),
     "done": re.compile(r"d|(.*_)?(dones?|terminals?)"),
     "obs": re.compile(r"[sox]\d*|(.*_)?(obs\w*|states?)"),
@@ -58,42 +59,39 @@ def checked_roles(arrays: Arrays, options: Options) -> Roles:
 
 def _namings(arrays: Arrays, roles: Roles) -> list[Answer]:
     """The readings that the names allow, if they are few."""
-    numeric = {
-        n: a for n in roles.others if (a := arrays.fields.get(n)) is not None and a.ndim and is_number_dtype(a.dtype)
-    }
-    # The usual length: a file's other arrays describe it.
-    lengths = [
-        len(array)
-        for array in (*numeric.values(), *(arrays.fields[n] for n in roles.used() if n in arrays.fields))
-        if array.ndim
-    ]
-    rows = max(lengths, key=lambda n: (lengths.count(n) + lengths.count(n + 1), n), default=0)
-    sounding: dict[str | None, list[str]] = {}
-    for name, array in numeric.items():
-        if rows and len(array) in (rows, rows + 1) and not _NO_FEATURE.fullmatch(plain(name)):
-            sounding.setdefault(
-                next((r for r, sound in _SOUNDS.items() if sound.fullmatch(plain(name))), None), []
-            ).append(name)
-    free, sensed = sounding.get(None, []), sounding.get("obs", [])
-    extra = {role: sounding[role][0] for role in ("reward", "done") if len(sounding.get(role, ())) == 1}
-    extra = {
-        role: name for role, name in extra.items() if not (roles.reward if role == "reward" else role in roles.single)
-    }
-    acted = [sounding["action"]] if "action" in sounding else [[name] for name in free]
+    sounds, rows = _sounds(arrays, roles)
+
+    def sounding(*wanted: str | None) -> list[str]:
+        return [name for name, role in sounds.items() if role in wanted]
+
+    missing = {"reward": not roles.reward, "done": "done" not in roles.single}
+    marks = {role: sounding(role)[0] for role in missing if missing[role] and len(sounding(role)) == 1}
+    choices = [[]] if roles.action else [sounding("action")] if sounding("action") else [[n] for n in sounding(None)]
+    observed = [] if roles.obs else sounding("obs", None) if arrays.is_table else sounding("obs") or sounding(None)
     answers = []
-    for action in [[]] if roles.action else [a for a in acted if all(_can_be_action(numeric[n], rows) for n in a)]:
-        rest = [name for name in numeric if name in (*sensed, *free) and name not in action]
-        obs = [] if roles.obs else rest if arrays.is_table or not sensed else sensed
-        following = sounding.get("next_obs", []) if len(obs) == len(sounding.get("next_obs", [])) == 1 else []
+    for action in (names for names in choices if all(_can_be_action(arrays.fields[name], rows) for name in names)):
+        obs = [name for name in observed if name not in action]
+        following = sounding("next_obs") if len(obs) == len(sounding("next_obs")) == 1 else []
         chosen = {role: names for role, names in {"obs": obs, "action": action, "next_obs": following}.items() if names}
         if (roles.obs or obs) and len(obs) + len(action) <= _MOST_NAMED:
-            meaning = (
-                f"the action is {listing(map(repr, action), 4)}"
-                if action
-                else f"{listing(map(repr, obs), 4)} was observed"
-            )
-            answers.append(Answer(meaning, keys=chosen | extra))
+            names = listing(map(repr, action or obs), 4)
+            answers.append(Answer(f"the {'action' if action else 'observation'} is {names}", keys=chosen | marks))
     return answers if len(answers) <= _MOST_OFFERED else []
+
+
+def _sounds(arrays: Arrays, roles: Roles) -> tuple[dict[str, str | None], int]:
+    """The role that each free array of numbers sounds like, if any; and the number of steps."""
+    numeric = {n: len(a) for n, a in arrays.fields.items() if a.ndim and is_number_dtype(a.dtype)}
+    # The usual length: a file's other arrays describe it.
+    lengths = Counter(numeric.values())
+    rows = max(lengths, key=lambda n: (lengths[n] + lengths[n + 1], n), default=0)
+    free = (name for name in roles.others if rows and numeric.get(name) in (rows, rows + 1))
+    words = {name: name if len(name) == 2 else snake_case(name) for name in free}
+    return {
+        name: next((role for role, sound in _SOUNDS.items() if sound.fullmatch(word)), None)
+        for name, word in words.items()
+        if not _NO_FEATURE.fullmatch(word)
+    }, rows
 
 
 def _can_be_action(array: Array, rows: int) -> bool:

@@ -64,6 +64,11 @@ DOUBTS = {
     "does not rise": (FLAT | {"step": [4, 3, 2, 1, 0]}, [([5], 2, 1, 15), ([5], 2, 1, 15)]),
     "in most rows": (FLAT | {"next_obs": OBS + 0.5}, [([1] * 5, 2, 0, 15), ([5], 2, 0, 15)]),
     "whose row": (TURNS | {"player": list("ababab")}, [([3, 3], 1, 0, 0), ([6], 1, 1, 0)]),
+    "blank in some rows": (
+        {"obs": range(8), "action": range(8), "env_id": [0, 1, 0, 1, 0, 1, np.nan, 1]},
+        [([8], 1, 1, 0)],
+    ),
+    "row before's": ({"obs": SIX, "next_obs": SIX + 1, "prev_action": SIX}, [([5], 1, 0, 0), ([6], 1, 0, 0)]),
     "0 on a few rows": (FLAT | {"mask": [1, 1, 0, 1, 1]}, [([3, 2], 2, 0, 15), ([5], 2, 1, 15)]),
     "observed too": (FLAT | {"render": PICTURES}, [([5], 3, 0, 15), ([5], 2, 1, 15)]),
     "may be next observations": (

@@ -148,6 +148,19 @@ def test_robots_that_wait_before_they_move_have_no_filler(tmp_path):
     assert lengths(read_all(tmp_path, map(waiting, range(1, 6)))) == [31, 32, 33, 34, 35]
 
 
+def test_zeros_are_no_one_hot_action(tmp_path):
+    content = game(0, filler=True, steps=9)
+    content["action"] = np.eye(18)[content["action"]] * (np.arange(10) > 0)[:, None]
+    assert lengths(read(tmp_path, content)) == [9]
+
+
+@pytest.mark.parametrize(
+    "steps", [{"action": range(9), "reward": range(9)}, {"action": [0, 3, 2] * 3, "reward": [0] * 9}]
+)
+def test_a_policy_that_always_begins_alike_has_no_filler(tmp_path, steps):
+    assert lengths(read_all(tmp_path, [steps | {"obs": np.arange(9) + n} for n in range(12)])) == [9] * 12
+
+
 def test_a_discrete_action_of_zero_is_no_filler(tmp_path):
     content = {"obs": range(6), "action": [0, 1, 0, 0, 1, 0], "reward": [0, 0, 1] * 2, "is_first": [1, 0, 0] * 2}
     assert lengths(read(tmp_path, content)) == [3, 3]

@@ -91,7 +91,8 @@ def test_late_flags_add_up_over_files_with_one_each(tmp_path):
         {"nonterminals": [True, True, False, True, True]},
         {"masks": [1, 1, 0, 1, 1], "dones_float": [0, 0, 1, 0, 1]},
         {"masks": [1, 1, 0, 1, 1], "next_obs": OBS + np.array([[2], [2], [50], [2], [2]])},
-        {"done": [0] * 5, "next/done": [0, 0, 1, 0, 0]},
+        {"done": [0] * 5, "terminated": [0] * 5, "next/done": [0, 0, 1, 0, 0]},
+        {"next.is_terminal": [0, 0, 1, 0, 0]},
     ],
 )
 def test_other_ways_to_flag_a_termination(tmp_path, flags):

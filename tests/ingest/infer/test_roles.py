@@ -77,10 +77,10 @@ def test_obs_t_is_a_time_only_beside_obs_tp1(tmp_path, names, features):
     assert read(tmp_path, content, ".parquet")[0].obs_keys == features
 
 
-@pytest.mark.parametrize("prefix", ["expert_", "Demo.", "buffer "])
-def test_a_prefix_that_the_names_share_is_passed_over(tmp_path, prefix):
+@pytest.mark.parametrize("form", ["expert_{}", "Demo.{}", "my buffer {}", "{}_expert"])
+def test_a_prefix_or_suffix_that_the_names_share_is_passed_over(tmp_path, form):
     content = {"actions": ACTIONS, "observations": OBS, "rewards": REWARDS, "dones": [0, 0, 1, 0, 0]}
-    first, second = read(tmp_path, {prefix + name: values for name, values in content.items()})
+    first, second = read(tmp_path, {form.format(name): values for name, values in content.items()})
     assert np.array_equal(first.obs, OBS[:3]) and second.actions[:, 0].tolist() == [103, 104]
     assert second.rewards["total"].tolist() == [4, 5]
 
@@ -101,10 +101,10 @@ def test_a_clipped_reward_is_not_added_to_the_raw_one(tmp_path):
 
 def test_no_answer_gives_a_name_the_role_that_it_speaks_against(tmp_path):
     with pytest.raises(DataError) as caught:
-        read(tmp_path, {"teacher_actions": OBS, "raw_observations": OBS, "env_rewards": COLUMN})
+        read(tmp_path, {"teacherActions": OBS, "raw_observations": OBS, "env_rewards": COLUMN})
     (answer,) = caught.value.report.questions[0].answers
     assert answer.options == {
-        "keys": {"obs": ["raw_observations"], "action": ["teacher_actions"], "reward": "env_rewards"}
+        "keys": {"obs": ["raw_observations"], "action": ["teacherActions"], "reward": "env_rewards"}
     }
 
 
