@@ -1,6 +1,6 @@
 """Moved to `ingest.roles` and `ingest.infer.names`."""
 
-from ..infer.names import assign_roles, is_descriptive, recognised
-from ..roles import MissingKeyError, Roles, matching
+from ..infer.names import assign_roles
+from ..roles import Roles, matching
 
-__all__ = ["MissingKeyError", "Roles", "assign_roles", "is_descriptive", "matching", "recognised"]
+__all__ = ["Roles", "assign_roles", "matching"]
