@@ -58,7 +58,7 @@ def encoded(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
 def last_bytes(column: pa.ChunkedArray) -> NDArray[np.uint64]:
     """The last eight bytes of texts that are all that long. Arrow takes longer to slice dates than to parse them."""
     parts = []
-    for chunk in filter(len, column.chunks):
+    for chunk in (chunk for chunk in column.chunks if len(chunk)):
         _, offsets, text = chunk.buffers()
         edges = np.frombuffer(offsets, np.int32 if pa.types.is_string(chunk.type) else np.int64)
         edges, words = edges[chunk.offset :][: len(chunk) + 1], np.ndarray(text.size - 7, "<u8", text, strides=(1,))

@@ -59,7 +59,8 @@ def find_clocks(
 ) -> list[ClockColumns]:
     """The likeliest first. Dates are a clock under any name; numbers and times of day, under one that says so."""
     if named:
-        return [ClockColumns(tuple(named), unit or _unit(named[0], columns[named[0]]))]
+        first = columns[named[0]]
+        return [ClockColumns(tuple(named), unit or _unit(named[0], first, _filled_cells(first)))]
     found = {name: sample for name, column in columns.items() if (sample := _sample(name, column, unit))}
     samples = {name: stamps for name, (stamps, _) in found.items()}
     times = [name for name, stamps in samples.items() if stamps.kind == "time of day" or _is_day_zero(stamps)]
@@ -153,9 +154,8 @@ def _sample(name: str, column: Column, unit: str | None) -> tuple[Stamps, str | 
     return (stamps.take(stamps.valid), unit) if stamps.valid.mean() >= 0.5 else None
 
 
-def _unit(name: str, column: Column, cells: pa.ChunkedArray | None = None) -> str | None:
+def _unit(name: str, column: Column, cells: pa.ChunkedArray) -> str | None:
     """The rule `time_unit`. That of numbers is in the name, or else shows in their size."""
-    cells = _filled_cells(column) if cells is None else cells
     if is_text(cells) and (pc.mean(pc.match_substring_regex(cells, NUMERAL)).as_py() or 0) < 0.5:
         return "ymd" if _has_year_first(cells.to_pylist()) else None
     values, valid = numbers(cells)

@@ -95,7 +95,8 @@ def zone_of(tally: Tally, *, is_log: bool) -> str | None:
     if not all(uses.values()):
         return None  # Placing them names the abbreviation.
     offset_of = {name: offset for name, users in uses.items() for offset in users.values()}
-    samples = {(wall - offset_of.get(mark, mark), offset_of.get(mark, mark)) for mark, wall in marked}
+    offset_of |= {mark: mark for mark, _ in marked if mark not in names}
+    samples = {(wall - offset_of[mark], offset_of[mark]) for mark, wall in marked}
     offsets = {offset for _, offset in samples}
 
     def fitting(candidates: list[str]) -> list[str]:
@@ -171,10 +172,12 @@ def _jumps(wall: Times, follows: NDArray[np.bool_], start: int, end: int, *, goe
     steps = later - earlier
     if goes_back:
         within = (later >= start) & (earlier <= end)
-        # Any time may be written twice by chance. In hourly rows that is all that shows.
-        stills = (steps == 0) & np.isin(later, (start, end)) & (usual_step(steps) >= end - start)
-        is_sorted = np.count_nonzero((steps == 0) & within) > max(1, 2 * np.count_nonzero((steps == 0) & ~within))
-        return is_sorted or bool(np.count_nonzero(((steps < 0) | stills) & within) > np.sum((steps <= 0) & ~within) / 4)
+        is_hourly = usual_step(steps) >= end - start
+        turns = within & ((steps < 0) | ((steps == 0) & is_hourly))
+        # An export that was sorted has each time of that hour twice. Rows that are out of order all day tell nothing.
+        twice = within & (steps == 0)
+        elsewhere = np.count_nonzero(~within & (steps <= 0))
+        return bool(turns.sum() > elsewhere / 4 or twice.sum() > max(1, 2 * elsewhere))
     # Only regular rows show an hour that is skipped.
     step = usual_step(steps)
     across = steps[(earlier <= start) & (later >= end)]

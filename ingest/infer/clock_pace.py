@@ -49,7 +49,7 @@ def ticks(stamps: Stamps, rows: Rows) -> bool:
         return bool(moves > 2 / 3 * len(steps) or (moves and (values % DAY).any()))
     wraps = values[:-1][inside][steps < 0]
     is_hour = len(wraps) > 0 and values.max() <= 24 * SECOND and bool((wraps >= 23 * SECOND).all())
-    return 0 < moves >= 3 * len(wraps) and not is_hour
+    return bool(moves and len(wraps) <= moves / 3 and not is_hour)
 
 
 def pace_of(line: Timeline, *, is_counted: bool) -> Pace:
@@ -95,25 +95,33 @@ def jumps_of(line: Timeline, longest: float) -> tuple[Mask, Mask]:
 
 
 def check_order(line: Timeline, pace: Pace) -> None:
-    """A clock that starts over goes on from there. One that jumps to and fro has rows or cells in the wrong place."""
-    gaps, backs = jumps_of(line, pace.max_gap_steps * line.usual)
-    if not backs.any():
+    if not (strays := _strays(line, pace)).any():
         return
-    overtakes = backs[1:] & line.rows.inside[:-1] & (line.steps[1:] + line.steps[:-1] > 0)
-    strays = overtakes | (backs[1:] & (gaps | backs)[:-1]) | (gaps[1:] & backs[:-1])
-    if not strays.any() and (pace.is_even or backs.sum() <= max(1, len(backs) / 10)):
-        return
-    place = int(np.argmax(strays if strays.any() else backs)) + 1
-    before, own = (time_text(time, line.clock.kind) for time in line.clock.values[place - 1 : place + 1])
+    place = int(np.argmax(strays))
+    own, beside = (time_text(line.clock.values[row], line.clock.kind) for row in (place, abs(place - 1)))
     answers = [Answer("end an episode at each jump", rules={"sort_rows": False}), NO_CLOCK]
     times = line.clock.values[np.lexsort((line.clock.values, line.rows.episode * line.rows.bounds.is_marked))]
-    if np.count_nonzero(np.diff(times) == 0) <= len(times) / 10:
+    if (line.steps < 0).any() and np.count_nonzero(np.diff(times) == 0) <= len(times) / 10:
         answers.insert(0, Answer("sort the rows by time", rules={"sort_rows": True}))
     raise Question(
-        f"the clock is out of order: row {line.rows.numbers[place] + 1} of the data has {own}, after {before}. "
+        f"the clock is out of order: row {line.rows.numbers[place] + 1} of the data has {own}, beside {beside}. "
         "Correct that, or else:",
         answers,
     )
+
+
+def _strays(line: Timeline, pace: Pace) -> Mask:
+    """Rows in the wrong place, or with a wrong time. A clock that only starts over goes on from there."""
+    steps, inside = line.steps, line.rows.inside
+    gaps, backs = jumps_of(line, pace.max_gap_steps * line.usual)
+    strays = np.zeros(len(steps) + 1, bool)
+    if len(steps) > 2 and line.usual <= DAY:  # A device that has lost its clock begins in 1970 or 2000.
+        strays[[0, -1]] = inside[[0, -1]] & (np.abs(steps[[0, -1]]) > 366 * DAY)
+    if backs.any():
+        overtakes = inside[:-1] & (steps[:-1] + steps[1:] > 0)
+        strays[1:-1] = (backs[1:] & (overtakes | gaps[:-1] | backs[:-1])) | (backs[:-1] & gaps[1:])
+        strays[1:] |= backs & (not pace.is_even and backs.sum() > max(1, len(backs) / 10))
+    return strays
 
 
 def clashes_of(line: Timeline) -> Mask:
@@ -157,7 +165,7 @@ def disagreement(line: Timeline, pace: Pace, second: Timeline, *, is_rival: bool
     times, its_times = line.clock.values, second.clock.values
     if max(np.mean(its_times[:-1] == times[1:]), np.mean(its_times[1:] == times[:-1])) > 0.5:
         return None  # They are the two ends of each step.
-    its_pace, is_rival = pace_of(second, is_counted=True), is_rival and np.mean(second.steps > 0) > 0.5
+    its_pace, is_rival = pace_of(second, is_counted=True), is_rival and bool(np.mean(second.steps > 0) > 0.5)
     jumps = np.logical_or(*jumps_of(line, pace.max_gap_steps * line.usual))
     its_jumps = np.logical_or(*jumps_of(second, its_pace.max_gap_steps * second.usual))
     # The times at which rows arrived may well be a step late.

@@ -229,6 +229,13 @@ def test_one_bad_cell_of_the_clock_is_refused_by_its_row(tmp_path, odd):
     assert "row 3 " in text and (rows_of(answers[-1]), answers[-1][0].clock) == ([[0, 1, 2, 3, 4, 5]], None)
 
 
+@pytest.mark.parametrize("row", [0, 4])
+def test_a_first_or_last_time_that_is_years_off_is_refused_by_its_row(tmp_path, row):
+    when = at(0, 15, 30, 45, 60)
+    when[row] = "1970-01-01 00:00"
+    assert f"row {row + 1} of the data has 1970" in ask(tmp_path, when)[0]
+
+
 def test_a_clock_in_an_unknown_spelling_is_not_passed_over(tmp_path):
     text, ((episode,),) = ask(tmp_path, at(0, 15, 30, spelling="%d marca %Y %R"), "Timestamp")
     assert "13 marca 2031 00:00" in text and episode.clock is None
@@ -326,6 +333,15 @@ def test_an_array_of_datetime64_is_a_clock_in_any_file(tmp_path, extra_rows):
     np.savez(tmp_path / "t.npz", obs=np.arange(3.0 + extra_rows), actions=np.ones(3), stamps=stamps)
     assert not ingest(tmp_path / "t.npz", tmp_path / "lake").warnings
     np.testing.assert_array_equal(next(iter(Lake(tmp_path / "lake"))).columns["time"], stamps[:3])
+
+
+@pytest.mark.parametrize("ending", [{}])
+def test_a_hole_leaves_the_final_observation_with_the_last_piece(tmp_path, ending):
+    stamps = np.datetime64("2031-03-13T00") + np.array([0, 1, 2, 90, 91, 92, 93])
+    steps = {"obs": np.arange(7.0), "actions": np.ones(6), "rewards": np.ones(6), "stamps": stamps}
+    np.savez(tmp_path / "t.npz", **steps, **ending)
+    first, second = episodes_of(tmp_path / "t.npz", tmp_path)
+    assert (rows_of([first, second]), first.final_obs, second.final_obs.tolist()) == ([[0, 1, 2], [3, 4, 5]], None, [6])
 
 
 ODD_CELLS = st.sampled_from(
