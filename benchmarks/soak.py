@@ -1,8 +1,8 @@
 """Kill writers again and again, and check the lake each time: python benchmarks/soak.py [--local N] [--s3 N] [--seed N]
 
-In each round a victim, in a process of its own, makes one change to its episodes and is killed: just before one of its
-calls to the storage, or at a random moment. Meanwhile a rival changes its own episodes, and a reader reads. The seed
-fixes the changes and the aims; how the three interleave is up to the machine.
+In each round a victim, in a process of its own, makes one change to its episodes or to a growing log, and is killed:
+just before one of its calls to the storage, or at a random moment. Meanwhile a rival changes its own episodes, and a
+reader reads. The seed fixes the changes and the aims; how the three interleave is up to the machine.
 """
 
 import argparse
@@ -39,12 +39,15 @@ from measure import markdown
 from pages import write_section
 from s3_server import Server
 
-JOBS = ("ingest", "replace", "record", "label", "remove", "compact", "vacuum", "evict")
+JOBS = ("ingest", "replace", "record", "label", "remove", "compact", "vacuum", "evict", "grow")
 _STEPS, _WIDTH, _MOST_EPISODES, _CACHE_BYTES = 100, 12, 6, 150_000
 _KEYS = [f"x{number}" for number in range(_WIDTH)]
 
 State = dict[int, int | None]
-"""One writer's episodes: each one's serial number, which gives all its values, and its label `mark`."""
+"""One writer's episodes: each one's serial number, which gives all its values, and its label `mark`.
+
+The log's state is its number of hours.
+"""
 
 
 class Job(NamedTuple):
@@ -52,10 +55,12 @@ class Job(NamedTuple):
     owner: str
     serial: int
     target: int
-    """The episode that it replaces or removes."""
+    """The episode that it replaces or removes, or the hours that the log has."""
     file: Path
 
     def after(self, state: State) -> State:
+        if self.name == "grow":
+            return {self.target + 1: None}
         if self.name == "label":
             return dict.fromkeys(state, self.serial)
         kept = {n: mark for n, mark in state.items() if n != self.target or self.name not in ("replace", "remove")}
@@ -69,6 +74,19 @@ def _rows(serial: int) -> np.ndarray:
     return rows
 
 
+def _grow(file: Path, hours: int, path: str) -> None:
+    """A rolling export of the last three hours. Its readings count the quarters, but the last is -1 until the next."""
+    quarters = np.arange(max(0, 4 * hours - 12), 4 * hours)
+    times, values = np.datetime64("2031-01-01T00:00") + 15 * quarters, [*quarters[:-1], -1]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("time,obs_x,action_y\n" + "".join(f"{t},{v},1\n" for t, v in zip(times, values, strict=True)))
+    ingest(file.parents[2], path, labels="{owner}/{part}/*", every="15m", workers=1)
+
+
+def _without_log(path: str) -> Lake:
+    return Lake(path).filter(pl.col("owner") != "log")
+
+
 def _serials(lake: Lake) -> list[int]:
     return [round(total / _STEPS) for total in lake.episodes()["return_total"]]
 
@@ -79,6 +97,8 @@ def _perform(job: Job, path: str) -> None:
         job.file.parent.mkdir(parents=True, exist_ok=True)
         np.savez(job.file, observations=rows[:, :-2], actions=rows[:, -2], rewards=rows[:, -1], state_keys=_KEYS)
         ingest(job.file.parents[2], path, labels="{owner}/{part}/*", replace=job.name == "replace", workers=1)
+    elif job.name == "grow":
+        _grow(job.file, job.target + 1, path)
     elif job.name == "record":
         with Recorder(path, labels={"owner": job.owner, "part": str(job.serial % 2)}, obs_keys=_KEYS) as recorder:
             for row in rows:
@@ -89,10 +109,10 @@ def _perform(job: Job, path: str) -> None:
             lambda: Lake(path).filter(pl.col("owner") == job.owner).add_labels(mark=pl.col("length") * 0 + job.serial)
         )
     elif job.name == "remove":
-        lake = Lake(path)
+        lake = _without_log(path)
         remove(path, lake.episodes()["episode_id"][_serials(lake).index(job.target)])
     elif job.name == "evict":
-        _patiently(lambda: _stream(Lake(path)))
+        _patiently(lambda: _stream(_without_log(path)))
     else:
         compact(path) if job.name == "compact" else vacuum(path)
 
@@ -137,7 +157,7 @@ def _victim(job: Job, path: str, aim: int | None, variables: dict[str, str], pip
 
 def _states(path: str) -> dict[str, State]:
     """What each writer has in the lake, once every step and the statistics have been checked."""
-    lake, found = Lake(path), {"victim": State(), "rival": State()}
+    lake, found = _without_log(path), {"victim": State(), "rival": State()}
     for item in lake:
         serial = int(item.rewards["total"][0])
         assert np.array_equal(np.column_stack([item.obs, item.actions, item.rewards["total"]]), _rows(serial))
@@ -147,14 +167,17 @@ def _states(path: str) -> dict[str, State]:
     count, mean = lake.stats().table.filter(feature="reward_total")["count", "mean"].row(0)
     assert sorted(_serials(lake)) == sorted(serials) and count == _STEPS * len(serials)
     assert np.isclose(mean, np.mean(serials))
-    return found
+    (log,) = Lake(path).filter(pl.col("owner") == "log")
+    assert log.obs[:, 0].tolist() == [*range(len(log) - 1), -1]
+    return found | {"log": {len(log) // 4: None}}
 
 
 class Soak:
     def __init__(self, path: str, folder: Path, seed: int) -> None:
         self.path, self.folder, self.random, self.serials = path, folder, random.Random(seed), itertools.count(3)
-        self.states: dict[str, State] = {"victim": {1: None}, "rival": {2: None}}
+        self.states: dict[str, State] = {"victim": {1: None}, "rival": {2: None}, "log": {1: None}}
         self.files: dict[int, Path] = {}
+        self.export = folder / "exports/log/0/trend.csv"
         self.spans: dict[str, deque[tuple[int, float]]] = defaultdict(lambda: deque(maxlen=3))
         self.kills, self.reads = Counter[tuple[str, str]](), 0
         os.environ.update(TRAJLAKE_CACHE=str(folder / "cache"), TRAJLAKE_CACHE_LIMIT=str(_CACHE_BYTES))
@@ -163,8 +186,11 @@ class Soak:
                 rows = _rows(serial)
                 labels = {"owner": owner, "part": "0"}
                 writer.add(Episode(rows[:, :-2], rows[:, -2], rows[:, -1], obs_keys=_KEYS, labels=labels))
+        _grow(self.export, 1, path)
 
     def _job(self, owner: str, name: str) -> Job:
+        if name == "grow":
+            return Job(name, "log", 0, max(self.states["log"]), self.export)
         state, serial = self.states[owner], next(self.serials)
         from_files = sorted(state.keys() & self.files.keys())
         name = "ingest" if (name == "replace" and not from_files) or (name == "remove" and len(state) == 1) else name
@@ -177,8 +203,10 @@ class Soak:
     def round(self, forks: Any) -> None:
         # The job that has been killed least, so that all get their share.
         name = min(self.random.sample(JOBS, 3), key=lambda job: self.kills[job, "old"] + self.kills[job, "new"])
-        jobs = [self._job("victim", name), self._job("rival", self.random.choice(JOBS[:-1]))]
-        allowed = {job.owner: [self.states[job.owner], job.after(self.states[job.owner])] for job in jobs}
+        jobs = [self._job("victim", name), self._job("rival", self.random.choice(JOBS[:-2]))]
+        allowed, target = {owner: [state] for owner, state in self.states.items()}, jobs[0].owner
+        for job in jobs:
+            allowed[job.owner].append(job.after(self.states[job.owner]))
         spans, share, is_aimed = self.spans[jobs[0].name], self.random.random(), self.random.random() < 0.7
         # Now and then it is left to finish, which shows how long the job is by now.
         calls, seconds = map(max, zip(*spans, strict=True)) if self.random.random() > 0.04 and spans else (None, None)
@@ -214,7 +242,7 @@ class Soak:
         assert victim.exitcode in (0, -signal.SIGKILL), f"{jobs} failed"
         with contextlib.suppress(EOFError), ours:
             spans.append(ours.recv())
-            del allowed["victim"][0]
+            del allowed[target][0]
         del allowed["rival"][0]
         if open_store(self.path).is_remote and victim.exitcode and not is_aimed:
             # A request that was sent just before the kill may still land. After another commit, it cannot.
@@ -223,17 +251,24 @@ class Soak:
         assert verify(self.path) == [], jobs
         before, self.states = self.states, check()
         if jobs[0].name == "evict":
-            _stream(Lake(self.path))
+            _stream(_without_log(self.path))
             assert sum(file.stat().st_size for file in (self.folder / "cache").rglob("*.*")) <= _CACHE_BYTES
-        if len(allowed["victim"]) == 2:
-            self.kills[jobs[0].name, "old" if self.states["victim"] == before["victim"] else "new"] += 1
+        if len(allowed[target]) == 2:
+            self.kills[jobs[0].name, "old" if self.states[target] == before[target] else "new"] += 1
 
     def run(self, kills: int, forks: Any) -> list[str]:
         while self.kills.total() < kills:
             self.round(forks)
         store = open_store(self.path)
         # What other programs see. On object storage, what the dead had staged stays for a week.
-        folders = ["steps", "episodes", "_meta/stats", "_meta/details", *["_meta/staging"] * (not store.is_remote)]
+        folders = [
+            "steps",
+            "episodes",
+            "_meta/stats",
+            "_meta/details",
+            "_meta/logs",
+            *["_meta/staging"] * (not store.is_remote),
+        ]
         # There, too, a dead writer's last copy may land just after a vacuum has looked. The next one must take it.
         for _ in range(3 if store.is_remote else 1):
             vacuum(self.path)

@@ -18,14 +18,24 @@ from ..schema.format.staging import Stage
 from ..schema.format.transaction import Transaction
 from ..schema.labels import FLOAT, LARGE
 from ..schema.storage import Entry, Location, Store, open_store
-from .logs.records import Records
+from .logs.upkeep import dead_entries, trim_logs
+from .source_removal import remove_source
 
 _PUBLISHED = ("steps", "episodes", "_meta/stats", "_meta/details", "_meta/selections", LOGS)
 _REMEMBERED_SECONDS = 7 * 24 * 3600
 
 
-def remove(lake: Location, episode_ids: Iterable[str], *, force: bool = False) -> int:
-    """Take episodes out in one commit, and return how many. `force` also takes them out of saved selections."""
+def remove(
+    lake: Location, episode_ids: Iterable[str] = (), *, source: Location | None = None, force: bool = False
+) -> int:
+    """Take episodes out in one commit, and return how many. `force` also takes them out of saved selections.
+
+    With `source`, all that came from that file goes instead. A log loses its readings, and is laid out anew.
+    """
+    if source is not None:
+        if episode_ids:
+            raise ValueError("Give either episode ids or a source, not both.")
+        return remove_source(open_store(lake), source, force=force)[1]
     ids = {episode_ids} if isinstance(episode_ids, str) else set(episode_ids)
     with Transaction(open_store(lake)) as transaction:
         index = EpisodeIndex(transaction.store)
@@ -41,8 +51,12 @@ def remove(lake: Location, episode_ids: Iterable[str], *, force: bool = False) -
 
 
 def compact(lake: Location) -> tuple[int, int]:
-    """Merge small step files, keeping ids, labels and selections. Returns the count of them before and after."""
+    """Merge small step files, keeping ids, labels and selections. Returns the count of them before and after.
+
+    It also drops the readings of a log that later versions of their files mask.
+    """
     with Transaction(open_store(lake)) as transaction:
+        trim_logs(transaction.store)
         index = EpisodeIndex(transaction.store)
         groups = at_latest(transaction.refresh, lambda manifest: _small_groups(manifest, index))
         before = len(transaction.manifest.segments)
@@ -91,7 +105,7 @@ def vacuum(lake: Location) -> int:
         store = transaction.store
 
         def without_dead_logs(manifest: Manifest) -> Change | None:
-            logs = Records(store).dead_entries(manifest, EpisodeIndex(store))
+            logs = dead_entries(manifest, EpisodeIndex(store))
             return Change(logs=logs) if logs else None
 
         transaction.commit(without_dead_logs)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..schema.errors import counted
+from .logs.sheets import LogFile
 from .questions import Question, some_files
 from .reading import Reading
 from .trees import natural_order
@@ -28,6 +29,8 @@ class Outcome:
     """It was read again, and takes the place of what the lake has of the same content."""
     reading: Reading = field(default_factory=Reading)
     question: Question | None = None
+    log_file: LogFile | None = None
+    """Its readings, if it was read as part of a log."""
 
     def fail(self, error: Exception, *, passes: bool) -> None:
         self.status = "passed over" if passes else "rejected"

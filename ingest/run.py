@@ -1,6 +1,7 @@
 """`ingest`: find the sources, have tasks stage their episodes, and commit those through a `Writer`."""
 
 import contextlib
+import dataclasses
 import os
 import time
 import warnings
@@ -15,7 +16,11 @@ from ..schema.format.segments import Staged
 from ..schema.format.transaction import check_partitions
 from ..schema.storage import Location, open_store
 from .formats import known_formats
-from .logs import Hint, check_log_options, ingest_logs, log_hint, without_logged
+from .logs.features import check_log_options
+from .logs.hint import Hint, log_hint
+from .logs.run import ingest_logs
+from .logs.sheets import Known
+from .logs.upkeep import logged
 from .options import Limits, Options
 from .passes import read_sources
 from .recipe_text import Recipe
@@ -83,15 +88,20 @@ def _warn(report: IngestReport | None) -> None:
 def ingest_with(
     sources: Location | Sequence[Location], into: Location, options: Options, executor: Executor | None
 ) -> IngestReport:
-    check_log_options(options)
     if options.format not in (None, *(formats := [*known_formats(), *_ROW_FORMATS])):
         raise ValueError(unknown_name("format", options.format, formats))
     store = open_store(into)
     locations = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    check_log_options(options, has_sources=bool(locations))
     found = find_sources(locations, store, options.format)
     report = IngestReport(store.root, options.dry_run, rejected=[*found.missing.items()], passed_over=found.passed_over)
-    if options.every is not None:
-        ingest_logs(found.sources, store, options, report)
+
+    def read_log(files: list[Source], options: Options, known: Known) -> list[Outcome]:
+        job = Job(store, None, (), Vocabulary(), options, known_formats(), {}, log=known)
+        return [outcome for _, outcomes in read_sources(job, files, executor) for outcome in outcomes]
+
+    if not locations or (options.every is not None and found.sources):
+        ingest_logs(found.sources, read_log, store, options, report)
     elif options.dry_run or not found.sources:
         manifest = (index := EpisodeIndex(store)).latest(lambda: manifest_or_empty(store, options.partition_by))
         check_partitions(store, manifest, options.partition_by)
@@ -99,10 +109,10 @@ def ingest_with(
     else:
         with IngestWriter(into, partition_by=options.partition_by) as writer:
             _Run(writer, writer._latest(), writer._index, options, report).add(found.sources, executor)
-    hint = None if report.files or report.known or options.every else log_hint(found.sources, options)
+    hint = None if report.files or report.known or options.every else log_hint(found.sources, read_log, options)
     if hint and hint.is_sure and options.dry_run:
         report = IngestReport(store.root, dry_run=True)
-        ingest_logs(found.sources, store, options, report)
+        ingest_logs(found.sources, read_log, store, options, report)
     return _concluded(report, locations, options, None if report.logs else hint)
 
 
@@ -113,15 +123,14 @@ class _Run:
         self, writer: Writer | None, manifest: Manifest, index: EpisodeIndex, options: Options, report: IngestReport
     ) -> None:
         self._writer, self._index, self._options, self._report = writer, index, options, report
-        self._manifest, self._logged = manifest, dict[str, list[str]]()
         known, stage = index.sources(manifest), writer and writer._transaction.stage
         self._places = {content: source.place for content, source in known.items()}
         vocabulary = Vocabulary(index.label_kinds(manifest), manifest.layouts)
-        self._job = Job(index.store, stage, manifest.partition_by, vocabulary, options, known_formats(), known)
+        job = Job(index.store, stage, manifest.partition_by, vocabulary, options, known_formats(), known)
+        self._job = dataclasses.replace(job, logged=logged(manifest, index))
         self._recipe = Recipe(options)
 
     def add(self, sources: list[Source], executor: Executor | None) -> None:
-        sources, self._logged = without_logged(sources, self._manifest, self._index, self._options, self._report)
         staged, outcomes, since = Staged(), list[Outcome](), time.monotonic()
         with contextlib.closing(read_sources(self._job, sources, executor)) as results:
             for more, their_outcomes in results:
@@ -143,8 +152,7 @@ class _Run:
         def outdated(manifest: Manifest) -> set[str]:
             visited, current = {outcome.place for outcome in sound}, {outcome.content for outcome in sound}
             old = {content for content, source in index.sources(manifest).items() if source.place in visited}
-            logged = (name for place in visited for name in self._logged.get(place, ()))
-            return index.of_contents(manifest, (old - current) | reread) | index.present(manifest, logged)
+            return index.of_contents(manifest, (old - current) | reread)
 
         if self._writer:
             replacing = outdated if self._options.replace else None
@@ -175,8 +183,12 @@ def _concluded(
         others = f"; {counted(report.files, 'good file')} went in" if report.files and not report.dry_run else ""
         if (count := len(report.rejected)) > report._failed_logs:
             lines.append(f"{counted(count, 'file')} rejected{others}. To accept that: --skip-bad (skip_bad=True)")
-    elif not (report.files or report.known or report.rejected):
-        lines = [f"No trajectories found in {listing(locations)}."]
+    elif not (report.files or report.known or report.rejected or report.logs):
+        lines = [
+            f"No trajectories found in {listing(locations)}."
+            if locations
+            else f"{report.lake} has no log. Name the files to ingest."
+        ]
         telling = sorted(
             (item for item in report.passed_over if item[0] not in asked), key=lambda item: "--" not in item[1]
         )

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+import posixpath
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 from ..schema.block import Block, repeated
 from ..schema.errors import DataError, listing
 from ..schema.format.index import StoredSource
+from ..schema.format.logs import Version
 from ..schema.format.segments import ORIGIN, SegmentPool, Staged, partitions, step_cost, stored_block
 from ..schema.format.staging import Stage, file_sha256
 from ..schema.ids import content_key, episode_id, split_id
@@ -22,6 +24,9 @@ from .episodes import blocks_of, new_reading
 from .formats import BUILT_IN, Format
 from .formats.blame import blaming_the_file
 from .formats.signatures import confirmed_format
+from .logs.from_tables import sheets_of
+from .logs.settings import file_options
+from .logs.sheets import Known, LogFile
 from .options import Options
 from .questions import Question
 from .reading import Evidence, Reading
@@ -49,6 +54,10 @@ class Job:
     """The sources that the lake has, by content key."""
     is_alone: bool = False
     """The call has one source, so there is no other evidence to wait for."""
+    logged: Collection[str] = ()
+    """The places and content keys of the files that the lake has as part of a log."""
+    log: Known | None = None
+    """Set if the sources are the files of a log. They then give readings, and nothing is staged."""
 
 
 class Result(NamedTuple):
@@ -84,6 +93,8 @@ class _Task:
     def ingest(self, source: Source) -> Outcome:
         outcome, options = Outcome(source.path), self._job.options.for_file(source.path)
         try:
+            if source.stored and self._job.log:
+                raise NotTrajectoriesError("it is a lake, which has no readings to give. Ingest it without --every.")
             if source.stored:
                 block = stored_block(source.store, *source.stored)
                 outcome.format, outcome.content = "lake", split_id(block.about["episode_id"][0])[0]
@@ -104,6 +115,20 @@ class _Task:
         with blaming_the_file("readable"):
             before = _versions(paths)
             outcome.content, outcome.place = _content_key(paths), source.place
+
+        def check_unchanged() -> None:
+            if _versions(paths) != before:
+                raise DataError("it changed while it was being read. Ingest it again once it is complete.")
+
+        if job.log:
+            self._read_log_file(source, root, options, outcome, job.log)
+            with blaming_the_file("readable"):
+                return check_unchanged()
+        if outcome.content in job.logged or outcome.place in job.logged:
+            raise DataError(
+                "it is part of a log in the lake, so give --every (every=...). To read it as a table of steps, first "
+                "take it out: trajlake remove LAKE --source FILE"
+            )
         stored = job.known.get(outcome.content)
         if outcome.content in self._seen or (stored and not (source.is_witness or is_worth_a_look(stored, options))):
             outcome.status = "known"
@@ -116,16 +141,11 @@ class _Task:
         outcome.format = format.name
 
         def blocks(key: str) -> Generator[Block]:
-            outcome.reading = new_reading(options, source.totals, is_alone=job.is_alone)
-            outcome.reading.so_far, outcome.reading.is_witness = (
-                self._evidence.of_format(format.name),
-                source.is_witness,
-            )
+            outcome.reading = self._reading(source, format, options)
             with blaming_the_file(format.name):
                 found = _blocks(format, root / source.key, options, outcome.reading)
                 yield from _identified(found, key, source, outcome, options)
-                if _versions(paths) != before:
-                    raise DataError("it changed while it was being read. Ingest it again once it is complete.")
+                check_unchanged()
 
         if source.original and not stored and self._is_copy(blocks(outcome.content), source.original, source):
             raise NotTrajectoriesError(f"it is a copy of {source.original.name}. To read it too, name it outright.")
@@ -135,6 +155,28 @@ class _Task:
             read = blocks(outcome.content)
         with contextlib.closing(read) as closing:
             self._stage(closing, outcome)
+
+    def _read_log_file(self, source: Source, root: Path, options: Options, outcome: Outcome, known: Known) -> None:
+        version = Version(as_text(source.name), outcome.place, outcome.content, file_options(options))
+        if known.has_as_read(version) and not source.is_witness:
+            outcome.status = "known"
+            return
+        format = self._format(source, root, options)
+        reading = outcome.reading = self._reading(source, format, options)
+        # It tells a format to leave a table's cells as they are. A dry run may have none yet.
+        options, outcome.format = replace(options, every=options.every or "1h"), format.name
+        try:
+            with blaming_the_file(format.name):
+                contents = format.contents(root / source.key, options, reading)
+                sheets = sheets_of(contents, posixpath.basename(version.name), options, reading)
+        finally:
+            reading.conclude()
+        outcome.log_file = None if reading.is_doubtful else LogFile(version, sheets)
+
+    def _reading(self, source: Source, format: Format, options: Options) -> Reading:
+        reading = new_reading(options, source.totals, is_alone=self._job.is_alone)
+        reading.so_far, reading.is_witness = self._evidence.of_format(format.name), source.is_witness
+        return reading
 
     def _format(self, source: Source, root: Path, options: Options) -> Format:
         if source.format and source.is_dataset:

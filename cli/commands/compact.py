@@ -1,4 +1,4 @@
-"""Merge small files. Ids, selections and running readers are not affected."""
+"""Merge small files, and drop a log's masked readings. Ids, selections and running readers are not affected."""
 
 import argparse
 

@@ -41,6 +41,7 @@ def _facts(lake: "Lake") -> dict[str, Any]:
 
     from ...query.clocks import time_spans
     from ...query.lake import selection_of
+    from ...schema.format.logs import read_logs
 
     manifest, rows = selection_of(lake).snapshot.manifest, selection_of(lake).rows
     counts = {row[0]: row[1:] for row in rows.group_by("layout").agg(pl.len(), pl.col("length").sum()).iter_rows()}
@@ -56,6 +57,11 @@ def _facts(lake: "Lake") -> dict[str, Any]:
         },
         "partition_by": list(manifest.partition_by),
         "selections": lake.selections,
+        "logs": [
+            {"labels": log.labels, "options": log.options, "files": list(files.values())}
+            for log in read_logs(selection_of(lake).snapshot.store, manifest)
+            for files in [{version.place: version.name for version in log.versions}]
+        ],
         "layouts": [
             {
                 "layout": name,
@@ -97,4 +103,9 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     for name, values in facts["labels"].items():
         more = f" and {values['distinct'] - _SHOWN:,} more" if values["distinct"] > _SHOWN else ""
         lines.append(f"label {name}: {listing(values['first'])}{more}")
+    for log in facts["logs"][:_SHOWN]:
+        labels = "".join(f" {name}={value}" for name, value in log["labels"].items())
+        lines.append(f"log{labels}: the readings of {counted(len(log['files']), 'file')}: {listing(log['files'], 4)}")
+    if len(facts["logs"]) > _SHOWN:
+        lines.append(f"and {counted(len(facts['logs']) - _SHOWN, 'more log')}")
     return [*lines, f"partitioned by: {listing(facts['partition_by'])}", f"selections: {listing(facts['selections'])}"]

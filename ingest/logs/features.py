@@ -1,118 +1,154 @@
 """Which points are observations, actions and rewards, and the rule by which each gets its rows."""
 
-import fnmatch
+import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from ...schema.errors import DataError, listing, unknown_name
 from ...schema.layout import check_distinct
-from ..detect.clock_units import parse_duration
-from ..detect.names import assign_roles, matching
-from ..options import Keys, Options
+from ...schema.readings import HOWS, MOST, Rule
+from ...schema.times import parse_duration
+from ..infer.log_points import may_be_action
+from ..infer.names import assign_roles
+from ..options import Options
+from ..questions import Answer, Question
 from ..trees import natural_order
-from .rules import RULES
+from .names import COLUMN_ROLES, folded, matches, parts_of, renamings
+from .settings import changed_options, kept_options
 
-_COLUMN_ROLES = ("time", "point", "value", "ignore")
-_FEATURE_ROLES = ("obs", "action", "reward")
-
-
-@dataclass(frozen=True)
-class Feature:
-    """One step column of a log. `hold` is in microseconds."""
-
-    role: str
-    key: str
-    point: str
-    rule: str
-    hold: int | None
-
-    @property
-    def column(self) -> str:
-        return f"{self.role}_{self.key}"
+ROLES = ("obs", "action", "reward")
+UNDECIDED = "?"
+"""What a recipe has for a `how` that only the user can know."""
 
 
-class NoRolesError(DataError):
+class AbsentPointError(DataError):
+    """`keys` names a point that no file has. It `may_come` with other files, unless one that is there is like it."""
+
+    def __init__(self, role: str, name: str, points: list[str], unclaimed: list[str]) -> None:
+        super().__init__(f"--key {role}: {unknown_name('point', name, points)}")
+        self.name, self.unclaimed = name, unclaimed
+        self.may_come = not difflib.get_close_matches(folded(name), list(map(folded, unclaimed)), cutoff=0.8)
+
+
+class NoRolesError(Question):
     """Nothing says which points are the observations, or the actions."""
 
 
-def check_log_options(options: Options) -> None:
-    if options.every is None:
+def check_log_options(options: Options, *, has_sources: bool = True) -> None:
+    for _, section in options.sections:
+        keys = {role: value for role, value in section.keys.items() if role not in COLUMN_ROLES}
+        changed = changed_options(kept_options(options), replace(section, keys={**options.keys, **keys}))
+        if changed and (options.every or section.every):
+            raise ValueError(f"The files of a log share their {listing(changed)}. Move that to the recipe's top.")
+    if options.every is None and has_sources:
         if given := [name for name in ("hold", "how") if getattr(options, name)]:
             raise ValueError(
                 f"{given[0]} applies to logs only. Give the time between rows too: --every 15m (every=...)"
             )
         return
-    parse_duration("every", options.every)
+    if options.every is not None:
+        parse_duration("every", options.every)
     if options.action_row == "next":
         raise ValueError(
             "action_row='next' does not apply to a log, in which each reading has its own time. Leave it out."
         )
     for duration in _by_glob("hold", options.hold).values():
         parse_duration("hold", duration)
-    for rule in _by_glob("how", options.how).values():
-        if rule not in RULES:
-            raise ValueError(f"how: {unknown_name('rule', rule, RULES)}")
+    for how in _by_glob("how", options.how).values():
+        if how not in (*HOWS, UNDECIDED):
+            raise ValueError(f"how: {unknown_name('rule', how, HOWS)}")
     for role in options.keys:
-        if role not in (*_COLUMN_ROLES, *_FEATURE_ROLES) and (role == "reward_keys" or not role.startswith("reward_")):
+        if role not in (*COLUMN_ROLES, *ROLES) and (role == "reward_keys" or not role.startswith("reward_")):
             raise ValueError(f"A log has no {role}: its episodes end at outages. Leave out --key {role}, or --every.")
 
 
-def key_parts(value: str | Sequence[str]) -> list[str]:
-    """The names and globs in a key. A name with a comma in it is given both whole and split."""
-    items = [value] if isinstance(value, str) else list(value)
-    return list(dict.fromkeys([*items, *(part for item in items for part in item.split(","))]))
-
-
-def choose_features(points: Iterable[str], options: Options) -> list[Feature]:
+def choose_rules(points: Iterable[str], options: Options) -> list[Rule]:
     """In the order of the keys, and within a glob by name, so that the order of the files does not matter."""
-    names = sorted(points, key=natural_order)
-    ignored = set(matching(names, options.keys.get("ignore", ())))
-    names = [name for name in names if name not in ignored]
-    chosen: dict[str, dict[str, str]] = {role: {} for role in _FEATURE_ROLES}
+    names = _not_ignored(points, options)
+    chosen: dict[str, dict[str, str]] = {role: {} for role in ROLES}
     for role, value in options.keys.items():
-        if role in _FEATURE_ROLES:
-            chosen[role] |= {name: name for name in _points_of(names, role, value)}
-        elif role not in _COLUMN_ROLES:
-            found = _points_of(names, role, value)
+        if role in ROLES:
+            chosen[role] |= {name: name for name in _points_of(names, role, value, options)}
+        elif role not in COLUMN_ROLES and (found := _points_of(names, role, value, options)):
             if len(found) > 1:
                 raise DataError(f"--key {role} must name one point, but matches {listing(found)}.")
             chosen["reward"][role.removeprefix("reward_")] = found[0]
     taken = {name for group in chosen.values() for name in group.values()}
     usual = assign_roles([name for name in names if name not in taken], {}, is_table=True)
-    for role in _FEATURE_ROLES:
+    for role in (role for role in ROLES if role not in options.keys):
         chosen[role] = chosen[role] or {key or "0": name for key, name in getattr(usual, role).items()}
     chosen["reward"] = {"total" if _is_total(key, name) else key: name for key, name in chosen["reward"].items()}
     # A glob such as "*" must not show a model the action that it is to predict.
-    outright = {part.casefold() for part in key_parts(options.keys.get("obs", ()))}
+    outright = set(map(folded, parts_of(options.keys.get("obs", ()))))
     others = {*chosen["action"].values(), *chosen["reward"].values()}
-    chosen["obs"] = {key: n for key, n in chosen["obs"].items() if n not in others or n.casefold() in outright}
-    for role, plural in (("obs", "observations"), ("action", "actions")):
-        if not chosen[role]:
-            raise NoRolesError(
-                f"none of its points is named as one of the {plural}: {listing(names)}. Name them with --key "
-                f"{role}=A,B (keys=...), or run with --dry-run, which lists the points and prints a recipe to edit."
-            )
-    rules, holds = _by_glob("how", options.how), _by_glob("hold", options.hold)
-    features = []
+    chosen["obs"] = {key: n for key, n in chosen["obs"].items() if n not in others or folded(n) in outright}
+    if not (chosen["obs"] and chosen["action"]):
+        raise _roles_question(names, chosen, options)
+    hows, holds, rules = given_by_point("how", names, options), given_by_point("hold", names, options), []
     for role, group in chosen.items():
         check_distinct(list(group))
         for key, name in group.items():
-            hold = _setting(holds, name)
-            duration = None if hold is None else parse_duration("hold", hold).microseconds
-            features.append(Feature(role, key, name, _setting(rules, name) or RULES[0], duration))
-    return features
+            hold = parse_duration("hold", holds[name]).microseconds if name in holds else None
+            rules.append(Rule(role, key, name, hows.get(name, MOST if role == "action" else "last"), hold))
+    return rules
+
+
+def _not_ignored(points: Iterable[str], options: Options) -> list[str]:
+    names = sorted(set(points), key=natural_order)
+    ignored = {name for part in parts_of(options.keys.get("ignore", ())) for name in matches(names, part)}
+    return [name for name in names if name not in ignored]
 
 
 def _is_total(key: str, name: str) -> bool:
     return (key == "0" and not name.endswith("0")) or key.lower() in ("reward", "rewards", "reward_total")
 
 
-def _points_of(names: list[str], role: str, value: str | Sequence[str]) -> list[str]:
+def _matching(names: list[str], pattern: str, options: Options) -> list[str]:
+    """A point that was renamed answers to its new name too."""
+    earlier = [old for old, new in renamings(options).items() if folded(new) == folded(pattern)]
+    return matches(names, pattern) or [name for old in earlier for name in _matching(names, old, options)]
+
+
+def _points_of(names: list[str], role: str, value: str | Sequence[str], options: Options) -> list[str]:
+    found = []
     for item in [value] if isinstance(value, str) else value:
-        for part in [item] if item in names else item.split(","):
-            if not matching(names, part):
-                raise DataError(f"--key {role}: {unknown_name('point', part, names)}")
-    return list(dict.fromkeys(matching(names, value)))
+        for part in [item] if "," not in item or matches(names, item) else item.split(","):
+            if not (matched := _matching(names, part, options)):
+                _check_is_no_kind(names, role, value, part)
+                parts = [p for other, key in options.keys.items() if other not in COLUMN_ROLES for p in parts_of(key)]
+                claimed = {name for other in parts for name in matches(names, other)}
+                raise AbsentPointError(role, part, names, [name for name in names if name not in claimed])
+            found += matched
+    return list(dict.fromkeys(found))
+
+
+def _check_is_no_kind(names: list[str], role: str, value: str | Sequence[str], part: str) -> None:
+    """Several devices or rooms may each have a point of this name."""
+    if len(found := [name for name in names if folded(name).endswith(f".{folded(part)}")]) > 1:
+        parts = value.split(",") if isinstance(value, str) else value
+        choices = [*([f"*.{part}"] if role in ROLES else []), *found[:4]]
+        raise Question(
+            f"--key {role}: several points are called {part!r}: {listing(found, 6)}.",
+            [Answer(f"take {name}", keys={role: [name if p == part else p for p in parts]}) for name in choices],
+        )
+
+
+def _roles_question(names: list[str], chosen: Mapping[str, Mapping[str, str]], options: Options) -> DataError:
+    taken = {name for role in ("action", "reward") for name in chosen[role].values()}
+    free = [name for name in names if name not in taken]
+    advice = "Name them with --key, or run with --dry-run, which lists the points and prints a recipe to edit."
+    if chosen["action"]:
+        if not free:
+            return AbsentPointError("obs", listing(parts_of(options.keys.get("obs", "obs"))), names, [])
+        answer = Answer("all the others are observations", keys={"obs": "*"})
+        return NoRolesError(f"which of its points are observations? It has {listing(free)}. {advice}", [answer])
+    likely = [name for name in free if may_be_action(name)]
+    sets = [likely] if 1 < len(likely) < len(free) else []
+    answers = [
+        Answer(f"the controller sets {listing(actions, 4)}", keys={"action": actions})
+        for actions in (*sets, *([name] for name in (likely or free)[:6]))
+    ]
+    return NoRolesError(f"which of its points are actions? It has {listing(free)}. {advice}", answers)
 
 
 def _by_glob(option: str, setting: str | Mapping[str, str] | None) -> Mapping[str, str]:
@@ -123,32 +159,19 @@ def _by_glob(option: str, setting: str | Mapping[str, str] | None) -> Mapping[st
     return setting or {}
 
 
-def _matches(name: str, glob: str) -> bool:
-    return name.casefold() == glob.casefold() or fnmatch.fnmatchcase(name, glob)
-
-
-def _setting(settings: Mapping[str, str], name: str) -> str | None:
-    """That of the most particular glob: the one that spells out most of the name."""
-    globs = [glob for glob in settings if _matches(name, glob)]
-    return (
-        settings[max(globs, key=lambda glob: (glob == name, len(glob) - glob.count("*") - glob.count("?")))]
-        if globs
-        else None
-    )
+def given_by_point(option: str, names: list[str], options: Options) -> dict[str, str]:
+    """What `how` or `hold` gives each point: by its name, or else by the glob that spells out most of it."""
+    settings, exact = _by_glob(option, getattr(options, option)), set(map(folded, names))
+    globs = sorted(settings, key=lambda glob: (folded(glob) in exact, len(glob) - glob.count("*") - glob.count("?")))
+    return {name: settings[glob] for glob in globs for name in _matching(names, glob, options)}
 
 
 def unmatched_globs(points: Iterable[str], options: Options) -> list[str]:
     """A message for each glob of `how` and `hold` that matches no point."""
-    names = sorted(points, key=natural_order)
+    names = sorted(set(points), key=natural_order)
     return [
         f"--{option}: {unknown_name('point', glob, names)}"
         for option in ("how", "hold")
         for glob in _by_glob(option, getattr(options, option))
-        if not any(_matches(name, glob) for name in names)
+        if not _matching(names, glob, options)
     ]
-
-
-def names_point(keys: Keys, name: str) -> tuple[bool, bool]:
-    """Whether the keys name this point outright, and whether they match it at all."""
-    parts = [part for role, value in keys.items() if role not in _COLUMN_ROLES for part in key_parts(value)]
-    return name.casefold() in map(str.casefold, parts), any(_matches(name, part) for part in parts)

@@ -1,252 +1,256 @@
-"""`ingest` with `every`: group the files into logs, and make each one's episodes in the lake those of its readings."""
+"""`ingest` with `every`: sort the files into logs by their labels, and bring each log in the lake up to date."""
 
-import contextlib
 import posixpath
 import secrets
-from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-
-from tqdm import tqdm
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from ...schema.errors import DataError, counted, listing
+from ...schema.format.logs import Log, Version
 from ...schema.storage import Store, is_url
 from ..arrays import as_text
-from ..cluster import worker_count
 from ..options import Options
+from ..questions import Answer, Question
+from ..recipe_text import Recipe
 from ..report import IngestReport, Outcome
 from ..sources import Source
 from ..trees import natural_order
-from .destination import Destination, OvertakenError
-from .features import NoRolesError, choose_features, unmatched_globs
-from .growth import ChangedFileError, Growth, log_options, plan_growth
-from .members import Member, common_clock, files_of, read_member, unite_spellings, wanted_readings
-from .records import Held, Record, counted_part
-from .rows import episodes_of, put_on_grid
-from .shapes import check_column_keys
-from .summary import Tally, merged_points, row_warnings, summary
-from .survey import survey
+from .commits import LogLake
+from .contradictions import contradiction_question
+from .describe import described
+from .dry_run import look_over
+from .features import unmatched_globs
+from .points import ContradictionError
+from .rows import NoStepError
+from .settings import changed_options, inherited
+from .sheets import Known, LogFile
+from .updates import Updated, as_it_is_without, check_options, superseded, updated, with_files
 
-Labels = tuple[tuple[str, str], ...]
-
-
-def ingest_logs(sources: list[Source], store: Store, options: Options, report: IngestReport) -> None:
-    """A log that fails as a whole is rejected under its folder's name. Without `every` this only lists the points."""
-    groups, unlabelled = _by_labels(sources, options)
-    bar = tqdm(total=len(sources), unit="file", desc="Reading", disable=None, leave=False)
-    with bar, contextlib.closing(Destination(store, options)) as lake:
-        for member, error in unlabelled:
-            read_member(member, options)
-            if member.file:
-                member.outcome.fail(error, passes=False)
-            report._count(member.outcome, is_moved=False)
-        places = {source.place for source in sources}
-        for labels, group in groups.items():
-            while True:
-                log = _Log(group, dict(labels), lake, [dict(other) for other in groups], places, options)
-                try:
-                    log.ingest(bar.update)
-                except OvertakenError:
-                    continue
-                except DataError as error:
-                    report.rejected.append((log.name, str(error)))
-                    report._failed_logs += 1
-                break
-            log.tell(report)
-    report._conclude()
+Read = Callable[[list[Source], Options, Known], list[Outcome]]
+"""Has tasks read these files of a log, other than the known ones."""
 
 
-def _by_labels(
-    sources: list[Source], options: Options
-) -> tuple[dict[Labels, list[Source]], list[tuple[Member, DataError]]]:
-    groups: dict[Labels, list[Source]] = {}
-    unlabelled = []
-    for source in sorted(sources, key=lambda source: natural_order(source.path)):
-        try:
-            groups.setdefault(tuple(source.labels(options.pattern).items()), []).append(source)
-        except DataError as error:
-            unlabelled.append((Member(source, Outcome(source.path)), error))
-    return groups, unlabelled
+@dataclass
+class _Share:
+    """One log's share of a call. `joining` are versions that leave other logs for it, by the key of those."""
 
+    labels: dict[str, str]
+    sources: list[Source] = field(default_factory=list)
+    key: str = ""
+    """Of the lake's log, if its labels alone do not tell."""
+    joining: dict[str, list[Version]] = field(default_factory=dict)
+    outcomes: list[Outcome] | None = None
+    options: Options | None = None
+    """With those that it takes over from the lake."""
+    result: Updated | None = None
+    lines: list[str] = field(default_factory=list)
 
-class _Log:
-    """One log of a call. `all_labels` are those of all its logs, and `places` those of all its files."""
-
-    def __init__(
-        self,
-        sources: list[Source],
-        labels: dict[str, str],
-        lake: Destination,
-        all_labels: list[dict[str, str]],
-        places: Collection[str],
-        options: Options,
-    ) -> None:
-        self._members = [Member(source, Outcome(source.path)) for source in sources]
-        self._labels, self._lake, self._places, self._options = labels, lake, places, options
-        self._is_alone = len(all_labels) == 1
-        paths = [source.path for source in sources]
+    @property
+    def name(self) -> str:
+        """The path that its files share."""
+        if not (paths := [source.path for source in self.sources]):
+            return "the log" + "".join(f" {name}={value}" for name, value in self.labels.items())
         shared = len(posixpath.commonpath(paths).split("/")) + is_url(paths[0])  # It drops one slash of a URL.
-        self.name = "/".join(paths[0].split("/")[:shared]) + "/" * (len(paths) > 1)
-        # A record with the labels of another log of this call is that log's, even if the two have equal files.
-        self._records = [r for r in lake.records() if r.labels == labels or r.labels not in all_labels]
-        self._stored = cache(lambda key: lake.readings(next(r for r in self._records if r.key == key)))
-        self._lines: list[str] = []
-        self._recipe: list[str] = []
-        self._warnings: list[str] = []
-        self._counts: tuple[int, int, int] | None = None
+        return "/".join(paths[0].split("/")[:shared]) + ("/" if len(paths) > 1 else "")
 
-    def ingest(self, tick: Callable[[], object]) -> None:
-        options = self._options
-        if not self._read(tick):
-            return
-        if options.dry_run:
-            table, self._recipe = survey(self._members, options)
-            self._lines += table
-        if options.every is None or self._is_stopped():
-            return
-        try:
-            check_column_keys(options.keys, [file.shape for _, _, file in files_of(self._members)])
-            self._extend()
-        except NoRolesError:
-            if not options.dry_run or options.keys.keys() >= {"obs", "action"}:
-                raise
 
-    def _read(self, tick: Callable[[], object]) -> bool:
-        """Whether there is anything new."""
-        options = self._options
-        alike = [r for r in self._records if r.labels == self._labels and r.options == log_options(options)]
-        known = set() if options.rescan or options.dry_run else {part.identity for r in alike for part in r.parts}
+def ingest_logs(sources: list[Source], read: Read, store: Store, options: Options, report: IngestReport) -> None:
+    """With no sources, it is the lake's logs that get the options. Without `every`, a dry run only lists the points."""
+    with LogLake(store, options.partition_by) as lake:
+        call = _Call(lake, read, options, report)
+        shares = lake.attempt(lambda: call.of_sources(sources) if sources else call.of_stored_logs())
+        call.is_alone = len(shares) == 1
+        # A file that goes from one log to another must not be lost on the way, so all those share one commit.
+        linked = any(share.joining for share in shares)
+        for batch in [shares] if linked else [[share] for share in shares]:
+            call.carry_out(batch)
+    report._conclude()
+    # One log's options may be more complete than the call's.
+    report.recipe = report.recipe or Recipe((len(shares) == 1 and shares[0].options) or options).text([])
 
-        def read(members: Iterable[Member], known: Collection[tuple[str, str]]) -> Iterable[None]:
-            return pool.map(lambda member: read_member(member, options, known), members)
 
-        with ThreadPoolExecutor(worker_count(options, None)) as pool:
-            for _ in read(self._members, known):
-                tick()
-            if is_new := bool(files_of(self._members)):
-                list(read([member for member in self._members if member.outcome.status == "known"], ()))
-        return is_new
+class _Call:
+    def __init__(self, lake: LogLake, read: Read, options: Options, report: IngestReport) -> None:
+        self._lake, self._read, self._options, self._report = lake, read, options, report
+        self._at: _Share | None = None
+        self.is_alone = True
 
-    def _is_stopped(self) -> bool:
-        """Without one of its files a log would have a false outage, so that takes `skip_bad`."""
-        is_rejected = any(member.outcome.status == "rejected" for member in self._members)
-        return not files_of(self._members) or (is_rejected and not self._options.skip_bad)
-
-    def _extend(self) -> None:
-        options, files = self._options, [file for _, _, file in files_of(self._members)]
-        keys = log_options(options)["keys"]
-        alike = [r for r in self._records if r.labels == self._labels and r.options["keys"] == keys]
-        # A point that is logged only on change may be absent from the new files.
-        earlier = {name for record in alike for name in record.points}
-        unite_spellings(files, earlier)
-        names = {name for file in files for name in file.points}
-        wanted = {feature.point for feature in choose_features(names | earlier, options)}
-        found = wanted_readings(self._members, wanted, [part for record in alike for part in record.parts], options)
-        while not self._is_stopped():
-            given = [counted_part(m.part, points) for m, _, points in found if m.part and m.file]
+    def of_sources(self, sources: list[Source]) -> list[_Share]:
+        shares, strays = dict[tuple[tuple[str, str], ...], _Share](), dict[str, DataError]()
+        for source in sorted(sources, key=lambda source: natural_order(source.path)):
             try:
-                growth = plan_growth(given, self._labels, self._records, self._readings, self._places, options)
-            except ChangedFileError as error:
-                with next(m for m, part, _ in files_of(self._members) if part.place == error.part.place).answering():
-                    raise
-                continue
-            kinds = {kind: member.source.name for member, kind, _ in found if kind and member.file}
-            if growth.earlier:
-                kinds = {record.clock: "its earlier files" for record in growth.records} | kinds
-            return self._build(given, growth, names, common_clock(kinds, files) if kinds else "")
+                labels = source.labels(self._options.pattern)
+                shares.setdefault(tuple(labels.items()), _Share(labels)).sources.append(source)
+            except DataError as error:
+                strays[source.path] = error
+        # A file that holds no readings need not match the pattern.
+        for outcome in self._read([s for s in sources if s.path in strays], self._options, Known()) if strays else ():
+            if outcome.status == "read":
+                outcome.fail(strays[outcome.path], passes=False)
+            self._report._count(outcome, is_moved=False)
+        homes = {source.place: share for share in shares.values() for source in share.sources}
+        for log in self._lake.logs():
+            self._relabel(log, lambda version: homes.get(version.place))
+        return list(shares.values())
 
-    def _readings(self, record: Record) -> list[Held]:
-        return self._stored(record.key)
+    def of_stored_logs(self) -> list[_Share]:
+        if (pattern := self._options.pattern) is None:
+            return [_Share(log.labels, key=log.key) for log in self._lake.logs()]
+        shares: dict[tuple[tuple[str, str], ...], _Share] = {}
 
-    def _build(self, given: list[Held], growth: Growth, names: set[str], clock: str) -> None:
-        options, files = self._options, [file for _, _, file in files_of(self._members)]
-        as_tables = self._lake.tables_among([part for part, points in given if points])
-        if as_tables and not options.replace:
-            growth.changed.append("every")
-        held = growth.earlier + given
-        tally = Tally(sum(file.repeats for file in files), sum(file.conflicts for file in files))
-        points = merged_points(held, clock, tally)
-        features = choose_features(names | points.keys(), options)
-        if absent := [feature.point for feature in features if feature.point not in points]:
-            raise DataError(f"it has no readings of {listing(map(repr, absent))}. Leave that out of --key.")
-        if (unmatched := unmatched_globs(names | points.keys(), options)) and self._is_alone:
+        def home(version: Version) -> _Share:
+            labels = pattern.match(version.name)
+            return shares.setdefault(tuple(labels.items()), _Share(labels))
+
+        for log in self._lake.logs():
+            self._relabel(log, home)
+        return list(shares.values())
+
+    def _relabel(self, log: Log, home: Callable[[Version], _Share | None]) -> None:
+        for version in log.versions:
+            if (share := home(version)) and share.labels != log.labels:
+                share.joining.setdefault(log.key, []).append(version)
+
+    def carry_out(self, batch: list[_Share]) -> None:
+        """A log that fails as a whole is rejected under its folder's name."""
+        try:
+            self._lake.attempt(lambda: self._commit(batch))
+        except DataError as error:
+            self._reject(self._at or batch[0], error)
+            for share in batch:
+                share.result = None
+        for share in batch:
+            self._tell(share)
+
+    def _commit(self, batch: list[_Share]) -> None:
+        lake, options = self._lake, self._options
+        logs, leaving = {log.key: log for log in lake.logs()}, dict[str, set[str]]()
+        for share in batch:
+            for key, versions in share.joining.items():
+                leaving.setdefault(key, set()).update(version.place for version in versions)
+        if leaving and not options.replace:
+            self._at = next(share for share in batch if share.joining)
+            raise Question("the lake has these files with other labels.", [Answer("give them these", replace=True)])
+        updates = []
+        for self._at in batch:
+            self._at.result = self._updated(self._at, logs, leaving)
+            updates += [self._at.result.update] if self._at.result else []
+        if len(updates) < len(batch) and leaving:
+            for share in batch:
+                share.result = None
+            return
+        for key in leaving.keys() - {update.before.key for update in updates}:
+            updates.append(as_it_is_without(lake, logs[key], leaving[key], options))
+        lake.commit(updates, force=options.force, rescan=options.rescan, dry_run=options.dry_run)
+        self._report.replaced += sum(update.replaced for update in updates)
+
+    def _log_of(self, share: _Share, logs: Iterable[Log]) -> Log:
+        """Format 2 may have several with the same labels."""
+        found = [log for log in logs if log.labels == share.labels and share.key in ("", log.key)]
+        places = {source.place for source in share.sources}
+        if len(found) > 1:
+            own = [log for log in found if any(version.place in places for version in log.versions)]
+            alike = own or [log for log in found if not changed_options(log.options, self._options)]
+            if len(alike) != 1:
+                raise DataError(
+                    f"the lake has {len(found)} logs with these labels, and nothing tells which one these files "
+                    "continue. Give them together with one of its files, or tell them apart with --labels."
+                )
+            return alike[0]
+        return found[0] if found else Log(secrets.token_hex(8), share.labels)
+
+    def _updated(self, share: _Share, logs: dict[str, Log], leaving: dict[str, set[str]]) -> Updated | None:
+        """None if it stays as it is."""
+        lake, log = self._lake, self._log_of(share, logs.values())
+        origins = [logs[key] for key in share.joining]
+        options = inherited(self._options, log if log.options or not origins else origins[0])
+        versions = [version for version in log.versions if version.place not in leaving.get(log.key, ())]
+        versions += [version for joining in share.joining.values() for version in joining]
+        if share.outcomes is None:
+            share.outcomes = self._outcomes(share, versions, options)
+        read = [outcome.log_file for outcome in share.outcomes if outcome.log_file]
+        # Without one of its files a log would have a false outage, or hold an action that has changed.
+        if not options.skip_bad and any(outcome.status == "rejected" for outcome in share.outcomes):
+            return None
+        is_asked = options.rescan or options.dry_run or options.replace or changed_options(log.options, options)
+        if not read and not (versions and (is_asked or not lake.present(log.ids))):
+            return None
+        stored = [file for each in (log, *origins) for file in lake.files(each)]
+        files = with_files(versions, stored, read, options)
+        if options.dry_run and not self._look_over(share, files, options, log):
+            return None
+        check_options(lake, log, files, options, has_sources=bool(share.sources))
+        folder = share.name if share.name.endswith("/") else posixpath.dirname(share.name)
+        result = updated(lake, log, files, options, as_text(posixpath.basename(folder.rstrip("/"))))
+        result.update.leaving = superseded(lake, result.update, options)
+        if result.built and self.is_alone and (unmatched := unmatched_globs(result.built.names, options)):
             raise DataError(unmatched[0])
-        points = {feature.point: points[feature.point] for feature in features}
-        rows = put_on_grid(points, features, clock, options)
-        block = episodes_of(rows, self._labels, _source_name(held, self.name))
-        ids = block.about["episode_id"].tolist()
-        known = {part.identity for record in growth.records for part in record.parts}
-        for member, part, _ in files_of(self._members):
-            if part.identity in known or (part.content in as_tables and not options.replace):
-                member.outcome.status = "known"
-        if growth.changed:
-            return self._keep_as_it_is(given, growth, ids)
-        record = Record(
-            growth.records[0].key if growth.records else secrets.token_hex(8),
-            self._labels,
-            log_options(options),
-            clock,
-            int(rows.uptime.starts[0]),
-            int(rows.uptime.ends[-1]),
-            [feature.point for feature in features if feature.role == "action"],
-            ids,
-            [part for part, _ in held],
+        known, share.options = Known.of(versions), options
+        for outcome in share.outcomes:
+            outcome.replaces = bool(outcome.log_file and known.has(outcome.log_file.version))
+        return result
+
+    def _outcomes(self, share: _Share, versions: Sequence[Version], options: Options) -> list[Outcome]:
+        sound = [version for version in versions if not version.is_partial and version.key in self._lake.manifest.logs]
+        known = replace(
+            Known.of(versions), options={} if options.replace or options.rescan else Known.of(sound).options
         )
-        if not growth.records and (twins := self._lake.unrecorded_twins(ids)):
-            growth.warnings.append(
-                f"the lake has {listing(twins, 3)}, with the same points, labels and start, but not the readings "
-                "behind that, so it was not extended. If it is an earlier state of this log, take it out: trajlake "
-                "remove"
-            )
-        self._counts = self._lake.swap(growth.records, as_tables, record, held, block)
-        if any(self._counts) and all(member.outcome.status != "read" for member in self._members):
-            for member, _, _ in files_of(self._members):
-                member.outcome.status = "read"
-        self._warnings += [*growth.warnings, *tally.warnings, *unmatched, *row_warnings(rows, points)]
-        lines = summary(rows, points, sorted(names - points.keys(), key=natural_order), tally)
-        if growth.earlier:
-            lines["extends"] = f"the lake's readings of {listing((part.name for part, _ in growth.earlier), 3)}"
-        self._lines += [""] * bool(self._lines) + [f"{heading:<10} {text}" for heading, text in lines.items()]
+        outcomes = self._read(share.sources, options, known) if share.sources else []
+        return sorted(outcomes, key=lambda outcome: natural_order(outcome.path))
 
-    def _keep_as_it_is(self, given: list[Held], growth: Growth, ids: list[str]) -> None:
-        """The files were ingested with other options, and `replace` was not given."""
-        cause = f"it was ingested with other options ({listing(dict.fromkeys(growth.changed))})"
-        remedy = "To read it all again with these: --replace (replace=True)"
-        statuses = {member.outcome.place: member.outcome.status for member in self._members}
-        if new := [part.name for part, points in given if points and statuses[part.place] == "read"]:
-            raise DataError(f"{cause}, so {listing(new, 3)} cannot extend it. Give the options of that time. {remedy}")
-        for member, _, _ in files_of(self._members):
-            member.outcome.status = "known"
-            member.outcome.reading.warnings.clear()
-        if set(ids) != {name for record in growth.records for name in record.ids}:
-            self._warnings.append(f"{cause}, and stays as it is. {remedy}")
+    def _look_over(self, share: _Share, files: list[LogFile], options: Options, log: Log) -> bool:
+        """Lists the points and writes a recipe. Returns whether the options suffice to try the rows."""
+        seen = look_over(files, options, log)
+        share.lines, self._report.recipe = seen.table, self._report.recipe or seen.recipe
+        if options.every is not None and seen.has_roles:
+            return True
+        self._report.questions += [
+            Question(q.text, [a.after(options.given) for a in q.answers], [share.name]) for q in seen.questions
+        ]
+        return False
 
-    def tell(self, report: IngestReport) -> None:
+    def _reject(self, share: _Share, error: DataError) -> None:
+        if isinstance(error, ContradictionError):
+            error = contradiction_question(error, share.sources, self._options)
+        if isinstance(error, Question):
+            error = Question(error.text, [answer.after(self._options.given) for answer in error.answers])
+        outcome = Outcome(share.name)
+        outcome.fail(error, passes=False)
+        self._report._count(outcome, is_moved=False)
+        self._report._failed_logs += 1
+
+    def _tell(self, share: _Share) -> None:
         """Files that were read count only if their log went in."""
-        places = {part.place for record in self._records for part in record.parts}
-        for member in self._members:
-            outcome = member.outcome
-            if outcome.status != "read" or self._counts is not None or (self._options.dry_run and self._lines):
-                report._count(outcome, is_moved=bool(places) and outcome.place not in places)
-        added, steps, replaced = self._counts or (0, 0, 0)
-        report.added, report.steps, report.replaced = (
-            report.added + added,
-            report.steps + steps,
-            report.replaced + replaced,
-        )
-        report.warnings += [f"{self.name}: {text}" for text in self._warnings]
-        if self._lines:
-            labels = "".join(f", {name}={value}" for name, value in self._labels.items())
-            count = sum(member.file is not None for member in self._members)
-            title = f"A log of {counted(count, 'file')}: {self.name}{labels}"
-            report.logs.append("\n".join([title, *(f"  {line}".rstrip() for line in self._lines)]))
-        report.recipe = report.recipe or "\n".join(self._recipe)
+        report, result = self._report, share.result
+        places = {version.place for log in self._lake.logs() for version in log.versions}
+        is_changed = bool(result and (result.update.added or result.update.replaced))
+        for outcome in share.outcomes or ():
+            outcome.log_file = None
+            if outcome.status == "read" and outcome.replaces and not is_changed:
+                outcome.status = "known"
+            if outcome.status != "read" or result or (self._options.dry_run and share.lines):
+                report._count(outcome, is_moved=outcome.place not in places)
+        if result:
+            report.added, report.steps = report.added + result.update.added, report.steps + result.update.steps
+            share.lines += [""] if share.lines else []
+            share.lines += [f"{heading:<10} {text}" for heading, text in self._described(share, result).items()]
+        if share.lines:
+            labels = "".join(f", {name}={value}" for name, value in share.labels.items())
+            count = len({file.version.place for file in result.update.files}) if result else len(share.sources)
+            title = f"A log of {counted(count, 'file')}" + (f": {share.name}{labels}" if share.sources else labels)
+            report.logs.append("\n".join([title, *(f"  {line}".rstrip() for line in share.lines)]))
+        share.result = None
 
-
-def _source_name(held: list[Held], path: str) -> str:
-    """The one file's name, or that of the folder."""
-    names = {part.name for part, points in held if points}
-    if len(names) == 1:
-        return names.pop()
-    folder = path if path.endswith("/") else posixpath.dirname(path)
-    return posixpath.commonpath(list(names)) or as_text(posixpath.basename(folder.rstrip("/")))
+    def _described(self, share: _Share, result: Updated) -> dict[str, str]:
+        if result.built is None:
+            cause, kept = result.cause, "Its readings are kept, for other files or options."
+            is_early = cause.is_early if isinstance(cause, NoStepError) else cause is None or not cause.unclaimed
+            if is_early:
+                self._report.warnings.append(f"{share.name}: it has no step yet: {cause} {kept}")
+            else:
+                self._reject(share, DataError(f"{cause} {kept}"))
+            return {"episodes": "none yet"}
+        lines = described(result.built)
+        if nulled := result.update.nulled:
+            lines["labels"] = f"{listing(sorted(nulled))}: null where an episode has changed, so add them again"
+        return lines

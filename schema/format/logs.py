@@ -48,6 +48,7 @@ class Log:
     clock: str = ""
     rules: list[Rule] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
+    source: str = ""
     first_clock: str = ""
     """That of a log which began in format 2. It stays the zone of times that name their offset."""
     counts: list[dict[str, int]] = field(default_factory=list)
@@ -56,6 +57,11 @@ class Log:
     def names(self) -> set[str]:
         """Its entries in `Manifest.logs`."""
         return {self.key, *(version.key for version in self.versions)}
+
+
+def log_start(episode_id: str) -> str | None:
+    """What the id of a log's episode has in common with its id once it has grown. None for any other episode."""
+    return episode_id[:15] if episode_id.rfind("-") == 29 else None
 
 
 def read_logs(store: Store, manifest: Manifest) -> Iterator[Log]:
@@ -74,7 +80,8 @@ def _of_format_2(record: dict[str, Any]) -> Log:
     key, parts, clock = record["key"], record["parts"], record["clock"]
     options = {name: value for name, value in record["options"].items() if value is not None}
     versions = [Version(p["name"], p["place"], p["content"], options, key + READINGS, is_partial=True) for p in parts]
-    return Log(key, record["labels"], options, versions, clock, [], record["ids"], clock, [p["counts"] for p in parts])
+    counts = [part["counts"] for part in parts]
+    return Log(key, record["labels"], options, versions, clock, ids=record["ids"], first_clock=clock, counts=counts)
 
 
 def stage_log(stage: Stage, log: Log) -> DataFile:

@@ -55,7 +55,7 @@ def test_remove_spares_readers_until_the_vacuum(tmp_path):
     with pytest.raises(DataError, match="'short'"):
         remove(lake.path, doomed)
     assert remove(lake.path, doomed, force=True) == 1
-    assert [(len(item), item.final_obs[0]) for item in Lake(lake.path)] == [(10, 10), (30, 30)]
+    assert sorted((len(item), item.final_obs[0]) for item in Lake(lake.path)) == [(10, 10), (30, 30)]
     assert len(Lake(lake.path, "short")) == 1 and sum(map(len, lake)) == 60
     with pytest.raises(DataError, match="have left the lake"):
         lake.save("late")

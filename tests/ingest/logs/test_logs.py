@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 import pytest
+from log_files import column, ids, question
 
 from trajlake.ingest import Limits, ingest
 from trajlake.loader import Tokenizer, WindowDataset
@@ -173,10 +174,10 @@ def test_words_are_states_or_gaps_and_an_unknown_one_is_named(tmp_path):
         "room.csv": point(ROOM | {15: "Unavailable", 30: -999}),
         "valve.csv": point({0: "Unocc", 20: "ON", 40: "Occ"}),
     }
-    with pytest.raises(DataError, match=r"valve\.csv: line 2: .*'Unocc', 'Occ'.*--value Unocc=0 --value Occ=1"):
+    with pytest.raises(DataError, match=r"valve\.csv.*'Occ', 'Unocc'.*\n.*--value Unocc=0 --value Occ=1"):
         read(tmp_path, files)
     (episode,), report = read(tmp_path, files, values={"Occ": 2, "Unocc": 0, "-999": None})
-    np.testing.assert_array_equal(steps(episode), [[20, 0], [np.nan, 0], [np.nan, 1], [24.5, 2], [26, 2]])
+    np.testing.assert_array_equal(steps(episode), [[20, 0], [np.nan, 1], [np.nan, 1], [24.5, 2], [26, 2]])
     assert "room in 2 steps" in str(report)
 
 
@@ -194,39 +195,25 @@ def test_the_summary_gives_outages_gaps_resets_and_conflicts(tmp_path):
         "repeats    1 reading",
     ):
         assert line in str(report)
-    assert "10 in a.csv and 99 in b.csv" in report.warnings[0] and "--labels" in report.warnings[0]
-
-
-def test_a_regular_point_that_falls_silent_is_named_and_hold_makes_it_a_gap(tmp_path):
-    files = {"room.csv": point(ROOM), "valve.csv": point(dict.fromkeys(range(0, 300, 5), 1))}
-    assert "room for 3h55m without a new reading; --hold" in str(read(tmp_path, files)[1])
-    (episode,), _ = read(tmp_path, files, hold={"r*": "15m"})
-    assert np.isnan(episode.obs[:, 0]).tolist() == [False] * 6 + [True] * 14
 
 
 def test_two_buildings_that_never_read_at_the_same_time_still_conflict(tmp_path):
     def building(first, level):
         return long([(0, "valve", 1)] + [(t, "room", level + t % 3 / 10) for t in range(first, 300, 5)])
 
-    assert "--labels" in read(tmp_path, {"a.csv": building(0, 20), "b.csv": building(2, 25)})[1].warnings[0]
+    with pytest.raises(DataError, match="--labels"):
+        read(tmp_path, {"a.csv": building(0, 20), "b.csv": building(2, 25)})
     assert not read(tmp_path, {"a.csv": building(0, 20), "b.csv": building(2, 20)})[1].warnings
 
 
-def test_zones_that_share_a_table_name_the_point_key(tmp_path):
+def test_zones_that_share_a_table_are_points_of_their_own(tmp_path):
     files = {
         "a.csv": lines("time,zone,room,valve", (f"{at(t)},{z},{v + z},1" for t, v in ROOM.items() for z in (1, 2)))
     }
-    assert "--key point=" in read(tmp_path, files)[1].warnings[0]
-    (episode,), report = read(tmp_path, files, keys={"point": "zone", "obs": "*.room", "action": "*.valve"})
+    asked = question(write(tmp_path, files), tmp_path / "lake", every="15m", keys=KEYS)
+    assert asked.answers[0].options["keys"] == {"obs": ["*.room"], "action": "valve"}
+    (episode,), report = read(tmp_path, files, keys={"obs": "*.room", "action": "*.valve"})
     assert (episode.obs_keys, episode.obs[0].tolist(), report.warnings) == (["1.room", "2.room"], [21, 22], [])
-
-
-def test_an_action_that_changes_just_after_the_rows_is_a_warning(tmp_path):
-    files = {"room.csv": point(ROOM), "valve.csv": point({-1: 0, 0.5: 3, 15.5: 6, 30.5: 9})}
-    (warning,) = read(tmp_path, files)[1].warnings
-    assert "by 30s" in warning and "--how valve=mean" in warning
-    (episode,), report = read(tmp_path, files, how={"valve": "mean"})
-    assert (episode.actions[:, 0].tolist(), report.warnings) == (pytest.approx([2.9, 5.9, 8.9, 9]), [])
 
 
 def autumn(spelling):
@@ -237,11 +224,12 @@ def autumn(spelling):
 
 def test_a_repeated_hour_is_settled_by_abbreviation_or_by_order(tmp_path):
     files = {"room.csv": autumn("%F %R"), "valve.csv": autumn("%d-%b-%y %I:%M %p %Z")}
-    with pytest.raises(DataError, match=r"valve\.csv name their zone.*room\.csv do not.*--timezone America/Chicago"):
+    with pytest.raises(DataError, match=r"name their zone and others do not.*\n.*--timezone America/Chicago"):
         read(tmp_path, files)
     (episode,), report = read(tmp_path, files, timezone="America/Chicago")
     assert (steps(episode), report.warnings) == ([[n, n] for n in range(300)], [])
-    assert "--timezone" in read(tmp_path, files | {"valve.csv": autumn("%F %R")})[1].warnings[0]
+    with pytest.raises(DataError, match=r"daylight saving.*\n.*--timezone"):
+        read(tmp_path, files | {"valve.csv": autumn("%F %R")})
 
 
 def test_days_follow_the_local_calendar(tmp_path):
@@ -268,7 +256,7 @@ def test_day_and_month_are_told_by_other_files_or_refused(tmp_path):
         "april/room.csv": "time,value\n01/04/2031 00:00,5\n",
         "april/valve.csv": "time,value\n01/04/2031 00:00,6\n",
     }
-    with pytest.raises(DataError, match=r"4 January or 1 April.*--day-first"):
+    with pytest.raises(DataError, match=r"1 April or 4 January.*\n.*--day-first"):
         read(tmp_path, early)
     episodes, _ = read(tmp_path, early | {"march/room.csv": "time,value\n31/03/2031 23:45,4\n"})
     assert episodes[0].columns["time"].tolist() == [dt.datetime(2031, 4, 1)]
@@ -297,9 +285,6 @@ def test_design_days_are_left_out_of_a_log(tmp_path):
         ({"a.csv": long()}, {"keys": {"obs": "rom", "action": "valve"}}, r"No point 'rom'\. Did you mean 'room'"),
         ({"a.csv": long()}, {"keys": {}}, r"room, valve.*--dry-run"),
         ({"a.csv": long()}, {"how": {"rom": "mean"}}, r"--how: No point 'rom'"),
-        ({"a.csv": long(LONG[2:])}, {"every": "1d"}, r"no multiple of 1d"),
-        ({"a.csv": long()}, {"how": {"valve": "mean"}, "max_gap": "1m"}, r"no step.*valve is missing"),
-        ({"room.csv": point(ROOM), "valve.csv": point({0: "unknown"})}, {}, r"'valve' has no value"),
         ({"room.csv": point(ROOM), "valve.csv": "time,value\n0,1\n"}, {}, r"valve\.csv counts seconds"),
         ({"a.csv": "room,valve\n1,2\n"}, {}, r"no clock found.*--key time"),
         ({"a.csv": long()}, {"partition_by": "site"}, r"no such label"),
@@ -310,6 +295,26 @@ def test_a_refusal_names_its_cause_and_makes_no_lake(tmp_path, files, options, c
     with pytest.raises(DataError, match=cause):
         ingest(write(tmp_path, files), tmp_path / "lake", **{"every": "15m", "keys": KEYS} | options)
     assert not (tmp_path / "lake").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"how": {"valve": "mean"}, "max_gap": "1m"}, r"no step.*valve is missing"),
+        ({"values": {"0.25": None, "0.75": None}}, r"'valve' has no value"),
+        ({"keys": KEYS | {"action": "damper"}}, r"No point 'damper'"),
+    ],
+)
+def test_readings_that_make_no_step_are_refused_but_kept(tmp_path, options, cause):
+    with pytest.raises(DataError, match=f"{cause}.*readings are kept"):
+        read(tmp_path, {"a.csv": long()}, **options)
+    ingest([], tmp_path / "lake0", every="15m", keys=KEYS)
+    assert [steps(episode) for episode in Lake(tmp_path / "lake0")] == [STEPS]
+
+
+def test_a_log_that_is_too_short_for_a_step_waits(tmp_path):
+    episodes, report = read(tmp_path, {"a.csv": long([(t + 1, name, v) for t, name, v in LONG])}, every="1d")
+    assert not episodes and "no multiple of 1d" in report.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -332,9 +337,9 @@ def test_a_wrong_option_is_refused_before_any_file_is_read(tmp_path, options, ca
 
 
 def test_a_bad_file_holds_back_its_log_but_no_other(tmp_path):
-    folder = write(tmp_path, {"a/1.csv": long(), "b/1.csv": long(), "b/2.csv": long([(70, "room", "warm")])})
+    folder = write(tmp_path, {"a/1.csv": long(), "b/1.csv": long(), "b/2.csv": long([(70, "", 1), (75, "room", 1)])})
     options = {"every": "15m", "keys": KEYS, "labels": "{site}/*"}
-    with pytest.raises(DataError, match=r"b/2\.csv.*'warm'"):
+    with pytest.raises(DataError, match=r"b/2\.csv.*names no point"):
         ingest(folder, tmp_path / "lake", **options)
     assert Lake(tmp_path / "lake").episodes()["site"].to_list() == ["a"]
     report = ingest(folder, tmp_path / "lake", **options, skip_bad=True)
@@ -353,23 +358,40 @@ def test_with_no_options_the_messages_lead_to_a_recipe_that_runs(tmp_path, shape
     assert [steps(episode) for episode in Lake(tmp_path / "lake")] == [STEPS]
 
 
-def test_a_recipe_quotes_odd_names_and_marks_its_guesses(tmp_path):
+def test_a_recipe_asks_what_it_cannot_know_and_each_answer_can_be_pasted_in(tmp_path):
     odd = 'Zone "1", [°C]*'
     rows = [f'01/02/2031 00:{n:02},"{odd.replace(chr(34), chr(34) * 2)}",{n}' for n in range(60)]
     rows += ["01/02/2031 00:00,fan cmd,Stop", "01/02/2031 00:30,fan cmd,Run", "01/02/2031 00:30,dead,-250"]
-    folder = write(tmp_path, {"a.csv": lines("time,point,value", rows)})
+    folder, path = write(tmp_path, {"a.csv": lines("time,point,value", rows)}), tmp_path / "recipe.toml"
     report = ingest(folder, tmp_path / "lake", dry_run=True)
-    recipe = tomllib.loads(report.recipe)
-    assert np.isnan(recipe["values"].pop("-250")) and "Stop, Run" in str(report)
-    assert recipe == {
+    text = report.recipe
+    assert tomllib.loads(text) == {
         "every": "1m",
-        "day_first": False,
-        "how": {odd: "difference"},
+        "how": {odd: "?"},
         "keys": {"action": ["fan cmd"], "obs": [odd]},
-        "values": {"Stop": 0, "Run": 1},
     }
-    (tmp_path / "recipe.toml").write_text(report.recipe)
-    assert ingest(folder, tmp_path / "lake", recipe=tmp_path / "recipe.toml").steps == 60
+    assert len(report.questions) == 3 and "Stop, Run" in str(report)
+    for cause, edits in (
+        ("may be a meter", {'= "?"': '= "difference"'}),
+        ("day and month", {"# day_first = true": "day_first = true"}),
+        ("'Run', 'Stop'", {"# values.Stop = 0": "values.Stop = 0", "# values.Run = 1": "values.Run = 1"}),
+    ):
+        path.write_text(text)
+        assert cause in question(folder, tmp_path / "lake", recipe=path).text
+        for before, after in edits.items():
+            text = text.replace(before, after)
+    path.write_text(text)
+    path.write_text(ingest(folder, tmp_path / "lake", recipe=path).recipe)
+    ingest(folder, tmp_path / "again", recipe=path)
+    assert ids(tmp_path / "again") == ids(tmp_path / "lake")
+    assert column(tmp_path / "lake", "action_fan cmd") == [0] * 30 + [1] * 30
+
+
+def test_a_recipe_chooses_no_action_among_several(tmp_path):
+    folder = write(tmp_path, {"a.csv": long([*LONG, (0, "setpoint", 21)])})
+    (tmp_path / "recipe.toml").write_text(ingest(folder, tmp_path / "lake", dry_run=True).recipe)
+    answers = question(folder, tmp_path / "lake", recipe=tmp_path / "recipe.toml").answers
+    assert [answer.options["keys"]["action"] for answer in answers] == [["setpoint", "valve"], ["setpoint"], ["valve"]]
 
 
 def test_the_command_takes_the_same_options(tmp_path):
@@ -383,7 +405,8 @@ def test_real_trend_logs_reach_a_tokenized_batch(tmp_path, cache):
     folder = shared("data/public/vav_trends")
     (tmp_path / "recipe.toml").write_text(ingest(folder, tmp_path / "lake", dry_run=True).recipe)
     keys = {"obs": ["*ZN-T", "*SUPFLOW", "*0CC-O", "*DA-T"], "action": "*DPR-O"}
-    ingest(folder, tmp_path / "lake", recipe=tmp_path / "recipe.toml", every="15m", keys=keys)
+    answers = {"timezone": "America/Chicago", "values": {"Occ": 1, "Unocc": 0, "-250": None}}
+    ingest(folder, tmp_path / "lake", recipe=tmp_path / "recipe.toml", every="15m", keys=keys, **answers)
     lake = Lake(tmp_path / "lake")
     (episode,) = lake
     zone = pl.read_csv(folder / "VAV-10_ZN-T.csv")[::3].with_columns(pl.col("Times").str.to_datetime("%m/%d/%Y %H:%M"))

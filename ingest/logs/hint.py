@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
-from ...schema.errors import DataError
+from ...schema.errors import DataError, listing
 from ..arrays import as_text
 from ..formats.table_files import is_table_file
 from ..options import Options
-from ..report import Outcome
 from ..sources import Source
-from .features import choose_features
-from .files import LogFile
-from .members import Member, read_member
+from .features import choose_rules
+from .run import Read
+from .sheets import Known, Sheet
 
 _FILES_TRIED = 5
 
@@ -24,32 +23,32 @@ class Hint:
     is_wide: bool
 
 
-def log_hint(sources: list[Source], options: Options) -> Hint | None:
+def log_hint(sources: list[Source], read: Read, options: Options) -> Hint | None:
     tables = sorted((s for s in sources if is_table_file(s.key) and not s.is_dataset), key=lambda source: source.size)
     for source in tables[:_FILES_TRIED]:
-        member = Member(source, Outcome(source.path))
-        read_member(member, options)
-        if member.file and (hint := _hint(member.file, as_text(source.name), options)):
+        (outcome,) = read([source], options, Known())
+        if outcome.log_file and (hint := _hint(outcome.log_file.sheets[0], as_text(source.name), options)):
             return hint
     return None
 
 
-def _hint(file: LogFile, name: str, options: Options) -> Hint | None:
-    is_wide = not file.shape.points and len(file.points) > 1
+def _hint(sheet: Sheet, name: str, options: Options) -> Hint | None:
+    is_long = bool(sheet.about["point"])
+    is_wide = not is_long and len(sheet.series) > 1
     try:
-        has_roles = bool(choose_features(file.points, options))
+        has_roles = bool(choose_rules((series.name for series in sheet.series), options))
     except DataError:
         has_roles = False
     if not is_wide or not (has_roles or options.keys.keys() & {"obs", "action"}):
-        holds = "a row for each reading" if file.shape.points else "a column for each point" if is_wide else "one point"
+        holds = "a row for each reading" if is_long else "a column for each point" if is_wide else "one point"
         text = (
-            f"This looks like a log: {name} has the clock {file.shape.clock} and {holds}.\n"
+            f"This looks like a log: {name} has the clock {listing(map(repr, sheet.about['time']))} and {holds}.\n"
             "Run again with --dry-run (dry_run=True), which lists the points and prints a recipe to edit. Or give the "
             "time between rows and name the points: --every 15m --key obs=POINT --key action=POINT (every=..., "
             "keys=...)"
         )
         return Hint(text, True, is_wide)
-    if has_roles and any(not isinstance(point.rows, slice) for point in file.points.values()):
+    if has_roles and sheet.counts.min() < sheet.counts.max():
         text = (
             f"This looks like a log: {name} has blank cells where a point was not read. To hold each reading until "
             "the next, give the time between rows: --every 15m (every=...)"
