@@ -9,7 +9,19 @@ from measure import markdown
 from pages import machine, write_section
 from workspace import Workspace
 
-GROUPS = ("tokenized", "feeding", "ingesting", "reading", "logs", "querying", "views", "caching", "scale", "storage")
+GROUPS = (
+    "tokenized",
+    "feeding",
+    "ingesting",
+    "reading",
+    "logs",
+    "querying",
+    "views",
+    "selections",
+    "caching",
+    "scale",
+    "storage",
+)
 
 
 def _headline(rows: list[list[str]]) -> str:

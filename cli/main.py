@@ -12,8 +12,8 @@ import warnings
 from collections.abc import Sequence
 
 _COMMANDS = (
-    *("demo", "ingest", "info", "episodes", "stats", "sql", "compare", "label", "audit", "report", "export"),
-    *("remove", "compact", "vacuum", "verify", "cache"),
+    *("demo", "ingest", "info", "episodes", "split", "selections", "stats", "sql", "compare", "label", "audit"),
+    *("plot", "report", "export", "remove", "compact", "vacuum", "verify", "cache"),
 )
 _EXAMPLES = """examples:
   trajlake demo

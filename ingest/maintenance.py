@@ -3,17 +3,18 @@
 import contextlib
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
-from ..schema.errors import DataError, listing, unknown_name
-from ..schema.format.changes import removal, restage, trimmed_selections
-from ..schema.format.files import at_latest, open_checked, read_table
+from ..schema.errors import DataError, listing
+from ..schema.format.changes import deletion, restage
+from ..schema.format.files import at_latest, open_checked
 from ..schema.format.history import load_manifest
 from ..schema.format.index import EpisodeIndex
-from ..schema.format.manifest import LOGS, RETIRED, VACUUMED, Change, DataFile, Manifest, Segment
+from ..schema.format.manifest import LOGS, RETIRED, SAVED, VACUUMED, Change, DataFile, Manifest, Segment
 from ..schema.format.segments import SEGMENT_BYTES, episode_cost, step_cost, stored_block
+from ..schema.format.selections import Saved, check_listed, entries_of, pinned, pinned_files, saved_ids, without_files
 from ..schema.format.staging import Stage
 from ..schema.format.transaction import Transaction
 from ..schema.labels import FLOAT, LARGE
@@ -21,7 +22,7 @@ from ..schema.storage import Entry, Location, Store, open_store
 from .logs.upkeep import dead_entries, trim_logs
 from .source_removal import remove_source
 
-_PUBLISHED = ("steps", "episodes", "_meta/stats", "_meta/details", "_meta/selections", LOGS)
+_PUBLISHED = ("steps", "episodes", "_meta/stats", "_meta/details", "_meta/selections", SAVED, LOGS)
 _REMEMBERED_SECONDS = 7 * 24 * 3600
 
 
@@ -39,14 +40,14 @@ def remove(
     ids = {episode_ids} if isinstance(episode_ids, str) else set(episode_ids)
     with Transaction(open_store(lake)) as transaction:
         index = EpisodeIndex(transaction.store)
-        if unknown := ids - at_latest(transaction.refresh, lambda manifest: index.present(manifest, ids)):
-            raise DataError(f"{transaction.store.root} has no episode {listing(sorted(unknown))}. Nothing was removed.")
 
-        def plan(manifest: Manifest) -> Change | None:
-            change = removal(transaction.stage, manifest, index, ids, force=force)
-            return change if change.drop else None
+        def unknown(manifest: Manifest) -> set[str]:
+            rest = ids - index.present(manifest, ids)
+            return rest and rest - saved_ids(transaction.store, manifest)
 
-        transaction.commit(plan)
+        if lacking := at_latest(transaction.refresh, unknown):
+            raise DataError(f"{transaction.store.root} has no episode {listing(sorted(lacking))}. Nothing was removed.")
+        transaction.commit(lambda manifest: deletion(transaction.stage, manifest, index, ids, force=force))
     return len(ids)
 
 
@@ -93,11 +94,11 @@ def _merge(transaction: Transaction, group: list[Segment]) -> None:
             merged[keys] = tuple(restage(transaction.stage, manifest, blocks))
         return Change(merged[keys], keys)
 
-    transaction.commit(plan)
+    transaction.commit(plan, only_merges=True)
 
 
 def vacuum(lake: Location) -> int:
-    """Delete retired files and old commits, and return the bytes freed.
+    """Delete retired files and old commits, and return the bytes freed. What a saved selection needs stays.
 
     A `Lake` that was opened before its files were retired must be opened again.
     """
@@ -113,28 +114,33 @@ def vacuum(lake: Location) -> int:
         published = [entry for folder in _PUBLISHED for entry in store.entries(folder)]
         live = {file.path for file in transaction.refresh().files()}
         retired = store.entries(RETIRED)
-        _delete_retired(transaction.stage, retired, [entry for entry in published if entry.key not in live])
-        return sum(entry.size for entry in retired) + transaction.checkpoint()
+        # Asked last: a file that is retired by now can gain a pin only while it has one.
+        held = {file.retired for file in at_latest(transaction.refresh, partial(pinned_files, store))}
+        strays = [entry for entry in published if entry.key not in live]
+        return _delete_retired(transaction.stage, retired, held, strays) + transaction.checkpoint()
 
 
-def _delete_retired(stage: Stage, retired: list[Entry], strays: list[Entry]) -> None:
-    """Of the `strays`, which are published but not in the manifest, only those go that are known to be retired.
+def _delete_retired(stage: Stage, retired: list[Entry], held: set[str], strays: list[Entry]) -> int:
+    """Returns the bytes freed.
+
+    Of the `strays`, which are published but not in the manifest, only those go that are known to be retired.
 
     Object storage moves by copying, and a slow copy can put a file back after it was retired, or even vacuumed.
     So there each vacuum leaves a list of the names that it deletes.
     """
     store, names = stage.store, {entry.name for entry in retired}
-    lists = store.entries(VACUUMED)
-    if store.is_remote and names:
+    lists, retired = store.entries(VACUUMED), [entry for entry in retired if entry.key not in held]
+    if store.is_remote and retired:
         # A bucket that is over its quota must not keep a vacuum from freeing space.
         with contextlib.suppress(OSError):
-            store.write(stage.new_key("txt", VACUUMED), "\n".join(names).encode())
+            store.write(stage.new_key("txt", VACUUMED), "\n".join(entry.name for entry in retired).encode())
     for entry in lists if strays else ():
         with contextlib.suppress(FileNotFoundError):
             names.update(store.read(entry.key).decode().splitlines())
     expired = [entry for entry in lists if entry.modified < time.time() - _REMEMBERED_SECONDS]
     for entry in [entry for entry in strays if entry.name in names] + retired + expired:
         store.delete(entry.key)
+    return sum(entry.size for entry in retired)
 
 
 def verify(lake: Location, *, selection: str | None = None, drop_damaged: bool = False) -> list[tuple[str, str]]:
@@ -144,47 +150,46 @@ def verify(lake: Location, *, selection: str | None = None, drop_damaged: bool =
     """
     store = open_store(lake)
     manifest = load_manifest(store)
-    faults: dict[str, str] = {}
+    faults: dict[DataFile, tuple[str, str]] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for file in manifest.files() if selection is None else _files_of(store, manifest, selection):
+        for file in _files(store, manifest, selection):
             try:
                 with open_checked(store, file, Path(scratch, "file")):
                     continue
             except DataError:
-                found = store.exists(file.path) or store.exists(file.staged)
-                faults[file.path] = "does not match its recorded hash" if found else "is missing"
+                found = next(filter(store.exists, (file.path, file.staged, file.retired)), None)
+                cause = "does not match its recorded hash" if found else "is missing"
+                faults[file] = store.address(found or file.path), cause
     if faults:
         # A file that was retired and vacuumed meanwhile is no fault.
-        live = {file.path for file in load_manifest(store).files()}
-        faults = {path: cause for path, cause in faults.items() if path in live}
+        needed = set(_files(store, load_manifest(store), None))
+        faults = {file: fault for file, fault in faults.items() if file in needed}
     if faults and drop_damaged:
-        _drop_damaged(store, set(faults))
-    return [(store.address(path), cause) for path, cause in faults.items()]
+        _drop_damaged(store, {file.path for file in faults})
+    return list(faults.values())
 
 
-def _files_of(store: Store, manifest: Manifest, selection: str) -> Iterator[DataFile]:
-    if selection not in manifest.selections:
-        raise DataError(f"{store.root}: {unknown_name('saved selection', selection, manifest.selections)}")
-    ids, index = set(read_table(store, manifest.selections[selection])["episode_id"].to_pylist()), EpisodeIndex(store)
-    for segment in manifest.segments.values():
+def _files(store: Store, manifest: Manifest, selection: str | None) -> list[DataFile]:
+    """Of the lake and all its selections, or of one."""
+    if selection is not None:
+        check_listed(store, manifest, selection)
+    files, index = list(manifest.files()) if selection is None else [], EpisodeIndex(store)
+    for name in manifest.selections if selection is None else entries_of(manifest, selection):
+        files.append(manifest.selections[name])
         try:
-            is_used = not ids.isdisjoint(index.ids_in(segment))
-        except DataError:
-            is_used = True
-        yield from segment.files if is_used else ()
+            files += sorted(pinned(Saved.read(store, files[-1]), manifest, index).files())
+        except DataError:  # Damage hides what it needs, which may be anything.
+            files += manifest.files()
+    return list(dict.fromkeys(files))
 
 
 def _drop_damaged(store: Store, paths: set[str]) -> None:
     with Transaction(store) as transaction:
 
         def plan(manifest: Manifest) -> Change:
-            lost = [key for key, s in manifest.segments.items() if any(file.path in paths for file in s.files)]
-            sound = {name: file for name, file in manifest.selections.items() if file.path not in paths}
-            selected = {i for file in sound.values() for i in read_table(store, file)["episode_id"].to_pylist()}
-            gone = selected - EpisodeIndex(store).present(manifest.after(Change(drop=tuple(lost)), 0), selected)
-            trimmed = trimmed_selections(transaction.stage, replace(manifest, selections=sound), gone, force=True)
-            selections = dict.fromkeys(manifest.selections.keys() - sound) | trimmed
+            lost = tuple(key for key, s in manifest.segments.items() if any(file.path in paths for file in s.files))
             logs = dict.fromkeys(name for name, file in manifest.logs.items() if file.path in paths)
-            return Change(drop=tuple(lost), selections=selections, logs=logs)
+            rest = manifest.after(Change(drop=lost), 0)
+            return Change.joined([Change(drop=lost, logs=logs), without_files(transaction.stage, rest, paths)])
 
         transaction.commit(plan)

@@ -156,7 +156,7 @@ class _Run:
 
         if self._writer:
             replacing = outdated if self._options.replace else None
-            added, new, removed = self._writer._commit_staged(staged, replacing, force=self._options.force)
+            added, new, removed = self._writer._commit_staged(staged, replacing)
             report.added += sum(segment.episode_count for segment in added)
             report.steps += sum(segment.step_count for segment in added)
             report.replaced += len(removed)

@@ -4,7 +4,7 @@ import os
 import posixpath
 
 from ..schema.errors import DataError, unknown_name
-from ..schema.format.changes import removal
+from ..schema.format.changes import deletion
 from ..schema.format.files import read_table
 from ..schema.format.history import load_manifest
 from ..schema.format.transaction import Transaction
@@ -27,7 +27,7 @@ def remove_source(store: Store, source: Location, *, force: bool, dry_run: bool 
         ids = lake.index.of_contents(lake.manifest, contents)
     if not dry_run:
         with Transaction(store) as transaction:
-            transaction.commit(lambda manifest: removal(transaction.stage, manifest, lake.index, ids, force=force))
+            transaction.commit(lambda manifest: deletion(transaction.stage, manifest, lake.index, ids, force=force))
     return False, len(ids)
 
 

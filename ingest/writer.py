@@ -1,8 +1,6 @@
 """The one way into a lake."""
 
 import contextlib
-import hashlib
-import json
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,10 +10,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..schema.block import episode_block
-from ..schema.episode import Episode, checked_episode
+from ..schema.episode import Episode, checked_episode, steps_digest
 from ..schema.errors import counted
 from ..schema.format.changes import removal, rewritten
 from ..schema.format.index import EpisodeIndex
+from ..schema.format.likeness import distinct_ids
 from ..schema.format.manifest import Change, DataFile, Manifest, Segment
 from ..schema.format.segments import SegmentPool, Staged, partitions
 from ..schema.format.transaction import Transaction
@@ -36,8 +35,8 @@ class Writer:
     """Adds episodes to a lake, making it if need be. They land together, at `commit` or when the block ends.
 
     An exception in the block discards what was added since the last commit. Equal episodes are all kept. An episode
-    that was read from a lake keeps its id, and is passed over if this lake has that id. If its steps were edited, it
-    is a new episode.
+    that was read from a lake keeps its id, and is passed over if this lake has it already. If its steps were edited,
+    or a view gave it other columns, it gets an id of its own.
     """
 
     _makes_empty_lake, _uncommitted = True, 0
@@ -133,7 +132,6 @@ class Writer:
         staged: Staged,
         outdated: Callable[[Manifest], set[str]] | None = None,
         *,
-        force: bool = False,
         logs: dict[str, DataFile | None] | None = None,
     ) -> Swap:
         """Swap the episodes that `outdated` names for the staged ones that the lake lacks.
@@ -141,22 +139,24 @@ class Writer:
         `ingest` calls this with what its tasks have staged.
         """
         stage, index = self._transaction.stage, self._index
-        if not staged.segments and not self._transaction.manifest.segments:
+        if not (staged.segments or logs or self._transaction.manifest.segments):
             return Swap([], set(), set())
         swap, staged_ids = Swap([], set(), set()), [index.ids_in(segment) for segment in staged.segments]
-        arriving = [name for ids in staged_ids for name in ids]
 
         def plan(manifest: Manifest) -> Change | None:
             nonlocal swap
             added, leaving = list[Segment](), outdated(manifest) if outdated else set[str]()
-            taken = index.present(manifest, arriving) - leaving
+            taken = index.present(manifest, (name for ids in staged_ids for name in ids)) - leaving
             renamed = self._numbered_after(manifest, taken)
-            for segment, own in zip(staged.segments, staged_ids, strict=True):
-                ids = [renamed.get(name) or name for name in own]
+            numbered = [[renamed.get(name) or name for name in own] for own in staged_ids]
+            distinct = distinct_ids(index, manifest, staged.segments, numbered, taken)
+            if distinct != numbered:
+                taken |= index.present(manifest, (name for ids in distinct for name in ids)) - leaving
+            for segment, own, ids in zip(staged.segments, staged_ids, distinct, strict=True):
                 kept = np.array([not (name in taken or taken.add(name)) for name in ids])
                 layout = staged.layouts[segment.layout]
-                added += rewritten(stage, manifest, segment, layout, kept, ids if renamed else None)
-            change = removal(stage, manifest, index, leaving, force=force, returning=arriving)
+                added += rewritten(stage, manifest, segment, layout, kept, None if ids == own else ids)
+            change = removal(stage, manifest, index, leaving)
             # Read now: once committed, these files may be compacted and vacuumed at any moment.
             swap = Swap(added, set() if self._numbered else index.contents(added), leaving)
             if not (added or change.drop or logs):
@@ -186,7 +186,4 @@ class IngestWriter(Writer):
 
 def _content_key(episode: Episode) -> str:
     described = [episode.layout.id, len(episode), episode.source, episode.terminated, episode.truncated, episode.labels]
-    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
-    for array in (*episode.columns.values(), *episode.final_columns.values()):
-        digest.update(json.dumps(array.tolist()).encode() if array.dtype.kind in "UO" else array.tobytes())
-    return content_key(digest.hexdigest())
+    return content_key(steps_digest(episode, described))

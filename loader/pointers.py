@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
-from numba.misc.appdirs import AppDirs
+from numba.misc.appdirs import user_cache_dir
 
 
 def _pointer_to(item: Any) -> Any:
@@ -46,7 +46,7 @@ def _njit(function: Any, **options: Any) -> Any:
     is left hides the next editable install."""
     config: Any = numba.config
     chosen = config.CACHE_DIR
-    config.CACHE_DIR = chosen or AppDirs("numba", appauthor=False).user_cache_dir
+    config.CACHE_DIR = chosen or user_cache_dir("numba")
     try:
         return numba.njit(function, nogil=True, error_model="numpy", cache=_is_writable(config.CACHE_DIR), **options)
     finally:

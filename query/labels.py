@@ -25,7 +25,11 @@ _FOR_NULLS = {"Coalesce", "FillNull", "IsNull", "IsNotNull", "NullCount"}
 
 def with_labels(selection: Selection, labels: dict[str, pl.Expr | str], *, commit: bool) -> Selection:
     if commit:
-        selection.refuse_view("add_labels", "Use with_labels, or export the view as a lake and label that.")
+        selection.refuse_concat("add_labels")
+    if commit and selection.snapshot.view:
+        raise DataError(
+            "add_labels does not take a view, whose episodes are not the lake's. Use with_labels, and save the view."
+        )
     values, kinds = _computed(selection, labels)
     if commit:
         literals = {name for name, expr in labels.items() if as_expression(expr).meta.is_literal(allow_aliasing=True)}
@@ -33,7 +37,7 @@ def with_labels(selection: Selection, labels: dict[str, pl.Expr | str], *, commi
     # The snapshot's table too, since audits and reports compare later selections with it.
     table, piece_labels = _relabelled(selection.snapshot.table, values), selection.snapshot.piece_labels - set(labels)
     snapshot = replace(selection.snapshot, table=table, piece_labels=piece_labels)
-    return Selection(snapshot, _relabelled(selection.rows, values))
+    return replace(selection, snapshot=snapshot, rows=_relabelled(selection.rows, values))
 
 
 def _computed(selection: Selection, labels: dict[str, pl.Expr | str]) -> tuple[pl.DataFrame, dict[str, str]]:
@@ -58,9 +62,15 @@ def _computed(selection: Selection, labels: dict[str, pl.Expr | str]) -> tuple[p
             raise DataError(f"The label {name!r} is too large for a 64-bit number. Cast it to text or a float.")
         if kinds[name] == manifest.labels.get(name) == "number" and name in (table := selection.snapshot.table).columns:
             kept = evaluate(table, name).filter(~table["episode_id"].is_in(columns[0].implode()))
-            merge_label_kinds(*({name: column_kind(pa.chunked_array([c.to_arrow()]))} for c in (kept, columns[-1])))
+            merge_label_kinds(*({name: label_kind(c)} for c in (kept, columns[-1])))
     merge_label_kinds(manifest.labels, kinds)
     return pl.DataFrame(columns), kinds
+
+
+def label_kind(values: pl.Series) -> str:
+    if values.dtype.is_numeric():
+        return column_kind(pa.chunked_array([values.to_arrow()]))
+    return "bool" if values.dtype == pl.Boolean else "text"
 
 
 def _evaluated(selection: Selection, labels: dict[str, pl.Expr]) -> dict[str, pl.Series]:

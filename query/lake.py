@@ -2,32 +2,39 @@
 
 import html
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import polars as pl
 
 from ..schema.episode import Episode
 from ..schema.errors import whole_number
+from ..schema.exported import Exported
+from ..schema.format.selections import listed
 from ..schema.layout import Layout
 from ..schema.storage import Location
 from ..schema.storage.local import replacing
-from . import ranking, views
+from . import ranking, saved, splits, views
 from .audit import audit
 from .compare import compare
+from .concat import concat, folder_names
 from .expressions import Keys
 from .labels import with_labels
 from .report import render
+from .report.trends import trends
 from .selection import Selection
 from .sql import run_sql
-from .stats import Stats, quantile_columns
+from .stats import Stats, grouped_table
 from .steps import ordered_steps, read_episode, read_episodes
+from .stored import exported
 
 
 class Lake:
     """A lake as of one commit, or a selection of its episodes. Every selection is a new `Lake`, so they chain."""
 
     def __init__(self, path: Location, selection: str | None = None) -> None:
-        self._selection = Selection.open(path, selection)
+        self._selection = saved.open_selection(path, selection)
 
     # What it holds
 
@@ -40,7 +47,7 @@ class Lake:
 
     @property
     def path(self) -> str:
-        return self._selection.snapshot.store.root
+        return self._selection.path
 
     @property
     def layouts(self) -> dict[str, Layout]:
@@ -54,7 +61,7 @@ class Lake:
     @property
     def selections(self) -> list[str]:
         """The names of the selections saved in the lake when it was opened."""
-        return sorted(self._selection.snapshot.manifest.selections)
+        return listed(self._selection.snapshot.manifest)
 
     @property
     def view(self) -> tuple[str, ...]:
@@ -76,11 +83,12 @@ class Lake:
     def episode(self, id: str) -> Episode:
         return read_episode(self._selection, id)
 
-    def stats(self, *, quantiles: Sequence[float] = ()) -> Stats:
-        """Exact statistics over every row. Only `quantiles` reads steps; 0.5 adds the column `p50`."""
-        return Stats(
-            self._selection.moments.hstack(quantile_columns(self._selection.parts, quantiles) if quantiles else [])
-        )
+    def stats(self, *, quantiles: Sequence[float] = (), by: Keys = ()) -> Stats:
+        """Exact statistics over every row, or over each group of `by`.
+
+        Only `quantiles` reads steps; 0.5 adds the column `p50`.
+        """
+        return Stats(grouped_table(self._selection, quantiles, by))
 
     def compare(self, label: str, *, baseline: object, within: Keys = ()) -> pl.DataFrame:
         """A row per other value of `label` and objective: its mean return beside the baseline's.
@@ -120,8 +128,16 @@ class Lake:
         with replacing(path) as draft:
             draft.write_text(page, encoding="utf-8")
 
+    def plot(self, columns: str | Sequence[str] | None = None, episodes: str | Sequence[str] | None = None) -> Any:
+        """A plotly Figure with trend lines of these step columns or globs, for these episode ids.
+
+        By default it draws all of a log, or else the first few episodes. Long ones are thinned so that peaks stay.
+        """
+        return trends(self._selection, columns, episodes)
+
     def refresh(self) -> "Lake":
         """The whole lake as of its latest commit."""
+        self._selection.refuse_concat("refresh")
         return Lake(self.path)
 
     # Selections
@@ -150,10 +166,43 @@ class Lake:
         chosen = subset if isinstance(subset, Lake) else self.filter(subset)
         return _lake(ranking.boost(self._selection, chosen._selection, factor))
 
-    def split(self, fraction: float, *, by: Keys | None = None, seed: int = 0) -> tuple["Lake", "Lake"]:
-        """(train, held_out), where `fraction` of the episodes, or of the groups of `by`, is held out."""
-        train, held_out = ranking.split(self._selection, fraction, by, seed)
+    def balance(self, by: Keys, shares: Mapping[Any, float] | None = None) -> "Lake":
+        """The same episodes, with each group of `by` given its share of the windows that are drawn.
+
+        Shares are equal by default. They hold at any window length, and among the groups that later selections keep.
+        """
+        return _lake(ranking.balance(self._selection, by, shares))
+
+    def split(
+        self, fraction: float, by: Keys | None = None, seed: int = 0, exact: bool = False
+    ) -> tuple["Lake", "Lake"]:
+        """(train, held_out), where about `fraction` of the groups is held out, or exactly that with `exact`.
+
+        By default a group is a stored episode with its pieces and its equals. Unless `exact`, a group's side depends
+        only on its key and the seed. Of a single such group, the end is held out.
+        """
+        train, held_out = splits.split(self._selection, fraction, by, seed, exact)
         return _lake(train), _lake(held_out)
+
+    def split_at(self, time: splits.Moment) -> tuple["Lake", "Lake"]:
+        """(before, after). An episode that spans `time` is cut there. Without an offset, `time` is local."""
+        before, after = splits.split_at(self._selection, time)
+        return _lake(before), _lake(after)
+
+    @staticmethod
+    def concat(lakes: "Iterable[Lake | Location] | Mapping[Any, Lake | Location]", label: str | None = None) -> "Lake":
+        """Several lakes, selections and views as one, which is read-only. Nothing is copied.
+
+        The label `label` says where each episode is from: by a dict's keys, for which it is "lake" by default, or else
+        by the folder's name.
+        """
+        if isinstance(lakes, Lake | str | os.PathLike):
+            raise TypeError("concat takes a list or a dict of lakes, as in Lake.concat(['office/', 'shop/']).")
+        given = list(lakes.values() if isinstance(lakes, Mapping) else lakes)
+        members = [(one if isinstance(one, Lake) else Lake(one))._selection for one in given]
+        if isinstance(lakes, Mapping):
+            return _lake(concat(members, label or "lake", list(lakes)))
+        return _lake(concat(members, label, folder_names(members) if label else ()))
 
     # Views
 
@@ -163,15 +212,15 @@ class Lake:
         A name begins with its role: obs_, action_, reward_ or extra_. An expression may use step columns, labels and
         `next_obs_<key>`. Steps whose action or reward comes out missing are left out.
         """
-        return _lake(views.with_columns(self._selection, columns))
+        return self._viewed(views.with_columns, columns)
 
     def drop_columns(self, *globs: str) -> "Lake":
         """A view without the step columns that these names or globs match."""
-        return _lake(views.drop_columns(self._selection, globs))
+        return self._viewed(views.drop_columns, globs)
 
     def rename_columns(self, mapping: Mapping[str, str]) -> "Lake":
         """A view with step columns renamed, from old name to new."""
-        return _lake(views.rename_columns(self._selection, mapping))
+        return self._viewed(views.rename_columns, dict(mapping))
 
     def keep_steps(self, condition: pl.Expr | str) -> "Lake":
         """A view in which each unbroken run of steps that meet `condition` is an episode."""
@@ -179,24 +228,36 @@ class Lake:
 
     def cut(self, every: int | str) -> "Lake":
         """A view cut into pieces of so many steps, or by the local calendar of `time`, as with "1w"."""
-        return _lake(views.cut(self._selection, every))
+        return self._viewed(views.cut, every)
+
+    def _viewed(self, make: Callable[..., Selection], *arguments: Any) -> "Lake":
+        return _lake(self._selection.viewed(partial(_called, make, arguments)))
 
     # Writing back
 
     def save(self, name: str, *, overwrite: bool = False) -> None:
-        """Keep these episodes and weights in the lake, for `Lake(path, selection=name)`."""
-        self._selection.save(name, overwrite=overwrite)
+        """Keep this selection or view in the lake, for `Lake(path, selection=name)`. It never changes."""
+        saved.save({name: self._selection}, overwrite=overwrite)
+
+    def delete_selection(self, name: str) -> None:
+        """Delete a saved selection. A vacuum then frees the space that it held."""
+        saved.delete(self._selection, name)
 
     def with_labels(self, /, **labels: pl.Expr | str) -> "Lake":
         """The same episodes with more labels, and the lake unchanged.
 
         Each is an aggregate of an episode's steps, or an expression over the columns of `episodes()`.
         """
-        return _lake(with_labels(self._selection, labels, commit=False))
+        return self._viewed(partial(with_labels, commit=False), labels)
 
     def add_labels(self, /, **labels: pl.Expr | str) -> "Lake":
         """As `with_labels`, and the labels are committed to the lake."""
-        return _lake(with_labels(self._selection, labels, commit=True))
+        labelled, side = with_labels(self._selection, labels, commit=True), self._selection.training_side
+        return _lake(labelled.trained_on(side and side.then(partial(with_labels, labels=labels, commit=False))))
+
+    def __exported__(self) -> Exported:
+        """What an export keeps beside the episodes."""
+        return exported(self._selection)
 
     # Display
 
@@ -212,6 +273,10 @@ class Lake:
 def selection_of(lake: Lake) -> Selection:
     """For trajlake's other packages."""
     return lake._selection
+
+
+def _called(make: Callable[..., Selection], arguments: tuple[Any, ...], selection: Selection) -> Selection:
+    return make(selection, *arguments)
 
 
 def _lake(selection: Selection) -> Lake:

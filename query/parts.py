@@ -43,6 +43,10 @@ class Derived:
         """Of the values, not of the expression: a Python function may have changed."""
         return key_of(self.offsets, self.lengths, self.digests)
 
+    @property
+    def is_lost(self) -> bool:
+        return not self.result.path.exists()
+
     def owners(self, part: "Part") -> Indices:
         return np.searchsorted(self.offsets, part.offsets, side="right") - 1
 
@@ -68,7 +72,7 @@ class Derived:
             pending.append((self, iter(self.sources)))
         while pending:
             column, sources = pending[-1]
-            if lost := next((one for one in sources if one not in seen and not one.result.path.exists()), None):
+            if lost := next((one for one in sources if one not in seen and one.is_lost), None):
                 seen.add(lost)
                 pending.append((lost, iter(lost.sources)))
                 continue

@@ -1,21 +1,21 @@
 """Choosing episodes by their values: filters, top k, Pareto fronts, boosts and splits."""
 
-import hashlib
-import json
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ..schema.arrays import Floats, Indices, Mask
-from ..schema.errors import DataError, whole_number
+from ..schema.errors import DataError
+from ..schema.ids import PIECE_SUFFIX
+from .balance import with_shares
 from .clocks import with_times
 from .expressions import Keys, as_expression, as_list, evaluate
 from .pareto import best_spread, front
 from .selection import Selection
-from .snapshot import PIECE_SUFFIX
 
 
 def matching(selection: Selection, condition: pl.Expr | str) -> Selection:
@@ -74,18 +74,8 @@ def boost(selection: Selection, subset: Selection, factor: float) -> Selection:
     return selection.of(selection.rows.with_columns(pl.col("weight") * pl.when(inside).then(factor).otherwise(1.0)))
 
 
-def split(selection: Selection, fraction: float, by: Keys | None, seed: int) -> tuple[Selection, Selection]:
-    """Whole groups, in the order of a hash of the seed and each group's key, so on any machine the same."""
-    if not 0 < fraction < 1:
-        raise ValueError(f"fraction is the share to hold out, between 0 and 1, not {fraction!r}.")
-    keys = zip(*(evaluate(selection.episodes, key).to_list() for key in as_list(by) or ["episode_id"]), strict=True)
-    seed = whole_number("seed", seed, 0)
-    hashes = [hashlib.sha256(json.dumps([seed, *key], default=str).encode()).digest()[:8] for key in keys]
-    distinct, group = np.unique(np.frombuffer(b"".join(hashes), ">u8"), return_inverse=True)
-    if len(distinct) < 2:
-        raise DataError(f"A split needs at least two episodes or groups, and this selection has {len(distinct)}.")
-    held = group < min(_quota(fraction, len(distinct)), len(distinct) - 1)
-    return selection.of(selection.ordered.filter(np.logical_not(held))), selection.of(selection.ordered.filter(held))
+def balance(selection: Selection, by: Keys, shares: Mapping[Any, float] | None) -> Selection:
+    return selection.of(selection.ordered.with_columns(with_shares(selection.episodes, by, shares)))
 
 
 def groups(keys: Sequence[pl.Series], size: int) -> list[Indices]:

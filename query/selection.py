@@ -1,25 +1,49 @@
 """`Selection`: the episodes that a `Lake` stands for, as other packages see them."""
 
 import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import polars as pl
 
-from ..schema.errors import DataError, listing, unknown_name
-from ..schema.format.files import at_latest
-from ..schema.format.history import load_manifest
-from ..schema.format.manifest import Change, Manifest
-from ..schema.format.selections import stage_selection
-from ..schema.format.transaction import Transaction
-from ..schema.labels import is_reserved
+from ..schema.arrays import Floats
+from ..schema.errors import DataError, listing
+from ..schema.labels import GROUP, is_reserved
 from ..schema.layout import Layout
-from ..schema.storage import Location, open_store
+from .balance import balanced, shares_digest
 from .clocks import span_text, time_spans, with_times
 from .moments import feature_table, stored_moments, view_moments
 from .parts import Part
-from .snapshot import INDEX, Snapshot, read_frame
+from .snapshot import INDEX, Snapshot
+
+Call = Callable[["Selection"], "Selection"]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSide:
+    """The training side of a split, with the calls that have made a view of either side since.
+
+    Nothing is read or computed until its statistics are asked for.
+    """
+
+    first: "Selection | Callable[[], Selection]"
+    calls: tuple[Call, ...] = ()
+
+    def then(self, call: Call) -> "TrainingSide":
+        return TrainingSide(self.first, (*self.calls, call))
+
+    @cached_property
+    def selection(self) -> "Selection":
+        side = self.first() if callable(self.first) else self.first
+        try:
+            return reduce(lambda selection, call: call(selection), self.calls, side)
+        except DataError as error:
+            raise DataError(
+                f"The statistics come from the training side of the split, and this view cannot be made of it: {error} "
+                "Make the view before the split, or pass stats=."
+            ) from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,24 +52,43 @@ class Selection:
 
     snapshot: Snapshot
     rows: pl.DataFrame
+    training_side: TrainingSide | None = None
 
-    @staticmethod
-    def open(path: Location, name: str | None = None) -> "Selection":
-        store = open_store(path)
-
-        def read(manifest: Manifest) -> Selection:
-            snapshot = Snapshot.of(store, manifest)
-            rows, saved = snapshot.table, manifest.selections
-            if name is not None:
-                if name not in saved:
-                    raise DataError(f"{store.root}: {unknown_name('saved selection', name, saved)}")
-                rows = rows.drop("weight").join(read_frame(store, saved[name]), on="episode_id")
-            return Selection(snapshot, rows)
-
-        return at_latest(lambda: load_manifest(store), read)
+    @property
+    def path(self) -> str:
+        return " + ".join(self.snapshot.members) or self.snapshot.store.root
 
     def of(self, rows: pl.DataFrame) -> "Selection":
         return replace(self, rows=rows)
+
+    def only(self, ids: Sequence[str]) -> "Selection":
+        rows = self.rows.filter(pl.col("episode_id").is_in(pl.Series(ids, dtype=pl.String).implode()))
+        if unknown := sorted(set(ids).difference(rows["episode_id"])):
+            raise DataError(
+                f"{self.path}: no episode {listing(map(repr, unknown))} in this selection. Ids are in "
+                "episodes()['episode_id']."
+            )
+        return self.of(rows)
+
+    def trained_on(self, side: TrainingSide | None) -> "Selection":
+        return replace(self, training_side=side)
+
+    def viewed(self, call: Call) -> "Selection":
+        """What `call` makes of it. Its training side gets the same columns."""
+        return call(self).trained_on(self.training_side and self.training_side.then(call))
+
+    @property
+    def training(self) -> "Selection":
+        """The episodes whose statistics scale this selection's: its own, unless it came from a split."""
+        return self.training_side.selection if self.training_side else self
+
+    @property
+    def is_balanced(self) -> bool:
+        return GROUP in self.rows.columns
+
+    def balanced(self, mass: Floats) -> Floats:
+        """Each episode's odds, in the order of `ordered`, scaled so that every balanced group has its share."""
+        return balanced(self.ordered, mass) if self.is_balanced else mass
 
     @cached_property
     def ordered(self) -> pl.DataFrame:
@@ -93,6 +136,8 @@ class Selection:
         if any(part.origins for part in self.parts):
             order = np.argsort(np.concatenate([part.chosen for part in self.parts]))
             digest.update(np.concatenate([part.digests() for part in self.parts])[order].astype("<u8").tobytes())
+        if self.is_balanced:
+            digest.update(shares_digest(rows))
         return digest.hexdigest()[:24]
 
     def summary(self) -> dict[str, str]:
@@ -108,33 +153,9 @@ class Selection:
         }
         return {name: text for name, text in facts.items() if text}
 
-    def refuse_view(self, action: str, way_out: str) -> None:
-        if self.snapshot.view:
+    def refuse_concat(self, action: str) -> None:
+        if self.snapshot.members:
             raise DataError(
-                f"{action} does not take a view, since its expressions cannot be stored for good. {way_out}"
+                f"{action} does not take a concatenation, which is read-only. Call it on each of its lakes, or export "
+                "it as one."
             )
-
-    def save(self, name: str, *, overwrite: bool) -> None:
-        self.refuse_view("save", "Save the selection that it was made from, or export the view as a lake.")
-        if not isinstance(name, str) or not name:
-            raise ValueError(f"A selection's name must be text, not {name!r}.")
-        snapshot, chosen = self.snapshot, self.ordered.select("episode_id", "weight")
-        with Transaction(snapshot.store) as transaction:
-            file = stage_selection(transaction.stage, chosen.to_arrow())
-
-            def plan(manifest: Manifest) -> Change | None:
-                if snapshot.manifest.segments.keys() - manifest.segments.keys():
-                    gone = len(chosen.join(Snapshot.of(snapshot.store, manifest).table, on="episode_id", how="anti"))
-                    if gone:
-                        raise DataError(f"{gone:,} of these episodes have left the lake. Open it and select again.")
-                if name in manifest.selections:
-                    if read_frame(snapshot.store, manifest.selections[name]).equals(chosen):
-                        return None
-                    if not overwrite:
-                        raise DataError(
-                            f"{snapshot.store.root} has a different selection named {name!r}. Choose another name, or "
-                            "pass --overwrite (overwrite=True)."
-                        )
-                return Change(selections={name: file})
-
-            transaction.commit(plan)

@@ -1,19 +1,19 @@
 """The episodes that selections are made from, and where each lies: one commit of a lake, or a view of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..schema.format.files import read_bytes
-from ..schema.format.manifest import DataFile, Manifest
+from ..schema.format.manifest import Manifest
 from ..schema.format.segments import END_TIME, START_TIME
 from ..schema.format.summaries import by_schema, read_tables
-from ..schema.labels import FLOAT, LARGE, column_kind
+from ..schema.labels import FLOAT, LARGE, WEIGHT, column_kind
 from ..schema.layout import Layout
 from ..schema.storage import Store
 from .clocks import CLOCK
@@ -21,9 +21,6 @@ from .parts import Part
 
 INDEX = "__index"
 """An episode's row in the snapshot's table: the episodes of its files laid end to end."""
-
-PIECE_SUFFIX = r"\.\d+-\d+$"
-"""What the id of a piece adds to that of its parent: its first step, and the one after its last."""
 
 _FIRST = {"episode_id": pl.String, "layout": pl.String, "source": pl.String, "length": pl.Int64}
 _EMPTY = _FIRST | {"return_total": pl.Float64, "terminated": pl.Boolean, "truncated": pl.Boolean}
@@ -41,10 +38,14 @@ class Snapshot:
     """The labels that the view gave its pieces, as opposed to a user's own of the same names."""
     dropped: tuple[str, ...] = ()
     """The names and globs that `drop_columns` was given."""
+    members: tuple[str, ...] = ()
+    """The paths of the lakes in a concatenation. `store` is then the first one's."""
 
     @staticmethod
-    def of(store: Store, manifest: Manifest) -> "Snapshot":
-        segments, frames = list(manifest.segments.values()), [pl.DataFrame(schema=_EMPTY)]
+    def of(store: Store, manifest: Manifest, labels: Mapping[str, str] = {}) -> "Snapshot":
+        """The table has at least these `labels`, whose Arrow types are given by name."""
+        least = pa.schema((name, pa.type_for_alias(kind)) for name, kind in labels.items()).empty_table()
+        segments, frames = list(manifest.segments.values()), [pl.DataFrame(schema=_EMPTY), pl.DataFrame(least)]
         places, numbers = [np.empty(0, np.int64)], set[tuple[str, str]]()
         for rows, members, _, counts in by_schema(read_tables(store, "episodes", segments)):
             clocks = pl.Series(CLOCK, [segments[member].clock for member in members.tolist()], pl.String)
@@ -64,7 +65,10 @@ class Snapshot:
         if floats := [name for name, kind in numbers if kind == FLOAT]:
             table = table.with_columns((cs.by_name(floats) & cs.float()).fill_nan(None))
         layouts = [manifest.layouts[name] for name in {segment.layout for segment in segments}]
-        return Snapshot(store, manifest, arranged(table.with_columns(weight=pl.lit(1.0)), layouts))
+        weight = pl.col(WEIGHT).cast(pl.Float64).fill_null(1.0) if WEIGHT in table.columns else pl.lit(1.0)
+        return Snapshot(
+            store, manifest, arranged(table.with_columns(weight=weight).drop(WEIGHT, strict=False), layouts)
+        )
 
     @cached_property
     def files(self) -> Sequence[Part]:
@@ -90,10 +94,6 @@ class Snapshot:
         cuts = np.searchsorted(ordered, bounds)
         insides = {n: slice(cuts[n], cuts[n + 1]) for n in np.flatnonzero(np.diff(cuts)).tolist()}
         return [self.files[n].take(ordered[inside] - bounds[n], order[inside]) for n, inside in insides.items()]
-
-
-def read_frame(store: Store, file: DataFile) -> pl.DataFrame:
-    return pl.read_parquet(read_bytes(store, file))
 
 
 def arranged(table: pl.DataFrame, layouts: Iterable[Layout]) -> pl.DataFrame:

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from ..schema.errors import listing
 from ..schema.layout import Layout
 from ..schema.union import United, unite
+from .expressions import Keys, as_list, evaluate
 from .parts import Part
 from .quantiles import QuantileSearch
+from .ranking import groups
+from .selection import Selection
 
 _QUANTILE_VALUES = 1 << 21  # Kept at one time, over all features.
 
@@ -25,6 +29,31 @@ class Stats:
 
     def _repr_html_(self) -> str:
         return self.table._repr_html_()
+
+
+def grouped_table(selection: Selection, quantiles: Sequence[float], by: Keys) -> pl.DataFrame:
+    """The groups' columns come first."""
+
+    def table(some: Selection) -> pl.DataFrame:
+        return some.moments.hstack(quantile_columns(some.parts, quantiles) if quantiles else [])
+
+    if not as_list(by):
+        return table(selection)
+    keys, empty = (
+        [evaluate(selection.episodes, key).alias(_name(key)) for key in as_list(by)],
+        table(selection.of(selection.rows.clear())),
+    )
+    names = [key.name for key in keys]
+    if clashing := {name for name in names if name in empty.columns or names.count(name) > 1}:
+        raise ValueError(f"The table would have {listing(clashing)} twice. Give `by` as an expression with an alias.")
+    found = [pl.DataFrame(keys).clear().hstack(empty)]
+    for rows in groups(keys, len(selection.rows)):
+        found.append(pl.DataFrame(keys)[rows[:1]].join(table(selection.of(selection.ordered[rows])), how="cross"))
+    return pl.concat(found).sort(pl.nth(range(len(keys))), nulls_last=True, maintain_order=True)
+
+
+def _name(key: str | pl.Expr) -> str:
+    return key if isinstance(key, str) else key.meta.output_name()
 
 
 def layouts_of(parts: Sequence[Part]) -> list[Layout]:

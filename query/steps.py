@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from ..schema.arrays import Columns, run_rows
 from ..schema.arrow import arrow_field, to_arrow
 from ..schema.episode import Episode, stored_episode
-from ..schema.errors import DataError
 from ..schema.format.segments import SEGMENT_BYTES, step_cost
 from ..schema.layout import TIME, Field
 from ..schema.union import United, unite
@@ -155,11 +154,7 @@ def _batches(parts: Sequence[Part]) -> Iterator[list[tuple[Part, int, int]]]:
 
 
 def read_episode(selection: Selection, id: str) -> Episode:
-    row = selection.rows.filter(pl.col("episode_id") == pl.lit(id, pl.String))
-    if row.is_empty():
-        path = selection.snapshot.store.root
-        raise DataError(f"{path}: no episode {id!r} in this selection. Ids are in episodes()['episode_id'].")
-    return next(_stored_episodes(selection.of(row)))
+    return next(_stored_episodes(selection.only([id])))
 
 
 def read_episodes(selection: Selection) -> Iterator[Episode]:
@@ -178,6 +173,7 @@ def _stored_episodes(selection: Selection) -> Iterator[Episode]:
     for part in selection.parts:
         clock, (has_final, finals) = part.segment.clock, part.finals()
         names = [field.name for field in part.layout.fields] + [TIME] * bool(clock)
+        is_derived = bool(part.origins) or part.layout != part.stored
         chunks, held, start = part.chunks(names), [], 0
         for number, row in enumerate(selection.ordered[part.chosen].iter_rows(named=True)):
             stop = start + row["length"]
@@ -187,7 +183,6 @@ def _stored_episodes(selection: Selection) -> Iterator[Episode]:
             cuts = [(columns, slice(max(0, start - where.start), stop - where.start)) for where, columns in held]
             steps = {name: np.concatenate([columns[name][cut] for columns, cut in cuts]) for name in names}
             final = {name: np.array(values[number]) for name, values in finals.items()} if has_final[number] else {}
-            yield stored_episode(
-                steps, final, row, {name: row[name] for name in labels if row[name] is not None}, clock
-            )
+            own = {name: row[name] for name in labels if row[name] is not None}
+            yield stored_episode(steps, final, row, own, clock, is_derived=is_derived)
             start = stop

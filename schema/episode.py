@@ -1,6 +1,8 @@
 """One episode in memory."""
 
 import copy
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
@@ -14,6 +16,7 @@ from .arrays import Columns
 from .arrow import as_times
 from .columns import check_finite, extra_columns, feature_columns, reward_columns, to_numpy
 from .errors import DataError, listing
+from .ids import variant_id
 from .labels import Label, check_label_names, plain_label
 from .layout import DURATION, NAIVE, TIME, Layout
 from .totals import update_total
@@ -34,6 +37,7 @@ class Episode:
     clock: str | None = None
     # By these, `checked_episode` tells what a user has changed.
     _as_stored: tuple[str, int] | None = None
+    _is_derived = False
     _first_rewards: Mapping[str, NDArray[Any]] = MappingProxyType({})
     _handed_out: Mapping[str, int] = MappingProxyType({})
 
@@ -143,21 +147,31 @@ class Episode:
 
 
 def stored_episode(
-    columns: Columns, final: Columns, row: Mapping[str, Any], labels: dict[str, Label], clock: str | None = None
+    columns: Columns,
+    final: Columns,
+    row: Mapping[str, Any],
+    labels: dict[str, Label],
+    clock: str | None = None,
+    *,
+    is_derived: bool = False,
 ) -> Episode:
-    """An episode read back from a lake; `row` is its row of the episode table."""
+    """An episode read back from a lake; `row` is its row of the episode table. A view `is_derived` if it has other
+    columns than were stored."""
     episode = Episode.__new__(Episode)
     episode.columns, episode.final_columns, episode.labels = columns, final, labels
     episode.id, episode.source = row["episode_id"], row["source"]
     episode.terminated, episode.truncated = row["terminated"], row["truncated"]
     episode.clock = clock if TIME in columns else None
     episode._as_stored = row["episode_id"], _steps_checksum(episode)
-    episode._first_rewards = _rewards_copied(columns)
+    episode._first_rewards, episode._is_derived = _rewards_copied(columns), is_derived
     return episode
 
 
 def checked_episode(episode: Episode) -> Episode:
-    """A checked copy. It has lost its id if its steps were edited since it was read."""
+    """A checked copy. It has lost its id if its steps were edited since it was read.
+
+    One from a view gets an id of its own, since another view of the same episode has other steps.
+    """
     checked = copy.copy(episode)
     checked.columns, checked.final_columns = dict(episode.columns), dict(episode.final_columns)
     for name in ("obs", "actions", "final_obs"):
@@ -167,6 +181,9 @@ def checked_episode(episode: Episode) -> Episode:
         update_total(checked.columns, episode._first_rewards)
         checked = _rebuilt(checked)
         checked.id = None if stored and stored[0] == episode.id else episode.id
+    elif episode._is_derived:
+        checked.id, checked._is_derived = variant_id(stored[0], steps_digest(checked)), False
+        checked._as_stored = checked.id, stored[1]
     check_label_names(episode.labels)
     checked.labels = {name: plain_label(name, value) for name, value in episode.labels.items()}
     return checked
@@ -225,6 +242,13 @@ def _rebuilt(episode: Episode) -> Episode:
         rebuilt.clock = DURATION if times.dtype.kind == "m" else zone
         rebuilt.columns[TIME] = as_times(times, rebuilt.clock)
     return rebuilt
+
+
+def steps_digest(episode: Episode, about: object = None) -> str:
+    digest = hashlib.sha256(json.dumps(episode.layout.id if about is None else about, sort_keys=True).encode())
+    for array in (*episode.columns.values(), *episode.final_columns.values()):
+        digest.update(json.dumps(array.tolist()).encode() if array.dtype.kind in "UO" else array.tobytes())
+    return digest.hexdigest()
 
 
 def _steps_checksum(episode: Episode) -> int:

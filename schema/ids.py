@@ -1,7 +1,12 @@
 """Episode ids: a key for the content that an episode came from, and its position there."""
 
+import hashlib
+
 import pyarrow as pa
 import pyarrow.compute as pc
+
+PIECE_SUFFIX = r"\.\d+-\d+$"
+"""What the id of a piece adds to that of its parent: its first step, and the one after its last."""
 
 _CONTENT_DIGITS = 20
 _POSITION_DIGITS = 8
@@ -24,3 +29,9 @@ def split_id(name: str) -> tuple[str, int]:
 
 def content_keys(ids: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.call_function("utf8_slice_codeunits", [ids], pc.SliceOptions(0, -1 - _POSITION_DIGITS))
+
+
+def variant_id(name: str, essence: str) -> str:
+    """The id of an episode that came from `name` but has other steps, for which `essence` stands."""
+    content, dash, rest = name.partition("-")
+    return f"{content.partition('~')[0]}~{hashlib.sha256(essence.encode()).hexdigest()[:12]}{dash}{rest}"

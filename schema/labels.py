@@ -12,6 +12,11 @@ from .errors import DataError
 Label = str | int | float | bool
 
 BUILT_IN = ("episode_id", "layout", "source", "length", "terminated", "truncated", "weight", "step")
+POOL, GROUP, SHARE = "__pool", "__group", "__share"
+"""Hidden columns of the episodes of a balanced selection."""
+WEIGHT, FAMILY = "__weight", "__family"
+"""Hidden columns in which an export keeps each episode's weight, and the key of its group in a split."""
+HIDDEN = (POOL, GROUP, SHARE, WEIGHT, FAMILY)
 FLOAT, LARGE = "float", "large"
 """Kinds of number that cannot share a column: floats, and whole numbers that a float would round."""
 _NUMBERS = {"number", FLOAT, LARGE}

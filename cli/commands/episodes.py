@@ -35,10 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", metavar="COLUMN", help="what --top-k ranks by")
     add_names(parser, "--pareto", "keep the non-dominated episodes; with --top-k, front after front")
     add_names(parser, "--within", "select within each group of these columns")
+    add_names(parser, "--balance", "with --save: give each group of these columns an equal share of the windows")
     add_names(parser, "--sort", "order the rows by these; 'NAME desc' reverses one")
     parser.add_argument("--desc", action="store_true", help="highest first")
     add_names(parser, "--columns", "show only these")
-    parser.add_argument("--save", metavar="NAME", help="keep the result in the lake as a selection")
+    parser.add_argument("--save", metavar="NAME", help="keep the result in the lake, be it a selection or a view")
     parser.add_argument("--overwrite", action="store_true", help="let --save replace a different selection")
     add_output(parser)
 
@@ -65,6 +66,7 @@ def run(args: argparse.Namespace) -> None:
 
     chosen_format(args)
     lake = _ranked(selected(args), args)
+    lake = lake.balance(columns(args.balance, lake)) if args.balance else lake
     table = lake.episodes()
     if texts := split_columns(args.sort, table.columns):
         bare = [text if text in table.columns else re.sub(r"(?i)\s+(desc|asc)$", "", text) for text in texts]

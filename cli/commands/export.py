@@ -30,8 +30,5 @@ def run(args: argparse.Namespace) -> None:
     lake = selected(args)
     report = export(lake, args.output, format=args.format, drop_last_step=args.drop_last_step)
     print(f"Exported {counted(report.episodes, 'episode')} ({counted(report.steps, 'step')}) to {args.output}")
-    weights = (
-        ["weights belong to a selection, and were not exported"] if lake.episodes()["weight"].n_unique() > 1 else []
-    )
-    for note in report.notes + weights:
+    for note in report.notes:
         print(f"  note: {note}")

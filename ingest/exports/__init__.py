@@ -10,6 +10,8 @@ from pathlib import Path
 
 from ...schema.episode import Episode, checked_episode, stored_episode
 from ...schema.errors import DataError, unknown_name
+from ...schema.exported import Exported
+from ...schema.labels import SHARE, WEIGHT
 from ...schema.storage import Location, is_url, local_path, open_store
 from . import arrays, lake, minari
 
@@ -41,7 +43,9 @@ def export(
     if next(iter(source), None) is None:
         raise DataError("There are no episodes to export. Check the selection.")
     notes: set[str] = set()
-    origin = lake.Origin(str(getattr(episodes, "path", "")), getattr(episodes, "view", ()))
+    origin: Exported = getattr(episodes, "__exported__", Exported)()
+    if format != "lake" and origin.hidden.keys() & {WEIGHT, SHARE}:
+        notes.add(f"{format} has no place for weights or shares. Only the lake format keeps them")
     if format == "lake" and is_url(to):
         if open_store(to).entries(""):
             raise DataError(f"{to} exists already. Export to a new place.")

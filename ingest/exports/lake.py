@@ -5,11 +5,10 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from ...schema.episode import Episode
 from ...schema.errors import listing
-from ...schema.format.history import manifest_or_empty
+from ...schema.exported import Exported
 from ...schema.format.segments import episode_cost, step_cost
 from ...schema.layout import Layout
 from ...schema.storage import Location, open_store
@@ -19,17 +18,9 @@ CARD = "README.md"
 _BATCH_BYTES = 8 << 20
 
 
-class Origin(NamedTuple):
-    """The lake that the episodes are a selection of, if any, and the calls that made a view of it."""
-
-    path: str
-    calls: tuple[str, ...]
-
-
-def write(episodes: Iterable[Episode], to: Location, origin: Origin) -> None:
-    partition_by = manifest_or_empty(open_store(origin.path), ()).partition_by if origin.path else ()
-    card = _Card()
-    with Writer(to, partition_by=partition_by) as writer:
+def write(episodes: Iterable[Episode], to: Location, origin: Exported) -> None:
+    card, rows = _Card(), zip(*origin.hidden.values(), strict=True)
+    with Writer(to, partition_by=origin.partition_by) as writer:
         # Many at a time: a short episode costs more to add than to store.
         for (layout, *_), run in itertools.groupby(episodes, lambda e: (e.layout, e.clock, bool(e.final_columns))):
             held, size = list[Episode](), 0
@@ -40,6 +31,8 @@ def write(episodes: Iterable[Episode], to: Location, origin: Origin) -> None:
                 held.append(episode)
                 size += len(episode) * step_cost(layout) + episode_cost(layout)
                 card.add(episode, layout)
+                hidden = zip(origin.hidden, next(rows, ()), strict=True)
+                episode.labels |= {name: value for name, value in hidden if value is not None}
             writer._add_checked(held)
     open_store(to).write(CARD, card.text(origin).encode())
 
@@ -60,7 +53,7 @@ class _Card:
         ending = "terminated" if episode.terminated else "truncated" if episode.truncated else "unfinished or unknown"
         self._endings[ending] += 1
 
-    def text(self, origin: Origin) -> str:
+    def text(self, origin: Exported) -> str:
         lengths = [length for group in self._layouts.values() for length in group]
         layouts = [
             [layout.id, f"{len(group):,}", f"{sum(group):,}"]

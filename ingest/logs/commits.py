@@ -102,9 +102,7 @@ class LogLake:
     def files(self, log: Log) -> list[LogFile]:
         return list(stored_files(self.store, self.manifest, log))
 
-    def commit(
-        self, updates: Sequence[Update], *, force: bool = False, rescan: bool = False, dry_run: bool = False
-    ) -> None:
+    def commit(self, updates: Sequence[Update], *, rescan: bool = False, dry_run: bool = False) -> None:
         """All of them or none. Each is told its counts."""
         manifest, index = self.manifest, self.index
         outdated = [self.present([*(set(u.before.ids) - set(u.after.ids)), *u.leaving]) for u in updates]
@@ -141,7 +139,7 @@ class LogLake:
                 raise _OvertakenError
             return gone
 
-        writer._commit_staged(staged, leaving, force=force, logs=entries)
+        writer._commit_staged(staged, leaving, logs=entries)
         self._refresh()
 
     def _arriving(self, update: Update, outdated: set[str], *, rescan: bool) -> Block | None:

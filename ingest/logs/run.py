@@ -141,7 +141,7 @@ class _Call:
             return
         for key in leaving.keys() - {update.before.key for update in updates}:
             updates.append(as_it_is_without(lake, logs[key], leaving[key], options))
-        lake.commit(updates, force=options.force, rescan=options.rescan, dry_run=options.dry_run)
+        lake.commit(updates, rescan=options.rescan, dry_run=options.dry_run)
         self._report.replaced += sum(update.replaced for update in updates)
 
     def _log_of(self, share: _Share, logs: Iterable[Log]) -> Log:

@@ -38,7 +38,7 @@ def remove_file(lake: LogLake, place: str, *, force: bool, dry_run: bool) -> int
     options = Options(force=force, replace=True)
     logs = [log for log in lake.logs() if any(version.place == place for version in log.versions)]
     updates = [as_it_is_without(lake, log, [place], options) for log in logs]
-    lake.commit(updates, force=force, dry_run=dry_run)
+    lake.commit(updates, dry_run=dry_run)
     return sum(update.replaced for update in updates)
 
 

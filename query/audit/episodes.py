@@ -70,7 +70,7 @@ def shared_time(evidence: Evidence) -> Iterator[Finding]:
             f"{len(overlapping):,} of {len(ours):,} episodes overlap in time with one across the split. At one site "
             "they share its weather and occupants, so held-out error will look too good."
         )
-        remedy = "Hold out whole periods: filter on start_time, or split by its week or month."
+        remedy = "Hold out a whole period, with split_at."
         yield Finding("warning", "shared_time", listing(overlapping, 4), text, remedy)
 
 

@@ -12,7 +12,6 @@ import polars as pl
 from ...schema.errors import DataError, require
 from ..audit import audit
 from ..selection import Selection
-from ..steps import read_episode
 from .comparison import compared
 from .population import Population
 
@@ -28,19 +27,19 @@ def render(
     episode: str | None,
     length: int,
 ) -> str:
-    offline, path = require("plotly.offline", "report", "The report"), selection.snapshot.store.root
+    offline, path = require("plotly.offline", "report", "The report"), selection.path
     from . import figures
 
     if selection.rows.is_empty():
         raise DataError(f"{path}: the selection is empty, so there is nothing to report.")
     population, stats = Population(selection, color, within), selection.moments
-    chosen = read_episode(selection, episode or selection.ordered["episode_id"][0])
+    chosen = episode or selection.ordered["episode_id"][0]
     findings = audit(selection, length, None)
     sections = [
         ("Trade-off", *figures.trade_off(population), None),
         ("Returns", *figures.distributions(population), None),
         ("Audit", "What may go wrong in training on these episodes.", None, findings),
-        ("One episode", *figures.over_time(chosen), None),
+        ("One episode", *figures.over_time(selection, chosen), None),
         ("Feature ranges", *figures.ranges(stats), stats),
     ]
     if comparison := compared(selection, population, baseline):

@@ -1,6 +1,5 @@
 """The report's figures. Each function gives a caption, which says where it samples, and a Plotly figure or None."""
 
-import html
 import math
 from typing import Any
 
@@ -10,45 +9,20 @@ import polars as pl
 from plotly.subplots import make_subplots
 
 from ...schema.arrays import Indices
-from ...schema.episode import Episode
 from ...schema.errors import listing
-from ...schema.layout import DURATION, NAIVE, TIME
-from ..clocks import clock_type, time_series
 from ..pareto import front
+from ..selection import Selection
 from .population import Population
+from .style import PALETTE, plain, styled
+from .trends import trends
 
 Figure = tuple[str, Any]
 
-_PALETTE = (
-    "#2a78b5",
-    "#e8853a",
-    "#3a9e62",
-    "#d1495b",
-    "#8d6bc4",
-    "#8c6a52",
-    "#d87ab8",
-    "#17a8b8",
-    "#aaa832",
-    "#7d8791",
-)
 _MOST_POINTS = 3_000
 _MOST_FRONT_POINTS = 100
 _MOST_FEATURES = 25
-_MOST_STEPS = 3_000
 _MOST_OBJECTIVES = 6
 _NO_REWARDS = "These episodes have no rewards. A view can define one: --with-columns 'reward_NAME=SQL'."
-
-
-def _text(value: object) -> str:
-    """Plotly reads tags and entities in any text, and templates in hover text."""
-    shown = f"{value:.6g}" if isinstance(value, float) else str(value)
-    return html.escape(shown if len(shown) <= 80 else f"{shown[:79]}…", quote=False).replace("%{", "%&#123;")
-
-
-def _styled(figure: Any, height: int) -> Any:
-    margin = {"l": 70, "r": 20, "t": 60, "b": 50}
-    figure.update_layout(template="plotly_white", height=height, margin=margin, font={"size": 12})
-    return figure.update_annotations(font_size=13)
 
 
 def _spread_out(rows: Indices, most: int) -> Indices:
@@ -68,9 +42,9 @@ def trade_off(population: Population) -> Figure:
     figure = make_subplots(
         lines,
         columns,
-        subplot_titles=[_text(name) for name in panels] if population.within else None,
-        x_title=_text(population.axis(objectives[0]) if has_fronts else "length"),
-        y_title=_text(population.axis(objectives[-1])),
+        subplot_titles=[plain(name) for name in panels] if population.within else None,
+        x_title=plain(population.axis(objectives[0]) if has_fronts else "length"),
+        y_title=plain(population.axis(objectives[-1])),
         horizontal_spacing=0.06,
         vertical_spacing=0.3 / lines,
     )
@@ -81,7 +55,7 @@ def trade_off(population: Population) -> Figure:
         # The selection gets its own share of the points, so that a small one is shown whole.
         share = _MOST_POINTS // len(panels) // (1 + population.is_subset)
         shown = [_spread_out(rows[population.selected[rows] == flag], share) for flag in (True, False)]
-        rivals = [(rows, "#6b7785")] if population.within else list(zip(members.values(), _PALETTE, strict=False))
+        rivals = [(rows, "#6b7785")] if population.within else list(zip(members.values(), PALETTE, strict=False))
         for group, colour in rivals if has_fronts else ():
             best = front([x, y], group[~np.isnan(x[group] + y[group])])
             best = _spread_out(best[np.argsort(x[best])], _MOST_FRONT_POINTS)
@@ -90,14 +64,14 @@ def trade_off(population: Population) -> Figure:
             figure.add_scatter(
                 x=x[best], y=y[best], mode="lines", line=line, hoverinfo="skip", showlegend=False, **place
             )
-        for (name, group), colour in zip(members.items(), _PALETTE, strict=False):
+        for (name, group), colour in zip(members.items(), PALETTE, strict=False):
             if len(points := np.intersect1d(group, np.concatenate(shown))):
                 figure.add_trace(_points(population, points, x, y, name, colour), **place)
                 drawn += len(points)
     # Traces of their own, or the legend would copy the hollow marker of a dropped episode.
-    for name, colour in zip(map(_text, population.colours), _PALETTE, strict=False):
+    for name, colour in zip(map(plain, population.colours), PALETTE, strict=False):
         figure.add_scatter(x=[None], y=[None], mode="markers", name=name, legendgroup=name, marker_color=colour)
-    figure.update_layout(legend_title_text=_text(population.color or ""), showlegend=population.color is not None)
+    figure.update_layout(legend_title_text=plain(population.color or ""), showlegend=population.color is not None)
     notes = [
         "Each point is an episode; hover for details.",
         f"Lines mark the Pareto front of each {listing(population.within or [population.color or 'lake'])} group."
@@ -112,7 +86,7 @@ def trade_off(population: Population) -> Figure:
         f"A sample of {drawn:,} of {len(table):,} episodes is drawn; fronts are computed from all."
         * (drawn < len(table)),
     ]
-    return " ".join(filter(None, notes)), _styled(figure, 520 if lines == 1 else 250 * lines + 60)
+    return " ".join(filter(None, notes)), styled(figure, 520 if lines == 1 else 250 * lines + 60)
 
 
 def _points(population: Population, rows: Indices, x: Any, y: Any, name: str, colour: str) -> Any:
@@ -130,16 +104,16 @@ def _points(population: Population, rows: Indices, x: Any, y: Any, name: str, co
         x=x[rows],
         y=y[rows],
         mode="markers",
-        name=_text(name),
-        legendgroup=_text(name),
+        name=plain(name),
+        legendgroup=plain(name),
         showlegend=False,
         marker={
             "color": colour,
             "size": 9 if len(population.table) < 500 else 5,
             "symbol": np.where(population.selected[rows], "circle", "circle-open").tolist(),
         },
-        customdata=[[_text(value) for value in row] for row in details],
-        hovertemplate="<br>".join(f"{_text(n)}: %{{customdata[{i}]}}" for i, n in enumerate(names)) + "<extra></extra>",
+        customdata=[[plain(value) for value in row] for row in details],
+        hovertemplate="<br>".join(f"{plain(n)}: %{{customdata[{i}]}}" for i, n in enumerate(names)) + "<extra></extra>",
     )
 
 
@@ -149,11 +123,11 @@ def distributions(population: Population) -> Figure:
         return _NO_REWARDS, None
     drawn = {name: rows[population.selected[rows]] for name, rows in population.panels.items()}
     panels = {name: rows for name, rows in drawn.items() if len(rows)}
-    titles = [_text(f"{name}: " * bool(name) + population.axis(o)) for name in panels for o in objectives]
+    titles = [plain(f"{name}: " * bool(name) + population.axis(o)) for name in panels for o in objectives]
     boxes = [
         [
             (name, colour, both)
-            for (name, group), colour in zip(population.colours.items(), _PALETTE, strict=False)
+            for (name, group), colour in zip(population.colours.items(), PALETTE, strict=False)
             if len(both := np.intersect1d(rows, group))
         ]
         for rows in panels.values()
@@ -176,103 +150,47 @@ def distributions(population: Population) -> Figure:
             if len(kept := values[rows][np.isfinite(values[rows])]):
                 marks = np.percentile(kept, [[0], [25], [50], [75], [100]]).tolist()
                 box = dict(zip(("lowerfence", "q1", "median", "q3", "upperfence"), marks, strict=True))
-                label = [f"{_text(name or 'all')} ({len(kept):,})"]
+                label = [f"{plain(name or 'all')} ({len(kept):,})"]
                 figure.add_box(y=label, orientation="h", marker_color=colour, name="", **box, row=line, col=column)
     figure.update_layout(showlegend=False).update_yaxes(type="category")
     caption = "Quartiles and extremes of the selected episodes, with their number."
     caption += f" These are the first {len(objectives)} objectives." * (len(objectives) < len(population.objectives))
     caption += " These are the largest groups." * (len(population.panels) < len(population.groups))
-    return caption, _styled(figure, 120 + height)
+    return caption, styled(figure, 120 + height)
 
 
 def differences(population: Population, table: pl.DataFrame) -> Any:
     """Of a comparison's table."""
     label, objectives = table.columns[0], table["objective"].unique(maintain_order=True).head(_MOST_OBJECTIVES)
-    colours = dict(zip(population.colours, _PALETTE, strict=False))
+    colours = dict(zip(population.colours, PALETTE, strict=False))
     figure = make_subplots(
-        1, len(objectives), subplot_titles=[_text(f"return_{o}") for o in objectives], shared_yaxes=True
+        1, len(objectives), subplot_titles=[plain(f"return_{o}") for o in objectives], shared_yaxes=True
     )
     for column, objective in enumerate(objectives, 1):
         rows = table.filter(pl.col("objective") == objective).head(_MOST_FEATURES)
         above, below = (rows["high"] - rows["difference"]).to_list(), (rows["difference"] - rows["low"]).to_list()
         figure.add_scatter(
             x=rows["difference"].to_list(),
-            y=[_text(value) for value in rows[label]],
+            y=[plain(value) for value in rows[label]],
             error_x={"array": above, "arrayminus": below, "color": "#6b7785", "thickness": 1.2},
             mode="markers",
-            marker={"size": 10, "color": [colours.get(value, _PALETTE[-1]) for value in rows[label]]},
+            marker={"size": 10, "color": [colours.get(value, PALETTE[-1]) for value in rows[label]]},
             name="",
             row=1,
             col=column,
         )
     figure.update_xaxes(rangemode="tozero", zerolinecolor="#1d2733", title_text="better than the baseline →")
     figure.update_layout(showlegend=False).update_yaxes(type="category")
-    return _styled(figure, 140 + 30 * min(table[label].n_unique(), _MOST_FEATURES))
+    return styled(figure, 140 + 30 * min(table[label].n_unique(), _MOST_FEATURES))
 
 
-def _time_axis(episode: Episode, steps: Indices) -> tuple[Any, str]:
-    """Where these steps lie, and the axis's title. Plotly knows no zones, so it gets local times."""
-    if episode.clock is None:
-        return steps, "step"
-    times = episode.columns[TIME][steps]
-    if episode.clock == DURATION:
-        return times / np.timedelta64(1, "h"), "hours"
-    local = time_series(TIME, times, clock_type(episode.clock)).dt.to_string("%Y-%m-%d %H:%M:%S%.f")
-    return local.to_list(), "time" + f" ({episode.clock})" * (episode.clock != NAIVE)
-
-
-def over_time(episode: Episode) -> Figure:
-    every = math.ceil(len(episode) / _MOST_STEPS)
-    steps = np.arange(0, len(episode), every)
-    x, axis = _time_axis(episode, steps)
-    roles = {role: episode.layout.scalars(role) for role in ("obs", "action", "reward")}
-    most = {"obs": 60, "action": 30, "reward": _MOST_OBJECTIVES}
-    obs_height = 40 + 13 * min(len(roles["obs"]), most["obs"])
-    heights = {"obs": obs_height, "action": 170, "reward": 130}
-    # An empty panel at the bottom would take the time axis with it.
-    rows = {role: row for row, role in enumerate([role for role in roles if roles[role]] or ["obs"], 1)}
-    titles = {"obs": "observations, each scaled to its own range", "action": "actions", "reward": "rewards"}
-    figure = make_subplots(
-        len(rows),
-        1,
-        shared_xaxes=True,
-        subplot_titles=[titles[role] for role in rows],
-        row_heights=[heights[role] for role in rows],
-        vertical_spacing=0.06,
-    )
-    series = {
-        r: {_text(f.key): episode.columns[f.name][steps].astype(np.float32) for f in roles[r][: most[r]]} for r in roles
-    }
-    if series["obs"]:
-        values = np.array(list(series["obs"].values()))
-        values[~np.isfinite(values)] = np.nan
-        low, high = np.fmin.reduce(values, axis=1, keepdims=True), np.fmax.reduce(values, axis=1, keepdims=True)
-        figure.add_heatmap(
-            z=(values - low) / np.where(high > low, high - low, 1),
-            x=x,
-            y=list(series["obs"]),
-            customdata=values,
-            colorscale="Viridis",
-            showscale=False,
-            hovertemplate="%{y}<br>%{x}: %{customdata:.6g}<extra></extra>",
-        )
-        figure.update_yaxes(type="category", autorange="reversed", dtick=1, tickfont_size=10, row=1, col=1)
-    for role in ("action", "reward"):
-        for name, values in series[role].items():
-            figure.add_scatter(
-                x=x, y=values, name=name, mode="lines", line_width=1, legendgroup=role + name, row=rows[role], col=1
-            )
-    figure.update_xaxes(title_text=_text(axis), row=len(rows), col=1).update_layout(
-        legend={"y": 0, "yanchor": "bottom"}, hoverlabel_namelength=-1
-    )
-    notes = [
-        f"{episode.id}, from {episode.source or 'a recording'}. Drag to zoom.",
-        f"A sample of one step in {every} is drawn." * (every > 1),
-        *(f"These are the first {most[r]} of {len(roles[r])} {r} features." * (len(roles[r]) > most[r]) for r in roles),
-        f"Tensors are not drawn: {listing(field.name for field in episode.layout.tensors)}."
-        * bool(episode.layout.tensors),
-    ]
-    return " ".join(filter(None, notes)), _styled(figure, sum(heights[role] for role in rows) + 180)
+def over_time(selection: Selection, episode: str) -> Figure:
+    selection = selection.only([episode])
+    (layout,), source = selection.layouts.values(), selection.rows["source"].item()
+    caption = f"{episode}, from {source or 'a recording'}. Drag to zoom."
+    if layout.tensors:
+        caption += f" Tensors are not drawn: {listing(field.name for field in layout.tensors)}."
+    return caption, trends(selection, None, None) if layout.features else None
 
 
 def ranges(stats: pl.DataFrame) -> Figure:
@@ -284,11 +202,11 @@ def ranges(stats: pl.DataFrame) -> Figure:
     if shown.is_empty():
         return "No feature varies.", None
     bars = go.Bar(
-        y=[_text(name) for name in shown["feature"]],
+        y=[plain(name) for name in shown["feature"]],
         base=shown["low"].to_list(),
         x=(shown["high"] - shown["low"]).to_list(),
         orientation="h",
-        marker_color=_PALETTE[0],
+        marker_color=PALETTE[0],
         customdata=shown.select("min", "mean", "max").rows(),
         hovertemplate="%{y}<br>min %{customdata[0]:.6g}, mean %{customdata[1]:.6g}, max %{customdata[2]:.6g}",
         name="",
@@ -296,4 +214,4 @@ def ranges(stats: pl.DataFrame) -> Figure:
     figure = go.Figure(bars).update_yaxes(type="category", autorange="reversed", dtick=1)
     figure.update_xaxes(title_text="standard deviations from the mean")
     caption = f"What a model sees after normalising, for the {len(shown)} widest of {len(stats):,} features."
-    return caption, _styled(figure, 110 + 18 * len(shown))
+    return caption, styled(figure, 110 + 18 * len(shown))

@@ -9,18 +9,19 @@ import polars as pl
 from ...schema.arrays import Columns, Floats
 from ...schema.errors import DataError
 from ...schema.format.segments import END_TIME, START_TIME
+from ...schema.ids import PIECE_SUFFIX
 from ...schema.layout import TIME
 from ..cache import Result, key_of
 from ..clocks import CLOCK
 from ..expressions import warn
 from ..parts import Origin, Part, Summed
 from ..selection import Selection
-from ..snapshot import PIECE_SUFFIX, arranged
+from ..snapshot import arranged
 
 
 def check_not_empty(selection: Selection) -> None:
     if selection.rows.is_empty():
-        raise DataError(f"{selection.snapshot.store.root}: the selection is empty, so a view of it has no step.")
+        raise DataError(f"{selection.path}: the selection is empty, so a view of it has no step.")
 
 
 def view_of(selection: Selection, parts: Sequence[Part], call: str, *, cut: bool, cause: str = "") -> Selection:
@@ -45,7 +46,7 @@ def view_of(selection: Selection, parts: Sequence[Part], call: str, *, cut: bool
         snapshot = replace(snapshot, piece_labels=frozenset(labels))
     table = arranged(table, {part.layout for part in files})
     snapshot = replace(snapshot, view_files=tuple(files), table=table, view=(*snapshot.view, call))
-    return Selection(snapshot, snapshot.table)
+    return replace(selection, snapshot=snapshot, rows=snapshot.table)
 
 
 def _returns(part: Part, parent: Part, selection: Selection) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Taking episodes out of segments and saved selections, which are then written anew."""
+"""Taking episodes out of segments, which are then written anew."""
 
 from collections.abc import Iterable
 
@@ -6,13 +6,11 @@ import numpy as np
 
 from ..arrays import Mask
 from ..block import Block
-from ..errors import DataError, listing
 from ..layout import Layout
-from .files import read_table
-from .index import EpisodeIndex, among
-from .manifest import Change, DataFile, Manifest, Segment
+from .index import EpisodeIndex
+from .manifest import Change, Manifest, Segment
 from .segments import SegmentPool, stored_block
-from .selections import stage_selection
+from .selections import without_episodes
 from .staging import Stage
 
 
@@ -34,28 +32,17 @@ def rewritten(
     return restage(stage, manifest, [block.take(np.flatnonzero(kept))])
 
 
-def removal(
-    stage: Stage, manifest: Manifest, index: EpisodeIndex, ids: set[str], *, force: bool, returning: Iterable[str] = ()
-) -> Change:
-    """The change that takes these episodes out. Those `returning` in the same commit stay in saved selections."""
-    if not ids:
-        return Change()
-    selections = trimmed_selections(stage, manifest, ids.difference(returning), force=force)
+def removal(stage: Stage, manifest: Manifest, index: EpisodeIndex, ids: set[str]) -> Change:
+    """The change that takes these episodes out of the lake. Saved selections keep them."""
     added, dropped = list[Segment](), list[str]()
-    for segment in index.holding(manifest, ids):
+    for segment in index.holding(manifest, ids) if ids else ():
         kept = np.array([name not in ids for name in index.ids_in(segment)])
         dropped.append(segment.key)
         added += rewritten(stage, manifest, segment, manifest.layouts[segment.layout], kept)
-    return Change(tuple(added), tuple(dropped), selections=selections)
+    return Change(tuple(added), tuple(dropped))
 
 
-def trimmed_selections(stage: Stage, manifest: Manifest, ids: set[str], *, force: bool) -> dict[str, DataFile | None]:
-    tables = {name: read_table(stage.store, file) for name, file in manifest.selections.items()}
-    leaving = {name: among(table["episode_id"], ids) for name, table in tables.items() if len(table)}
-    touched = [name for name, mask in leaving.items() if mask.any()]
-    if touched and not force:
-        raise DataError(
-            f"{stage.store.root}: that would take episodes out of the saved selections {listing(map(repr, touched))}. "
-            "Nothing was changed. To go ahead, pass --force (force=True)."
-        )
-    return {name: stage_selection(stage, tables[name].filter(~leaving[name])) for name in touched}
+def deletion(stage: Stage, manifest: Manifest, index: EpisodeIndex, ids: set[str], *, force: bool) -> Change | None:
+    """The change that takes them out of saved selections too, which needs `force`."""
+    selections, change = without_episodes(stage, manifest, ids, force=force), removal(stage, manifest, index, ids)
+    return Change.joined([selections, change]) if change.drop or selections.selections else None

@@ -34,9 +34,10 @@ class StoredSource:
     segments: list[tuple[Segment, Layout]]
 
     def blocks(self, store: Store) -> Iterator[Block]:
+        start = f"{self.key}-"
         for segment, layout in self.segments:
             block = stored_block(store, segment, layout)
-            yield block.take(np.flatnonzero([name.startswith(self.key) for name in block.about["episode_id"]]))
+            yield block.take(np.flatnonzero([name.startswith(start) for name in block.about["episode_id"]]))
 
 
 class EpisodeIndex:

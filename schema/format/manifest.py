@@ -16,10 +16,11 @@ STAGING = "_meta/staging"
 RETIRED = "_meta/retired"
 VACUUMED = "_meta/vacuumed"
 LOGS = "_meta/logs"
+SAVED = "_meta/saved"
 _KINDS = ("steps", "episodes", "stats", "details")
 # The parts of a change and of a manifest that are tables by name. A later entry stands over an earlier one.
 _FACTS = ("layouts", "labels", "constants")
-_NAMED_FILES = ("selections", "logs")
+_NAMED_FILES = ("selections", "saved_files", "logs")
 
 
 # Tuples, since opening a lake makes five for each segment.
@@ -63,7 +64,7 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class Change:
-    """What one commit does. `drop` holds segment keys; a selection or log file set to None is deleted."""
+    """What one commit does. `drop` holds segment keys; a named file that is set to None is deleted."""
 
     add: tuple[Segment, ...] = ()
     drop: tuple[str, ...] = ()
@@ -72,6 +73,7 @@ class Change:
     selections: dict[str, DataFile | None] = field(default_factory=dict)
     logs: dict[str, DataFile | None] = field(default_factory=dict)
     constants: dict[str, bool] = field(default_factory=dict)
+    saved_files: dict[str, DataFile | None] = field(default_factory=dict)
 
     @staticmethod
     def joined(changes: Iterable["Change"]) -> "Change":
@@ -96,7 +98,7 @@ class Change:
     def to_json(self) -> dict[str, Any]:
         """Without its empty parts."""
         record = {
-            "add": [s._asdict() | {kind: getattr(s, kind)._asdict() for kind in _KINDS} for s in self.add],
+            "add": list(map(segment_json, self.add)),
             "drop": list(self.drop),
             "layouts": {name: layout.to_json() for name, layout in self.layouts.items()},
             "labels": self.labels,
@@ -108,22 +110,26 @@ class Change:
 
     @staticmethod
     def from_json(record: dict[str, Any]) -> "Change":
-        def segment(row: dict[str, Any]) -> Segment:
-            files = (data_file(row[kind]) for kind in _KINDS)
-            counts = row["episode_count"], row["step_count"]
-            return Segment(row["layout"], tuple(row["partition"]), *counts, *files, clock=row.get("clock"))
-
         def named_files(rows: dict[str, Any]) -> dict[str, Any]:
             return {name: row and data_file(row) for name, row in rows.items()}
 
         return Change(
-            add=tuple(map(segment, record.get("add", ()))),
+            add=tuple(map(segment_from_json, record.get("add", ()))),
             drop=tuple(record.get("drop", ())),
             layouts={name: Layout.from_json(rows) for name, rows in record.get("layouts", {}).items()},
             labels=record.get("labels", {}),
             constants=record.get("constants", {}),
             **{part: named_files(record.get(part, {})) for part in _NAMED_FILES},
         )
+
+
+def segment_json(segment: Segment) -> dict[str, Any]:
+    return segment._asdict() | {kind: getattr(segment, kind)._asdict() for kind in _KINDS}
+
+
+def segment_from_json(row: dict[str, Any]) -> Segment:
+    files, counts = (data_file(row[kind]) for kind in _KINDS), (row["episode_count"], row["step_count"])
+    return Segment(row["layout"], tuple(row["partition"]), *counts, *files, clock=row.get("clock"))
 
 
 def data_file(row: dict[str, Any]) -> DataFile:
@@ -146,6 +152,8 @@ class Manifest:
     selections: dict[str, DataFile] = field(default_factory=dict)
     constants: dict[str, bool] = field(default_factory=dict)
     """Of the labels that were added later: whether all their values were given, and none was computed."""
+    saved_files: dict[str, DataFile] = field(default_factory=dict)
+    """By their hash, the files that only saved selections use, such as a view's derived values."""
     summarised: int = field(default=0, compare=False)
     """The last commit that a summary is known to cover."""
     backlog: int = field(default=0, compare=False)

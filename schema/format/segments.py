@@ -15,7 +15,7 @@ from ..arrays import Columns, Indices, run_starts
 from ..arrow import arrow_field, from_arrow, parquet_options, time_type, to_arrow
 from ..block import Block, repeated, rows_of
 from ..errors import DataError
-from ..labels import is_reserved, label_kinds, merge_label_kinds
+from ..labels import HIDDEN, is_reserved, label_kinds, merge_label_kinds
 from ..layout import TIME, Layout
 from ..moments import Moments
 from ..storage import Store
@@ -72,7 +72,8 @@ def stored_block(store: Store, segment: Segment, layout: Layout) -> Block:
     about = {name: from_arrow(table[name]) for name in ("episode_id", "source", "length", "terminated", "truncated")}
     details = read_table(store, segment.details, ORIGIN)
     about |= {name: from_arrow(details[name]) for name in details.column_names} | {"has_final": has_final}
-    labels = {n: np.array(table[n].to_pylist(), dtype=object) for n in table.column_names if not is_reserved(n)}
+    names = [name for name in table.column_names if not is_reserved(name) or name in HIDDEN]
+    labels = {name: np.array(table[name].to_pylist(), dtype=object) for name in names}
     return Block(layout, about, labels, StepReader(store, segment.steps, layout), rows_of(final), segment.clock)
 
 

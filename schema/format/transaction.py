@@ -33,6 +33,7 @@ from .manifest import (
     Manifest,
     data_file,
 )
+from .selections import with_pins
 from .staging import Lease, Stage, abandoned, discard, is_committable
 from .summaries import BACKLOG, summarise
 
@@ -116,11 +117,19 @@ class Transaction:
         self._finish(self.manifest.commit)
         return self.manifest
 
-    def commit(self, plan: Callable[[Manifest], Change | None], *, retiring: Sequence[DataFile] = ()) -> None:
+    def commit(
+        self, plan: Callable[[Manifest], Change | None], *, retiring: Sequence[DataFile] = (), only_merges: bool = False
+    ) -> None:
         """Apply the change that `plan` makes for the current lake. It is asked again if another writer is faster.
 
-        An error means that nothing was committed, unless it says otherwise.
+        An error means that nothing was committed, unless it says otherwise. A change that `only_merges` segments harms
+        no saved selection, so it pins none.
         """
+
+        def pinning(manifest: Manifest) -> Change | None:
+            change = plan(manifest)
+            return change if change is None or only_merges else with_pins(self.stage, manifest, change)
+
         if self._is_unmade:
             assumed = self.manifest.partition_by
             self._make()
@@ -130,7 +139,7 @@ class Transaction:
                     "nothing was committed. Run again."
                 )
         while True:
-            change, before = at_latest(self.refresh, plan), self.manifest
+            change, before = at_latest(self.refresh, pinning), self.manifest
             if change is None:
                 return
             layouts = {name: layout for name, layout in change.layouts.items() if name not in before.layouts}

@@ -126,16 +126,6 @@ def test_half_a_condition_is_never_applied(sample):
         sample.filter("policy = 'noisy' climate = 'hot'")
 
 
-def test_a_split_is_whole_seeded_and_by_group(sample):
-    train, held = sample.split(0.2, seed=3)
-    assert (len(held), sorted(ids(train) + ids(held))) == (7, ids(sample))
-    assert ids(held) == ids(sample.split(0.2, seed=3)[1]) != ids(sample.split(0.2, seed=4)[1])
-    climates = [set(part.episodes()["climate"]) for part in sample.split(0.01, by="climate")]
-    assert (len(climates[0]), len(climates[1]), climates[0] & climates[1]) == (2, 1, set())
-    with pytest.raises(DataError, match="at least two"):
-        sample.filter("building = 'warehouse'").split(0.5, by="building")
-
-
 def test_a_saved_selection_keeps_its_episodes_and_weights(tmp_path):
     lake = scored(tmp_path, [(1,), (2,), (3,)])
     boosted = lake.boost(lake.top_k(2, by="return_a"), 3).boost(pl.col("return_a") > 2, 2).filter("return_a > 1")
