@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _switch(parser, "--dry-run", "check the files, and show the plan, the questions and a recipe; write nothing")
     _switch(parser, "--skip-bad", "exit with 0 even if some files are rejected")
     _switch(parser, "--replace", "read known files again, and swap in what differs")
-    _switch(parser, "--force", "let a log go on without readings that an earlier format did not keep")
+    _switch(parser, "--force", "let a log go on without readings that the lake lacks and you cannot give again")
     _switch(parser, "--rescan", "read known files again, and add episodes that are missing")
     parser.add_argument("--workers", type=int, metavar="N", help="tasks at once (default: all cores)")
     parser.add_argument("--ray", metavar="ADDRESS", help="read the files on this Ray cluster")

@@ -125,16 +125,15 @@ def _types(manifest: Manifest, index: EpisodeIndex) -> dict[str, str]:
 
 
 def with_pins(stage: Stage, manifest: Manifest, change: Change) -> Change:
-    """`change`, which also pins each selection of format 1 or 2 whose segments it drops."""
+    """`change`, which also pins the selections of formats 1 and 2 if it drops a segment."""
     loose = {
         n: f for n, f in manifest.selections.items() if not f.path.startswith(SAVED) and n not in change.selections
     }
     if not (change.drop and loose):
         return change
     index = EpisodeIndex(stage.store)
-    found = {name: pinned(Saved.read(stage.store, file), manifest, index) for name, file in loose.items()}
-    harmed = {name: saved.staged(stage) for name, saved in found.items() if saved.segments().keys() & change.drop}
-    return replace(change, selections=change.selections | harmed)
+    found = {name: pinned(Saved.read(stage.store, file), manifest, index).staged(stage) for name, file in loose.items()}
+    return replace(change, selections=change.selections | found)
 
 
 def storing(stage: Stage, manifest: Manifest, entries: Mapping[str, Saved | None]) -> Change:
