@@ -52,7 +52,7 @@ def blocks_of(contents: Iterable[Any], options: Options, reading: Reading) -> It
 def _parts(contents: Iterable[Any], options: Options, reading: Reading) -> Iterator[list[Arrays]]:
     """The runs that are at hand together, and so are planned together."""
     for content in contents:
-        parts = content if isinstance(content, list) and content else [content]
+        parts: list[Any] = content if isinstance(content, list) and content else [content]
         if not isinstance(parts[0], Arrays):
             parts = runs(content, options, reading.naming.roles_if_any)
         if reading.kind is None:

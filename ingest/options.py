@@ -159,7 +159,7 @@ def _checked(given: Mapping[str, Any]) -> Options:
     for name in limits.keys() - vars(Limits()):
         raise ValueError(unknown_name("limit", name, vars(Limits())))
     options = Options(
-        **given
+        **dict(given)
         | {
             "limits": Limits(**{name: whole_number(name, most) for name, most in limits.items()}),
             "values": _checked_values(given.get("values", {})),

@@ -64,20 +64,12 @@ def reread(
     if outcome.reading.is_doubtful:
         return
     old = _digests(stored.blocks(store), with_time=with_time)
-    pattern = json.loads(stored.options or "{}").get("labels")
-    from_path = LabelPattern(pattern).names if pattern else []
     same_steps = all(position in new and new[position].steps == digest.steps for position, digest in old.items())
-    # Labels that were added since stay. A new pattern takes the place of the old one.
-    lost = from_path if options.labels else []
-    labels = {p: {name: value for name, value in d.labels.items() if name not in lost} for p, d in old.items()}
+    labels = _staying_labels(stored, old, options)
     is_same = same_steps and all(_are_equal(labels[p] | new[p].labels, old[p].labels) for p in old)
-    outcome.replaces = options.replace and not is_same
-    if outcome.replaces and same_steps:
-        yield from (_relabelled(block, labels, pattern, with_new=options.rescan) for block in read(stored.key))
-    elif outcome.replaces:
-        of_path = {name: value for name, value in next(iter(labels.values())).items() if name in from_path}
-        key = content_key(hashlib.sha256(f"{stored.key} {options.as_json}".encode()).hexdigest())
-        yield from (_over(block, [of_path] * len(block), pattern) for block in read(key))
+    if options.replace and not is_same:
+        outcome.replaces = True
+        yield from _replacing(stored, read, labels, options, keeps_ids=same_steps)
     elif not is_same and (changed or (options.rescan and not same_steps)):
         raise _read_otherwise(changed)
     elif options.rescan:
@@ -106,11 +98,36 @@ def _read_otherwise(changed: dict[str, Any]) -> DataError:
     )
 
 
-def _relabelled(block: Block, labels: dict[int, dict[str, Label]], pattern: str | None, *, with_new: bool) -> Block:
-    """`labels` are by the position of each episode that the lake has."""
-    positions = [split_id(name)[1] for name in block.about["episode_id"]]
-    kept = np.flatnonzero([with_new or position in labels for position in positions])
-    return _over(block, [labels.get(position, {}) for position in positions], pattern).take(kept)
+def _pattern(stored: StoredSource) -> LabelPattern | None:
+    text = json.loads(stored.options or "{}").get("labels")
+    return LabelPattern(text) if text else None
+
+
+def _staying_labels(stored: StoredSource, old: dict[int, _Digest], options: Options) -> dict[int, dict[str, Label]]:
+    """By position. Labels that were added since stay, but a new pattern takes the place of the old one."""
+    lost = pattern.names if options.labels and (pattern := _pattern(stored)) else []
+    return {position: {n: v for n, v in digest.labels.items() if n not in lost} for position, digest in old.items()}
+
+
+def _replacing(
+    stored: StoredSource,
+    read: Callable[[str], Iterator[Block]],
+    labels: dict[int, dict[str, Label]],
+    options: Options,
+    *,
+    keeps_ids: bool,
+) -> Iterator[Block]:
+    """With the same steps, episodes keep their ids and labels. With others, only the labels from the path stay."""
+    text, from_path = (pattern.text, pattern.names) if (pattern := _pattern(stored)) else (None, [])
+    if not keeps_ids:
+        of_path = {name: value for name, value in next(iter(labels.values())).items() if name in from_path}
+        key = content_key(hashlib.sha256(f"{stored.key} {options.as_json}".encode()).hexdigest())
+        yield from (_over(block, [of_path] * len(block), text) for block in read(key))
+        return
+    for block in read(stored.key):
+        positions = [split_id(name)[1] for name in block.about["episode_id"]]
+        kept = np.flatnonzero([options.rescan or position in labels for position in positions])
+        yield _over(block, [labels.get(position, {}) for position in positions], text).take(kept)
 
 
 def _changed(stored: StoredSource, options: Options) -> dict[str, Any]:

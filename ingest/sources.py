@@ -180,6 +180,24 @@ class _Folder:
                 self._below.setdefault(above, []).append(key)
 
     def sort_into(self, found: Found) -> None:
+        sources, unused = self._offered()
+        taken = {key for source in sources if source.is_dataset for key in (*source.files, *source.context)}
+        homes = tuple(set(self._homes))
+        originals = {_stem(source.key): source for source in sources if _is_plain(source)}
+        for source in sources:
+            if not (source.is_dataset or source.is_named) and (source.key in taken or source.key.startswith(homes)):
+                unused[source.key] = "beside a dataset's steps"
+            elif _may_be_copy(source) and (original := originals.get(_stem(source.key))):
+                found.sources.append(replace(source, original=original))
+            else:
+                found.sources.append(source)
+        left = (key for key in unused if key in self._sizes and key not in taken)
+        found.passed_over += [(self._store.address(key), unused[key]) for key in left]
+        if self._folder == self._given:
+            found.missing |= self._missing({*self._sizes, *(key for source in sources for key in source.context)})
+
+    def _offered(self) -> tuple[list[Source], dict[str, str]]:
+        """What the formats take, and why each other key is unused."""
         sources, unused, taken = [], {}, set[str]()
         for key in sorted(self._sizes.keys() | self._below.keys(), key=natural_order):
             parts = key.removeprefix(self._folder).split("/")
@@ -193,19 +211,7 @@ class _Folder:
                     taken.update(source.files, *(_above(file, key) for file in source.files))
             else:
                 unused[key] = unread_cause(key) or "not a kind of file that holds trajectories"
-        taken = {key for source in sources if source.is_dataset for key in (*source.files, *source.context)}
-        homes = tuple(set(self._homes))
-        originals = {_stem(source.key): source for source in sources if _is_plain(source)}
-        for source in sources:
-            if not (source.is_dataset or source.is_named) and (source.key in taken or source.key.startswith(homes)):
-                unused[source.key] = "beside a dataset's steps"
-            else:
-                original = originals.get(_stem(source.key)) if _may_be_copy(source) else None
-                found.sources.append(replace(source, original=original) if original else source)
-        left = (key for key in unused if key in self._sizes and key not in taken)
-        found.passed_over += [(self._store.address(key), unused[key]) for key in left]
-        if self._folder == self._given:
-            found.missing |= self._missing({*self._sizes, *(key for source in sources for key in source.context)})
+        return sources, unused
 
     def _missing(self, keys: set[str]) -> dict[str, str]:
         promises = [format.promised for format in self._formats if format.promised]

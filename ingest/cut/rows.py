@@ -23,12 +23,12 @@ def matrix(arrays: Arrays, group: dict[str, str], rows: Indices) -> NDArray[Any]
 
 
 def are_zero(arrays: Arrays, group: dict[str, str], rows: Indices) -> Mask:
-    return ~matrix(arrays, group, rows).any(axis=1)
+    return np.count_nonzero(matrix(arrays, group, rows), axis=1) == 0
 
 
 def lack_action(arrays: Arrays, roles: Roles, rows: Indices) -> Mask:
     """Some loggers leave the action empty and still write a reward of zero."""
-    lacking = np.isnan(matrix(arrays, roles.action, rows)).all(axis=1)
+    lacking = np.asarray(np.isnan(matrix(arrays, roles.action, rows)).all(axis=1))
     return lacking & ~np.nan_to_num(matrix(arrays, roles.reward, rows)).any(axis=1) if lacking.any() else lacking
 
 

@@ -41,22 +41,28 @@ def decide_pointer(runs: list[Run], options: Options, reading: Reading) -> Decis
 
 def _count_buffer(run: Run) -> dict[tuple[str, bool | None], int]:
     """By the pointer's name, and whether the buffer is full."""
-    fields, slots = run.arrays.fields, run.count
-    counts = (n for n in run.roles.others if n in fields and not fields[n].ndim and fields[n].dtype.kind in "biu")
-    scalars = {plain(name).lstrip("_"): name for name in counts}
-    pointer, size = (next((n for n in names if n in scalars), None) for names in (_POINTERS, _SIZES))
-    if pointer is None or fields[scalars[pointer]].dtype.kind == "b" or not slots:
+    scalars, slots = _whole_numbers(run), run.count
+    word = next((word for word in _POINTERS if word in scalars), None)
+    if word is None or not slots or scalars[word][1] < 0:
         return {}
-    value = {key: int(whole(fields[scalars[key]])) for key in (pointer, size, "full") if key in scalars}
-    written = value[pointer]
-    if "full" in value or value.get(size) in (written, slots):
-        is_full = bool(value["full"]) if "full" in value else value[size] == slots
-        return {(scalars[pointer], is_full): written >= 0 and (is_full or written <= slots)}
+    name, written = scalars[word]
+    size = next((scalars[word][1] for word in _SIZES if word in scalars), None)
+    if "full" in scalars or size in (written, slots):
+        is_full = bool(scalars["full"][1]) if "full" in scalars else size == slots
+        return {(name, is_full): is_full or written <= slots}
     if 0 < written < slots and are_blank(run.arrays, run.roles, np.unique([written, slots - 1])).all():
-        return {(scalars[pointer], False): 1}
+        return {(name, False): 1}
     # Next observations show the seam by themselves.
-    is_open = pointer in _SURE_POINTERS and written > 0 and written % slots > 0 and not run.roles.next_obs
-    return {(scalars[pointer], True if written > slots else None): is_open}
+    is_open = word in _SURE_POINTERS and written % slots > 0 and not run.roles.next_obs
+    return {(name, True if written > slots else None): is_open}
+
+
+def _whole_numbers(run: Run) -> dict[str, tuple[str, int]]:
+    """The single values that have no role, with their names, by the plain form of those."""
+    arrays = ((name, run.arrays.fields[name]) for name in run.roles.others if name in run.arrays.fields)
+    counts = ((name, array) for name, array in arrays if not array.ndim and array.dtype.kind in "biu")
+    usable = ((name, array) for name, array in counts if array.dtype.kind != "b" or plain(name).endswith("full"))
+    return {plain(name).lstrip("_"): (name, int(whole(array))) for name, array in usable}
 
 
 def decide_time_axis(runs: list[Run], options: Options, reading: Reading) -> Decisions:

@@ -52,24 +52,12 @@ def _check_next_features(roles: Roles) -> None:
 
 def _with_all_observed(arrays: Arrays, roles: Roles) -> Roles:
     """Beside `state` or `image`, other pictures and sensors are observed too. Beside `obs` they need not be."""
-    taken, rows = list(roles.obs.values()), arrays.fields[next(iter(roles.obs.values()))].shape[:1]
+    taken = list(roles.obs.values())
     is_named_obs = any("obs" in name.lower() for name in taken)
-    only_pictures = not is_named_obs and all(_PICTURE.fullmatch(plain(name)) for name in taken)
-    sure, unsure = [], []
-    for name in _free(roles):
-        array, word = arrays.fields.get(name), plain(name)
-        if array is None or array.shape[:1] != rows or array.dtype.kind not in "iuf" or not _may_be_sensed(word):
-            continue
-        is_sensor = not is_named_obs and not arrays.is_table and _SENSOR.fullmatch(word)
-        if is_sensor or (array.ndim > 2 and _PICTURE.fullmatch(word)):
-            sure.append(name)
-        elif (array.ndim > 2 and array.dtype == "uint8") or (
-            only_pictures and array.dtype.kind == "f" and array.ndim > 1
-        ):
-            unsure.append(name)
-    if not (sensed := [*sure, *unsure]):
+    looks = {name: _looks_observed(name, arrays, taken, is_named_obs) for name in _free(roles) if name in arrays.fields}
+    if not (sensed := [name for name, look in looks.items() if look is not False]):
         return roles
-    if unsure or is_named_obs or roles.next_obs or "obs_keys" in roles.single:
+    if None in looks.values() or is_named_obs or roles.next_obs or "obs_keys" in roles.single:
         raise Question(
             f"{listing(map(repr, sensed), 6)} may be observed too.",
             [
@@ -77,12 +65,25 @@ def _with_all_observed(arrays: Arrays, roles: Roles) -> Roles:
                 Answer("keep them as extras", keys={"extra": sensed}),
             ],
         )
-    obs = {key or name: name for key, name in roles.obs.items()} | {name: name for name in sure}
-    return replace(roles, obs=obs, others=[name for name in roles.others if name not in sure])
+    obs = {key or name: name for key, name in roles.obs.items()} | {name: name for name in sensed}
+    return replace(roles, obs=obs, others=[name for name in roles.others if name not in sensed])
 
 
-def _may_be_sensed(word: str) -> bool:
-    return not (_BOOKKEEPING.fullmatch(word) or word.startswith(("action", "reward")))
+def _looks_observed(name: str, arrays: Arrays, taken: list[str], is_named_obs: bool) -> bool | None:
+    """True by its name, and None by its shape alone."""
+    array, word = arrays.fields[name], plain(name)
+    is_stepwise = array.shape[:1] == arrays.fields[taken[0]].shape[:1] and array.dtype.kind in "iuf"
+    if not is_stepwise or _BOOKKEEPING.fullmatch(word) or word.startswith(("action", "reward")):
+        return False
+    if (
+        _PICTURE.fullmatch(word)
+        if array.ndim > 2
+        else not (is_named_obs or arrays.is_table) and _SENSOR.fullmatch(word)
+    ):
+        return True
+    only_pictures = not is_named_obs and all(_PICTURE.fullmatch(plain(name)) for name in taken)
+    is_vector = array.dtype.kind == "f" and array.ndim > 1
+    return None if (array.ndim > 2 and array.dtype == "uint8") or (only_pictures and is_vector) else False
 
 
 def _summing(roles: Roles, meaning: str) -> Answer:

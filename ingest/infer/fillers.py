@@ -36,7 +36,9 @@ def decide_filler_reward(runs: list[Run], options: Options, reading: Reading) ->
 
     def count(run: Run) -> dict[bool, int]:
         first = np.zeros(1, np.int64)
-        return {np.nan_to_num(matrix(run.arrays, run.roles.reward, first)).any(): 1} if has_spare_reward(run) else {}
+        return (
+            {bool(np.nan_to_num(matrix(run.arrays, run.roles.reward, first)).any()): 1} if has_spare_reward(run) else {}
+        )
 
     seen = tally("spare rewards", runs, count, reading)
     return {"filler_reward": not seen[True]} if seen else {}

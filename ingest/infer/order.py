@@ -1,5 +1,7 @@
 """Whether the rows are in order, and which of their ids, step numbers and next observations end an episode."""
 
+from typing import Any
+
 import numpy as np
 
 from ...schema.arrays import Indices
@@ -73,7 +75,7 @@ def decide_step_cuts(runs: list[Run], options: Options, reading: Reading) -> Dec
     return {"step_cuts": "skips"}
 
 
-def _count_steps(run: Run) -> dict[str, int]:
+def _count_steps(run: Run) -> dict[str, Any]:
     signs = run.signs()
     if signs.step is None or _counter(run) is None:
         return {"no counter": signs.step is not None}
@@ -93,7 +95,7 @@ def check_steps_rise(runs: list[Run], options: Options, reading: Reading) -> Dec
     return {}
 
 
-def _count_falls(run: Run) -> dict[str, int]:
+def _count_falls(run: Run) -> dict[str, Any]:
     signs = run.signs(np.arange(run.count)[::-1] if run.rules.newest_first else None)
     if signs.step is None or run.arrays.extent == "whole":
         return {}
@@ -125,7 +127,7 @@ def decide_breaks(runs: list[Run], options: Options, reading: Reading) -> Decisi
     )
 
 
-def _count_breaks(run: Run) -> dict[str, int]:
+def _count_breaks(run: Run) -> dict[str, Any]:
     bounds, differs = run.boundaries(), run.signs().differs
     if differs is None:
         return {}
