@@ -52,7 +52,10 @@ def regular_interval(readings: Readings, every: int) -> int | None:
     silences, is_slow = np.count_nonzero(steps > _SILENT_INTERVALS * usual), usual > 1.15 * every
     often_rests = silences >= (2 if is_slow else 5) and silences > len(steps) * (0.02 if is_slow else 0.05)
     is_schedule = is_slow and (len(steps) < 8 or (usual > HOUR and 2 * len(np.unique(values[rows])) <= len(rows)))
-    return usual if is_steady and not often_rests and not is_schedule else None
+    jitters = (
+        len(steps) >= 20 and silences <= max(1, len(steps) // 200) and np.mean(2 * np.abs(steps - usual) < usual) >= 0.9
+    )
+    return usual if (is_steady or jitters) and not often_rests and not is_schedule else None
 
 
 def find_uptime(

@@ -151,7 +151,7 @@ def _shape(clock: ClockColumns, columns: Columns, clocks: list[ClockColumns], ke
     if not rest and not values:
         raise NotTrajectoriesError(f"it has a clock but no values, only {listing(columns)}.")
     sides = [name for name in free if name.casefold() not in features and _describes(name, columns[name])]
-    measured = values or tuple(name for name in rest if name not in sides) or tuple(rest)
+    measured = (*values, *(name for name in rest if name not in sides)) or tuple(rest)
     return _with_sides(Shape(clock, measured), measured, [name for name in sides if name not in measured], columns)
 
 
@@ -217,13 +217,13 @@ def _tells_apart(columns: Columns, name: str, known: list[str], wall: np.ndarray
         distinct, codes = encoded(text_of(columns[other]))
         series = np.unique(series * len(distinct) + codes, return_inverse=True)[1] if series.any() else codes
     distinct, codes = encoded(text_of(columns[name]))
-    if 2 * len(distinct) > len(wall):
-        return False
     order = np.argsort(series, kind="stable")
     follows, steps = np.diff(series[order]) == 0, np.diff(wall[order])
     changes = follows & (np.diff(codes[order]) != 0)
     if not changes.any():
-        return is_long and (_is_owner(name) or len(distinct) > 1)
+        return is_long
+    if 2 * len(distinct) > len(wall) and not (is_long and _is_owner(name)):
+        return False
     forward = -1 if np.count_nonzero(steps[follows] < 0) > np.count_nonzero(steps[follows] > 0) else 1
     stalls = follows & (steps * forward <= 0)
     # The time stands still or goes back where it changes, or its values take turns.

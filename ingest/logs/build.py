@@ -26,6 +26,7 @@ class Built:
 
     names: set[str]
     points: dict[str, Point]
+    statuses: dict[str, bool]
     timing: Timing
     rows: Rows
 
@@ -56,7 +57,8 @@ def build(files: Sequence[LogFile], options: Options, earlier: Log) -> Built:
     for rule in rules:
         log_points.check_rule(rule, readings[rule.point], every, is_chosen=rule.point in chosen)
     _check_renamed(files, names, rules, readings, timing, options)
-    return Built(set(names.values()), points, timing, put_on_grid(readings, rules, timing.clock, options))
+    statuses = {mark: is_bad for mark, is_bad in sorted(maker.statuses.items()) if is_bad is not None}
+    return Built(set(names.values()), points, statuses, timing, put_on_grid(readings, rules, timing.clock, options))
 
 
 def meter_question(point: str) -> Question:

@@ -12,6 +12,7 @@ from ..infer.log_points import may_be_action
 from ..infer.names import assign_roles
 from ..options import Options
 from ..questions import Answer, Question
+from ..roles import Roles
 from ..trees import natural_order
 from .names import COLUMN_ROLES, folded, matches, parts_of, renamings
 from .settings import changed_options, kept_options
@@ -74,7 +75,10 @@ def choose_rules(points: Iterable[str], options: Options) -> list[Rule]:
                 raise DataError(f"--key {role} must name one point, but matches {listing(found)}.")
             chosen["reward"][role.removeprefix("reward_")] = found[0]
     taken = {name for group in chosen.values() for name in group.values()}
-    usual = assign_roles([name for name in names if name not in taken], {}, is_table=True)
+    free = [name for name in names if name not in taken]
+    # Looking for the usual names would take a tenth of the time of a small growth.
+    is_settled = chosen["obs"] and chosen["action"] and not any("rew" in name.lower() for name in free)
+    usual = Roles() if is_settled else assign_roles(free, {}, is_table=True)
     for role in (role for role in ROLES if role not in options.keys):
         chosen[role] = chosen[role] or {key or "0": name for key, name in getattr(usual, role).items()}
     chosen["reward"] = {"total" if _is_total(key, name) else key: name for key, name in chosen["reward"].items()}

@@ -1,5 +1,6 @@
 """A point's readings as numbers: words, statuses and units applied, and its files merged into one series."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from ...schema.arrays import Mask
 from ...schema.errors import DataError, listing
 from ...schema.readings import Readings, Values
 from ...schema.times import time_text
-from ..formats.tables.units import in_one_unit
+from ..formats.tables.units import in_one_unit, standard, wanted_unit
 from ..formats.values import without_sentinels, word_values
 from ..infer.log_points import mostly_differ, zigzag
 from ..infer.log_status import is_bad
@@ -43,6 +44,7 @@ class Point:
     words: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     tally: Counter[str] = field(default_factory=Counter)
+    unit: str = ""
 
 
 @dataclass
@@ -58,6 +60,9 @@ class Points:
         if self.asks and len(trends) > 1 and not (self.options.replace or self.options.rules.corrects):
             self._check_versions(name, trends)
         trends = unmasked(trends, self.files)
+        by_time = sorted(trends, key=lambda trend: trend.times[0])
+        if all(earlier.times[-1] < later.times[0] for earlier, later in itertools.pairwise(by_time)):
+            trends = by_time
         times = _joined([trend.times for trend in trends])
         values = _joined([self._numbers(trend) for trend in trends])
         point = Point(Readings(times, values))
@@ -84,7 +89,7 @@ class Points:
         return word_values(self.options.values)
 
     @cached_property
-    def _statuses(self) -> dict[str, bool | None]:
+    def statuses(self) -> dict[str, bool | None]:
         """Whether each status of the log is bad."""
         found = {mark for file in self.files for sheet in file.sheets for note in sheet.notes for mark in note.statuses}
         given = {mark: self._words.get(_status_key(mark).lower()) for mark in found}
@@ -94,11 +99,11 @@ class Points:
         statuses = list(dict.fromkeys(mark for note in notes for mark in note.statuses))
         # A status that never changes tells nothing.
         doubtful = [
-            mark for mark in statuses if self._statuses[mark] is None and any(mark not in n.statuses for n in notes)
+            mark for mark in statuses if self.statuses[mark] is None and any(mark not in n.statuses for n in notes)
         ]
         if doubtful and self.asks:
             raise _status_question(name, doubtful)
-        is_void = np.array([any(self._statuses[mark] for mark in note.statuses) for note in notes])
+        is_void = np.array([any(self.statuses[mark] for mark in note.statuses) for note in notes])
         point.words = list(
             dict.fromkeys(note.word for note, void in zip(notes, is_void, strict=True) if note.word and not void)
         )
@@ -107,8 +112,10 @@ class Points:
             values, point.tally["bad"] = np.where(is_void[codes], np.nan, values), int(is_void[codes].sum())
         # An export that names no unit does not change it.
         if self.asks and len({note.unit for note in notes if note.unit}) > (self.options.rules.units is None):
-            units = pa.DictionaryArray.from_arrays(codes, [note.unit or None for note in notes])
-            values = in_one_unit(name, values, pa.chunked_array([units.cast(pa.string())]), self.options)
+            cells = pa.DictionaryArray.from_arrays(codes, [note.unit or None for note in notes])
+            values = in_one_unit(name, values, pa.chunked_array([cells.cast(pa.string())]), self.options)
+        units = (note.unit for note, void in zip(notes, is_void, strict=True) if note.unit and not void)
+        point.unit = wanted_unit(name, self.options) or standard(next(units, ""))
         if point.words:
             meanings = np.array([self._words.get(note.word.lower(), np.nan) if note.word else np.nan for note in notes])
             values = np.where(np.isnan(values), np.where(is_void, np.nan, meanings)[codes], values)

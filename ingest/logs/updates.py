@@ -73,6 +73,8 @@ def updated(
     block = episodes_of(built.rows, log.labels, posixpath.commonpath(names) or source or log.source or names[0])
     ids, source = block.about["episode_id"].tolist(), block.about["source"][0]
     after = replace(after, clock=built.rows.clock, rules=built.rows.rules, ids=ids, source=source)
+    units = {name: point.unit for name, point in built.points.items() if point.unit}
+    after = replace(after, max_gap=built.rows.max_gap, units=units, statuses=built.statuses)
     return Updated(Update(log, after, list(without_repeats(files, built.timing)), block), built)
 
 

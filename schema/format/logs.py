@@ -49,6 +49,12 @@ class Log:
     rules: list[Rule] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
     source: str = ""
+    max_gap: int | None = None
+    """The silence that counted as an outage, in microseconds."""
+    units: dict[str, str] = field(default_factory=dict)
+    """By point in use, that of its values, where its files name one."""
+    statuses: dict[str, bool] = field(default_factory=dict)
+    """Whether each status that its files have is bad, where that is known."""
     first_clock: str = ""
     """That of a log which began in format 2. It stays the zone of times that name their offset."""
     counts: list[dict[str, int]] = field(default_factory=list)

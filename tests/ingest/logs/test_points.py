@@ -9,6 +9,9 @@ from log_files import START, column, question, written
 from trajlake.ingest import Format, ingest, register_format
 from trajlake.query import Lake
 from trajlake.schema import DataError
+from trajlake.schema.format.history import load_manifest
+from trajlake.schema.format.logs import read_logs
+from trajlake.schema.storage import open_store
 
 from support import in_order
 
@@ -44,6 +47,12 @@ def test_a_regular_sensor_that_stops_gives_gaps_and_one_on_change_holds(log):
     assert rows_of(files, keys=KEYS | {"obs": "x,y"}) == [20, 21, 21, 22, 23, 24, 24, 24, 24] + [None] * 5
     assert column(files[1], "obs_y") == [5, 5] + [6] * 12
     assert rows_of(files, hold="90m", replace=True)[-3:] == [24, None, None]
+
+
+def test_a_sensor_that_is_polled_unevenly_is_regular_all_the_same(log):
+    rng = np.random.default_rng(0)
+    files = log(x={5 * n + rng.uniform(0, 2): n for n in range(60)}, valve=each(15, [1] * 40))
+    assert rows_of(files)[20:] == [59] + [None] * 19
 
 
 def test_a_sensor_that_is_read_less_often_from_some_day_on_is_not_stopped(log):
@@ -167,6 +176,13 @@ def test_an_unknown_status_is_a_question(tmp_path):
 
 def test_a_status_and_a_unit_may_stand_in_the_cell(log):
     assert rows_of(log(x=each(15, ["70.5 °F {ok}", "0.0 °F {fault}", "71 °F {alarm}"]))) == [70.5, None, 71]
+
+
+def test_the_lake_records_the_units_and_statuses_for_a_live_controller(log):
+    files = log(x=each(15, ["70.5 deg F {ok}", "0 {down}"]))
+    rows_of(files, max_gap="1h")
+    (record,) = read_logs(store := open_store(files[1]), load_manifest(store))
+    assert (record.units, record.statuses, record.max_gap) == ({"x": "°F"}, {"{down}": True, "{ok}": False}, 3600e6)
 
 
 def test_a_unit_that_changes_between_files_is_a_question(tmp_path):
