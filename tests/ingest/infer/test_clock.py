@@ -344,6 +344,28 @@ def test_a_hole_leaves_the_final_observation_with_the_last_piece(tmp_path, endin
     assert (rows_of([first, second]), first.final_obs, second.final_obs.tolist()) == ([[0, 1, 2], [3, 4, 5]], None, [6])
 
 
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(5, 12), st.integers(2, 5000)), min_size=1, max_size=3),
+    st.sets(st.integers(0, 4), max_size=3),
+    st.sampled_from([1, -1]),
+    st.sampled_from(["%F %T", "%d/%m/%Y %R", "%-m/%-d/%y %-I:%M %p", "%FT%R-06:00"]),
+    st.sampled_from([{}, {"episode_id": 7}]),
+)
+def test_holes_repeats_order_and_spelling_leave_each_stretch_whole(
+    tmp_path_factory, stretches, repeats, order, spelling, marks
+):
+    ticks, expected = [], []
+    for length, hole in stretches:
+        start = ticks[-1] + hole if ticks else 0
+        expected.append([*range(start, start + length)])
+        ticks += expected[-1]
+    rows = sorted([*ticks, *repeats])[::order]
+    when = at(*(5 * row for row in rows), start=dt.datetime(2031, 5, 13), spelling=spelling)
+    episodes = read(tmp_path_factory.mktemp("t"), when, columns={"obs_x": rows} | marks)
+    assert rows_of(episodes) == expected
+
+
 ODD_CELLS = st.sampled_from(
     [
         *(
