@@ -71,7 +71,7 @@ def find_header(head: Callable[[int], Mapping[str, list[Line]]], options: Option
             break
     if not found:
         raise DataError("the file is empty. Write it again, or delete it.")
-    best = max(found, key=_Head.fit)
+    best = max(found, key=_Head.fit) if len(found) > 1 else found[0]
     # A table may hold next_obs beside obs.
     options.limits.check_features(max(named_width(cells) for _, cells in best.rows) // 2)
     return best.header()
@@ -99,8 +99,9 @@ class _Head:
         groups = itertools.groupby(enumerate(is_plain if self.has_plain_rows else is_data), lambda pair: pair[1])
         runs = [[at for at, _ in group] for holds, group in groups if holds]
         self._stacks = {run[0]: range(before[-1] + 1, run[0]) for before, run in itertools.pairwise([[-1], *runs])}
-        main = max(reversed(runs), key=lambda run: (self._has_names(run), self._is_table(run)), default=[])
-        if self._named is not None:
+        if self._named is None:
+            main = max(reversed(runs), key=lambda run: (self._has_names(run), self._is_table(run)), default=[])
+        else:
             main = next((run for run in runs if run[0] > self._named), [])
         self.body = next((run for run in runs if main and (given or run is main or not self._describes(run, main))), [])
 

@@ -1,5 +1,6 @@
 """Numbers written as text, never guessing what a point or a comma means."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -82,11 +83,16 @@ class Spelling:
 def spelling_of(column: pa.ChunkedArray, plain_with: str | None, cell: Callable[[int], Cell]) -> Spelling:
     """`plain_with` is a decimal mark known to fit, with no other mark in sight."""
     marked = {mark: None if mark == _OTHER.get(plain_with or "") else first_with(column, mark) for mark in MARKS}
-    is_unmarked = all(row is None for row in marked.values())
-    misfit = {
-        mark: None if mark == plain_with or is_unmarked else first_row(column, _NUMBER[mark], matching=False)
-        for mark in MARKS
-    }
+    first = min((row for row in marked.values() if row is not None), default=None)
+
+    def misfit_row(mark: str) -> int | None:
+        if mark == plain_with or first is None:
+            return None
+        # The first cell with a mark nearly always tells, which saves a search.
+        fits = re.fullmatch(_NUMBER[mark], column[first].as_py())
+        return first_row(column, _NUMBER[mark], matching=False) if fits else first
+
+    misfit = {mark: misfit_row(mark) for mark in MARKS}
     grouped = {mark: not plain_with and first_row(column, f"[{_OTHER[mark]}].*[.,]") is not None for mark in MARKS}
     misfits, marks = ({m: None if row is None else cell(row) for m, row in rows.items()} for rows in (misfit, marked))
     return Spelling(misfits, marks, grouped)

@@ -45,6 +45,8 @@ def first_row(column: pa.ChunkedArray, pattern: str, *, matching: bool = True) -
 
 def first_with(column: pa.ChunkedArray, character: str) -> int | None:
     """The first cell that holds an ASCII character. Searching a column's bytes at once is nearly free."""
+    if len(column) and character in (column[0].as_py() or ""):
+        return 0
     holds = any(character.encode() in data.to_pybytes() for chunk in column.chunks if (data := chunk.buffers()[2]))
     return first_row(column, f"[{character}]") if holds else None
 
