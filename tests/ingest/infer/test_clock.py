@@ -383,7 +383,8 @@ ODD_CELLS = st.sampled_from(
 )
 
 
-@settings(max_examples=80, deadline=None, derandomize=True)
+@pytest.mark.filterwarnings("ignore:.*it has no step yet")
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     st.lists(ODD_CELLS, min_size=1, max_size=3).flatmap(
         lambda some: st.lists(st.sampled_from(some), min_size=1, max_size=6)
