@@ -1,5 +1,6 @@
 """From episodes and starts to the arrays of a batch: raw or tokenized windows, and takes."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ..query.lake import Lake, selection_of
 from ..query.stats import Stats
-from ..schema.arrays import Columns, Indices
+from ..schema.arrays import Columns, Floats, Indices
 from ..schema.errors import whole_number
 from .buffers import BufferPool
 from .columns import Column, layout_masks, raw_columns
@@ -43,7 +44,7 @@ class RawWindows:
 
 class BatchBuilder:
     """Without `raw`, only a tokenizer gives windows. `more` are columns that the caller will gather itself, and
-    `lazy_parts` is that of `Rows`."""
+    `lazy_segments` is that of `Rows`."""
 
     def __init__(
         self,
@@ -60,14 +61,13 @@ class BatchBuilder:
         batch_size: int = 1,
         noisy: bool = False,
         more: Iterable[Column] = (),
-        lazy_parts: int | None = None,
+        lazy_segments: int | None = None,
     ) -> None:
         _check_arguments(tokenizer, takes, compact)
         length, columns = whole_number("length", length, most=MOST_STEPS), raw_columns(list(lake.layouts.values()))
         self.obs_keys, self.action_keys = list(columns["obs"].keys), list(columns["action"].keys)
         self.objectives = tokenizer.objectives if tokenizer else list(columns["reward"].keys)
         self._takes = {name: TakeReader(name, take, lake, stats, taken=takes.keys()) for name, take in takes.items()}
-        self.scaling = {name: reader.scaling for name, reader in self._takes.items() if reader.scaling}
         if stats is not None and not self.scaling:
             raise ValueError("stats= scales only takes, and none asks for it. Pass a Take(..., scale='standard').")
         self._sample_bytes = sum(reader.sample_bytes for reader in self._takes.values())
@@ -84,10 +84,21 @@ class BatchBuilder:
             check_float32(selection_of(lake), columns.values())
         check_batch(batch_size, self._sample_bytes)
         read = [column for reader in (self._windows, *self._takes.values()) if reader for column in reader.columns]
-        self.rows = Rows(selection_of(lake), [*read, *more], lazy_parts)
+        self.rows = Rows(selection_of(lake), [*read, *more], lazy_segments)
         # A name that clashes with a batch key shows now, not in a worker; but no file is fetched for that alone.
-        if takes and not lazy_parts:
+        if takes and not lazy_segments:
             self.build(np.zeros(1, np.int64), np.zeros(1, np.int64))
+
+    @property
+    def scaling(self) -> dict[str, tuple[Floats, Floats]]:
+        """Copies of each scaled take's offset and scale."""
+        return {name: copy.deepcopy(reader.scaling) for name, reader in self._takes.items() if reader.scaling}
+
+    def scaled_by(self, stats: Stats) -> "BatchBuilder":
+        """One that reads the same rows."""
+        builder = copy.copy(self)
+        builder._takes = {name: reader.scaled_by(stats) for name, reader in self._takes.items()}
+        return builder
 
     def build(self, episodes: Indices, starts: Indices) -> Batch:
         """A negative episode is a filler. It is built from episode `~episode`, and then wiped."""

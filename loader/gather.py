@@ -4,7 +4,7 @@ A window is a run of offsets, a take is a list of them, and a transition is a wi
 calls polars once it is made, since polars hangs in a forked worker.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..query.selection import Selection
 from ..schema.arrays import Indices, Mask
 from ..schema.errors import DataError
 from .cache.groups import CacheFile, cache_file
-from .cache.maps import Maps
+from .cache.maps import Maps, SegmentFiles
 from .columns import Column
 
 Where = slice | Indices
@@ -55,13 +55,21 @@ def column_files(selection: Selection, column: Column) -> tuple[list[CacheFile |
     return files, first_rows
 
 
+def by_segment(selection: Selection, columns: Sequence[Sequence[CacheFile | None]]) -> list[SegmentFiles]:
+    """Of each column's `column_files`."""
+    found: dict[object, dict[int, list[CacheFile | None]]] = {}
+    for number, part in enumerate(selection.parts):
+        found.setdefault((part.segment.steps, part.segment.details), {})[number] = [own[number] for own in columns]
+    return list(found.values())
+
+
 class Rows:
     """Some columns of a selection, whose episodes are numbered as in `lake.episodes()`.
 
-    With `lazy_parts`, only so many parts are kept mapped, and each is built when it is first needed.
+    With `lazy_segments`, only so many segments are kept mapped, and each is built when it is first needed.
     """
 
-    def __init__(self, selection: Selection, columns: Iterable[Column], lazy_parts: int | None = None) -> None:
+    def __init__(self, selection: Selection, columns: Iterable[Column], lazy_segments: int | None = None) -> None:
         self.lengths: Indices = selection.ordered["length"].to_numpy(writable=True)
         self.part_of, self.layout_of = np.empty((2, len(self.lengths)), np.int64)
         numbers = {name: number for number, name in enumerate(selection.layouts)}
@@ -69,15 +77,16 @@ class Rows:
             self.part_of[part.chosen], self.layout_of[part.chosen] = number, numbers[part.layout.id]
         self.layout_count = len(numbers)
         self.slots: dict[Column, tuple[int, Indices]] = {}
-        files: list[list[CacheFile | None]] = [[] for _ in selection.parts]
+        files: list[list[CacheFile | None]] = []
         for slot, column in enumerate(dict.fromkeys(columns)):
             by_part, first_rows = column_files(selection, column)
             # Columns mostly share their rows, which a batch then looks up once.
             self.slots[column] = slot, next((r for _, r in self.slots.values() if (r == first_rows).all()), first_rows)
-            for slots, file in zip(files, by_part, strict=True):
-                slots.append(file)
-        self.maps = Maps(cache_folder(), files, lazy_parts)
-        if lazy_parts is None:
+            files.append(by_part)
+        self.maps = Maps(cache_folder(), by_segment(selection, files), lazy_segments)
+        segments = {part: segment for segment, parts in enumerate(self.maps.files) for part in parts}
+        self.segment_of: Indices = np.array([segments[part] for part in range(len(segments))])[self.part_of]
+        if lazy_segments is None:
             self.maps.open_all()
         else:
             self.maps.wish_for_all()
@@ -92,7 +101,7 @@ class Positions:
         """Steps from each position to its episode's end."""
         self.least_ahead = int(self.ahead[self.ahead.argmin()])  # Several times faster than min().
         self._parts = rows.part_of[episodes]
-        self._maps = rows.maps.holding(self._parts)
+        self._maps = rows.maps.holding(rows.segment_of[episodes])
         self._file_rows: tuple[Indices | None, Indices] = None, starts
         self._by_layout: list[tuple[int, Where, Positions]] = []
 
@@ -152,6 +161,11 @@ class Positions:
         """For a compiled kernel: where each position's row lies, for as long as this object lives, and its width."""
         width = group.width if (group := column.groups[layout]) else 0
         return self._maps.low + self._locate(column, width) * column.dtype.itemsize, width
+
+    def reader(self, column: Column) -> Callable[[Indices], NDArray[Any]]:
+        """For many reads of a column of one value a step: from offsets [..., samples], all `inside`, to the values."""
+        at = self._locate(column, 1)
+        return lambda offsets: self._maps.read(column.dtype, at + offsets, 1)
 
     def has_gaps(self, column: Column) -> bool:
         return self._maps.has_gaps(self.rows.slots[column][0])

@@ -53,7 +53,7 @@ class ReadAhead:
         self._thread = Threads(1)
         self._present: list[int] = []
         self._wanted: list[int] = []
-        self._read_parts: set[int] = set()
+        self._read_segments: set[int] = set()
 
     def reach(self, present: list[int]) -> None:
         """`present` has the block at which the next batch begins, in each of this rank's runs."""
@@ -71,21 +71,23 @@ class ReadAhead:
         self._thread.close()
         self._maps.keep_only(())
 
-    def _read(self, parts: list[int]) -> None:
+    def _read(self, segments: list[int]) -> None:
         """One pass from start to end brings a file into the page cache far faster than scattered faults do."""
-        if parts is not self._wanted:
+        if segments is not self._wanted:
             return
-        self._read_parts &= set(parts)
+        self._read_segments &= set(segments)
         scratch, maps = bytearray(1 << 20), self._maps
         # A failure here will come again, to the consumer, when the file is needed. The present blocks are held too,
         # or they might be what makes room for the next.
         with (
             contextlib.suppress(OSError, ValueError),
-            Builder(maps.folder, maps.files_of(parts), wait=False) as builder,
+            Builder(maps.folder, maps.files_of(segments), wait=False) as builder,
         ):
-            for part in (part for part in parts if part not in self._read_parts and parts is self._wanted):
-                for path in builder.ensure(maps.files_of([part])).values():
+            for segment in (
+                segment for segment in segments if segment not in self._read_segments and segments is self._wanted
+            ):
+                for path in builder.ensure(maps.files_of([segment])).values():
                     with path.open("rb", buffering=0) as file:
-                        while file.readinto(scratch) and parts is self._wanted:
+                        while file.readinto(scratch) and segments is self._wanted:
                             pass
-                self._read_parts.add(part)
+                self._read_segments.add(segment)

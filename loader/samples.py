@@ -14,8 +14,10 @@ from .batches import Batch, BatchBuilder, sample_of
 from .buffers import BufferPool
 from .compiling import KernelChoice
 from .gather import episodes_of
+from .limits import MOST_STEPS
 from .reprs import described
-from .sampling.starts import Listing, Starts
+from .sampling.odds import Odds
+from .sampling.starts import Starts
 from .stream import PREFERENCE, Conditioning
 from .takes.take import Take
 from .tokens.tokenizer import Tokenizer
@@ -39,8 +41,11 @@ class Samples:
         stats: Stats | None = None,
         compact: bool = False,
         numpy: bool = False,
+        weights: str | None = None,
     ) -> None:
         selection, stride = episodes_of(lake, "Samples"), whole_number("stride", stride)
+        length = whole_number("length", length, most=MOST_STEPS)
+        odds = Odds.of(selection, weights, length, stride)
         self._builder = builder = BatchBuilder(
             lake,
             tokenizer,
@@ -51,15 +56,13 @@ class Samples:
             kernel=KernelChoice(),
             pool=BufferPool(),
             raw=not takes,
+            more=odds.columns,
         )
-        starts = Starts.of_windows(builder.rows.lengths, int(length), stride)
-        self._listing = Listing(starts, selection.ordered["weight"].to_numpy())
+        self._listing = odds.listing(builder.rows, Starts.of_windows(builder.rows.lengths, length, stride))
         self._conditioning = Conditioning(0, 0.0, PREFERENCE, tokenized=tokenizer is not None)
         self._gives_numpy, self._is_tokenized = numpy, tokenizer is not None
         self.obs_keys, self.action_keys, self.objectives = builder.obs_keys, builder.action_keys, builder.objectives
-        self.scaling: dict[str, tuple[Floats, Floats]] = {
-            name: (offset.copy(), scale.copy()) for name, (offset, scale) in builder.scaling.items()
-        }
+        self.scaling: dict[str, tuple[Floats, Floats]] = builder.scaling
         """For each scaled take, (offset, scale): raw = value * scale + offset."""
 
     def __len__(self) -> int:

@@ -28,29 +28,34 @@ def run(args: argparse.Namespace) -> None:
     from ...loader.cache.builder import is_sound
     from ...loader.cache.maps import Maps
     from ...loader.columns import raw_columns
-    from ...loader.gather import column_files
+    from ...loader.gather import by_segment, column_files
+    from ...query.cache import stem_of
     from ...query.cache.folder import cache_folder, usage
     from ...query.cache.holds import clear
     from ...query.cache.limit import default_limit, given_limit
     from ...query.lake import selection_of
     from ...schema.errors import counted
+    from ...schema.format.selections import Saved
 
-    folder, limit, parts = cache_folder(), given_limit(), []
-    if args.lake is not None and (selection := selection_of(selected(args))).parts:
+    folder, limit, maps = cache_folder(), given_limit(), None
+    selection = None if args.lake is None else selection_of(selected(args))
+    if selection and selection.parts:
         columns = raw_columns(list(selection.layouts.values())).values()
-        parts = [
-            set(filter(None, files)) for files in zip(*(column_files(selection, c)[0] for c in columns), strict=True)
-        ]
+        maps = Maps(folder, by_segment(selection, [column_files(selection, column)[0] for column in columns]))
     if args.clear:
-        stems = ("",) if args.lake is None else tuple({file.stem for part in parts for file in part})
-        print(f"Freed {size_text(clear(folder, stems))}")
-    if args.warm and parts:
-        with Maps(folder, [list(part) for part in parts]).all_built("warm fewer episodes"):
+        segments = [part.segment for part in selection.parts] if selection else []
+        if selection and not (args.selection or args.calls):  # Saved selections may keep files that have left the lake.
+            store, saved = selection.snapshot.store, selection.snapshot.manifest.selections.values()
+            segments += [segment for file in saved for segment in Saved.read(store, file).segments().values()]
+        print(f"Freed {size_text(clear(folder, tuple(set(map(stem_of, segments))) if selection else ('',)))}")
+    if args.warm and maps:
+        with maps.all_built("warm fewer episodes"):
             pass
     count, size = usage(folder)
     bound = f"of at most {size_text(limit)}" if limit else f"trimmed above {size_text(default_limit(folder))}"
     print(f"{folder}: {counted(count, 'file')}, {size_text(size)}, {bound}")
     if args.lake is not None:
-        ready = [part for part in parts if all(is_sound(folder, file) for file in part)]
-        sizes = (size_text(sum(file.size for part in group for file in part)) for group in (ready, parts))
-        print(f"These episodes: {len(ready):,} of {counted(len(parts), 'file')} ready, {' of '.join(sizes)}")
+        needed = [maps.files_of([segment]) for segment in range(len(maps.files))] if maps else []
+        ready = [files for files in needed if all(is_sound(folder, file) for file in files)]
+        sizes = (size_text(sum(file.size for files in group for file in files)) for group in (ready, needed))
+        print(f"These episodes: {len(ready):,} of {counted(len(needed), 'file')} ready, {' of '.join(sizes)}")

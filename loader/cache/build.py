@@ -21,13 +21,18 @@ from .groups import MOST_REWARDS_IN_MEMORY, CacheFile
 Chunk = tuple[int, Indices, Columns]
 """How many steps there are, those among them that begin an episode, and their columns."""
 
+_MOST_DRAFTS = 32  # Each takes a descriptor and some megabytes, and a building may have hundreds of zones.
+
 
 def build(targets: Mapping[CacheFile, Path], scratch: Path) -> dict[CacheFile, int]:
     """Files of one segment, and their checksums. `scratch` is where a remote steps file may be put meanwhile."""
-    checksums = {}
-    for view in dict.fromkeys(file.view for file in targets):
-        with contextlib.ExitStack() as stack:
-            checksums |= _build({file: path for file, path in targets.items() if file.view is view}, scratch, stack)
+    checksums, by_view = {}, dict[Part | None, list[CacheFile]]()
+    for file in targets:
+        by_view.setdefault(file.view, []).append(file)
+    for files in by_view.values():
+        for first in range(0, len(files), _MOST_DRAFTS):
+            with contextlib.ExitStack() as stack:
+                checksums |= _build({file: targets[file] for file in files[first:][:_MOST_DRAFTS]}, scratch, stack)
     return checksums
 
 
@@ -37,18 +42,39 @@ def _build(targets: Mapping[CacheFile, Path], scratch: Path, stack: contextlib.E
     finals = first.view.finals(list(fields)) if first.view else read_finals(first.store, first.segment, first.layout)
     drafts = [Draft(file, stack.enter_context(path.open("wb")), *finals) for file, path in targets.items()]
     returns = _Returns([draft for draft in drafts if draft.file.group.returns], scratch.parent, stack)
+    running = [_RunningSums(draft) for draft in drafts if draft.file.group.running]
+    plain = [draft for draft in drafts if not (draft.file.group.returns or draft.file.group.running)]
     read = [field for name, field in fields.items() if name != TIME or first.segment.clock]
     done, episodes = 0, 0
     for count, firsts, columns in _view_groups(first.view, read) if first.view else _row_groups(first, read, scratch):
         if TIME in fields:
             columns[TIME] = columns[TIME].view(np.int64) / 1e6 if TIME in columns else np.full(count, np.nan)
-        for draft in drafts:
-            if draft.file.group.returns is None:
-                draft.write(done, episodes, firsts, columns)
+        for draft in (*plain, *running):
+            draft.write(done, episodes, firsts, columns)
         returns.add(done, firsts, columns)
         done, episodes = done + count, episodes + len(firsts)
     returns.write_until(done)
     return {draft.file: draft.finish() for draft in drafts}
+
+
+class _RunningSums:
+    """Each episode is summed alone and in order, so that its sums do not depend on how it is stored."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._begun_at, self._sum = draft, 0, 0.0
+
+    def write(self, step: int, episodes: int, firsts: Indices, columns: Columns) -> None:
+        group = self._draft.file.group
+        values = columns[name := group.fields[0].name].astype(np.float64)
+        begins = np.append(self._begun_at - step, firsts)
+        values[(np.arange(len(values)) - begins.repeat(np.diff([0, *firsts, len(values)]))) % group.running > 0] = 0
+        goes_on, *_ = pieces = np.split(values, firsts)
+        with np.errstate(all="ignore"):  # Steps at which no selected window starts may hold anything.
+            goes_on[:1] += self._sum
+            for piece in pieces:
+                piece.cumsum(out=piece)
+        self._begun_at, self._sum = step + int(begins[-1]), values[-1]
+        self._draft.write(step, episodes, firsts, {name: values})
 
 
 class _Returns:

@@ -43,7 +43,7 @@ def room_of(files: Iterable[CacheFile]) -> dict[str, int]:
 
 
 class Builder(Hold):
-    """A brief hold on these files, and on the room to build them, a part at a time."""
+    """A brief hold on these files, and on the room to build them, a segment at a time."""
 
     def __init__(self, folder: Path, files: Collection[CacheFile], *, wait: bool = True) -> None:
         self._folder, self._scratch = folder, folder / f"{secrets.token_hex(16)}.download"
@@ -52,7 +52,7 @@ class Builder(Hold):
         super().__init__(folder, room_of(files) | scratch, "brief", wait=wait)
 
     def ensure(self, files: Iterable[CacheFile], still_needed: int = 0) -> dict[CacheFile, Path]:
-        """The paths of one part's files, once they are built. Other processes that want them wait, not build them."""
+        """The paths of one segment's files, once built. Other processes that want them wait, not build them."""
         folder = self._folder
         paths = {file: path_of(folder, file) for file in files}
         missing = [file for file in paths if file not in self._checked and not is_sound(folder, file)]
@@ -76,12 +76,12 @@ class Builder(Hold):
                     draft.unlink(missing_ok=True)
         return paths
 
-    def ensure_all(self, parts: Sequence[set[CacheFile]]) -> None:
+    def ensure_all(self, segments: Sequence[set[CacheFile]]) -> None:
         """What is found sound here is not checked again by the next `ensure`."""
-        self._checked = {file for part in parts for file in part if is_sound(self._folder, file)}
-        if not (missing := [files for part in parts if (files := part - self._checked)]):
+        self._checked = {file for own in segments for file in own if is_sound(self._folder, file)}
+        if not (missing := [files for own in segments if (files := own - self._checked)]):
             return
-        total = _space([file for files in missing for file in files])
+        total = _space(set[CacheFile]().union(*missing))
         # Each process starts elsewhere, so that the ranks on one machine share the work.
         first = os.getpid() % len(missing)
         bar = tqdm(total=total, unit="B", unit_scale=True, desc="Building the cache", disable=None, leave=False)

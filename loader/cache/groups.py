@@ -30,13 +30,15 @@ class Group:
     """The returns of all fields are added up, into one column."""
     centres: tuple[float, ...] = ()
     """Subtracted from each column before it is narrowed to `dtype`."""
+    running: int = 0
+    """A stride: the file then holds each episode's running sum of its one field, over the steps at multiples of it."""
 
     @cached_property
     def width(self) -> int:
         return 1 if self.summed else sum(math.prod(field.shape) for field in self.fields)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CacheFile:
     """Each episode takes one row more than it has steps. That row holds the final observation, or else zeros; a plain
     float observation that is not stored is NaN."""
@@ -47,6 +49,10 @@ class CacheFile:
     group: Group
     view: Part | None = None
     """The episodes and columns of a view, where the segment's own will not serve."""
+
+    def __eq__(self, other: object) -> bool:
+        """Zones of one building, and copies of one lake, come to the same file."""
+        return isinstance(other, CacheFile) and self.name == other.name
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -91,8 +97,9 @@ def scratch_room(files: Iterable[CacheFile]) -> int:
 def cache_file(part: Part, group: Group) -> tuple[CacheFile, Indices]:
     """The file that holds this group of a part, and the row in it at which each of the part's episodes begins."""
     whole, origins = part.whole or part, [part.origin(field.name) for field in group.fields]
-    # The stored rows serve pieces too: the row after a piece is its final observation. But its returns end with it.
-    if all(isinstance(name, str) for name in origins) and not (group.returns and whole.after.any()):
+    # The stored rows serve pieces too: the row after a piece is its final observation. But its sums are its own.
+    has_own_sums = (group.returns and whole.after.any()) or (group.running and whole.before.any())
+    if all(isinstance(name, str) for name in origins) and not has_own_sums:
         fields = tuple(replace(field, name=name) for field, name in zip(group.fields, origins, strict=True))
         return CacheFile(part.store, part.segment, part.stored, replace(group, fields=fields)), part.offsets + part.rows
     members = np.searchsorted(whole.offsets, part.offsets)

@@ -10,7 +10,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -29,8 +29,9 @@ from .groups import CacheFile, scratch_room
 MOST_MAPS = 50_000  # Linux allows a process 65,530.
 _MOST_COPIED_BYTES = 2 << 30
 
-PartFiles = Sequence[CacheFile | None]
-"""The files of one part of a selection, by slot: each of a dataset's columns has one."""
+SegmentFiles = Mapping[int, Sequence[CacheFile | None]]
+"""The files of one segment: by the number of each part that reads it, and then by slot, of which each of a dataset's
+columns has one. The zones of a building are several parts, which are built, mapped and let go of together."""
 
 
 class _Map:
@@ -49,15 +50,17 @@ class _Map:
 
 
 _open_maps: weakref.WeakSet[_Map] = weakref.WeakSet()
+_SegmentMaps = dict[int, list[_Map | None]]
 
 
 class MapSet:
-    """Some of the parts, mapped. It never changes, so threads may go on using one that has been replaced."""
+    """Some of the segments, mapped. It never changes, so threads may go on using one that has been replaced."""
 
-    def __init__(self, parts: dict[int, list[_Map | None]], part_count: int) -> None:
-        self.parts = parts
-        self.is_mapped = np.zeros(part_count, bool)
-        self.is_mapped[list(parts)] = True
+    def __init__(self, segments: dict[int, _SegmentMaps], segment_count: int) -> None:
+        self.segments = segments
+        self._parts = parts = {part: slots for own in segments.values() for part, slots in own.items()}
+        self.is_mapped = np.zeros(segment_count, bool)
+        self.is_mapped[list(segments)] = True
         maps = [item for slots in parts.values() for item in slots if item]
         self.low = min((item.address for item in maps), default=0)
         self._span = max((item.end for item in maps), default=0) - self.low
@@ -71,8 +74,8 @@ class MapSet:
     def offsets(self, slot: int, dtype: np.dtype[Any]) -> Indices:
         """By part, how many values lie between `low` and its file."""
         if slot not in self._offsets:
-            offsets = np.zeros(len(self.is_mapped), np.int64)
-            for part, slots in self.parts.items():
+            offsets = np.zeros(max(self._parts) + 1, np.int64)
+            for part, slots in self._parts.items():
                 if item := slots[slot]:
                     offsets[part] = (item.address - self.low) // dtype.itemsize
             self._offsets[slot] = offsets
@@ -101,54 +104,54 @@ def _view(address: int, dtype: np.dtype[Any], runs: int, count: int) -> NDArray[
 
 
 class Maps:
-    """Maps parts as they are needed, and builds any file that the cache lacks.
+    """Maps segments as they are needed, and builds any file that the cache lacks.
 
-    With `lazy_parts`, at most so many are kept, and only those are safe from eviction. Without, all are.
+    With `lazy_segments`, at most so many are kept, and only those are safe from eviction. Without, all are.
     """
 
-    def __init__(self, folder: Path, files: Sequence[PartFiles], lazy_parts: int | None = None) -> None:
-        self.folder, self.files, self._lazy_parts = folder, files, lazy_parts
+    def __init__(self, folder: Path, files: Sequence[SegmentFiles], lazy_segments: int | None = None) -> None:
+        self.folder, self.files, self._lazy_segments = folder, files, lazy_segments
         self._hold: Hold | None = None
         self._wish: Hold | None = None
         self._copied: set[CacheFile] = set()
         # Blocks may also use some of the maps that are left to the rest of the process.
-        room = max(MOST_MAPS - len(_open_maps), MOST_MAPS // 10 if lazy_parts else 0)
-        per_part = max(1, *(len(set(slots) - {None}) for slots in files))
-        self._most_parts = min(lazy_parts or len(files), max(1, room // per_part))
+        room = max(MOST_MAPS - len(_open_maps), MOST_MAPS // 10 if lazy_segments else 0)
+        per_segment = max(1, *(len(self.files_of([segment])) for segment in range(len(files))))
+        self._most_segments = min(lazy_segments or len(files), max(1, room // per_segment))
         self._current = MapSet({}, len(files))
         self._lock = threading.RLock()  # The garbage collector may close an abandoned stream while it is held.
         _all_maps.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling a map would copy its content.
-        return Maps, (self.folder, self.files, self._lazy_parts)
+        return Maps, (self.folder, self.files, self._lazy_segments)
 
-    def files_of(self, parts: Collection[int]) -> set[CacheFile]:
-        return {file for part in parts for file in self.files[part] if file}
+    def files_of(self, segments: Collection[int]) -> set[CacheFile]:
+        return {file for segment in segments for slots in self.files[segment].values() for file in slots if file}
 
     @property
     def is_whole(self) -> bool:
-        """Whether all parts are mapped now."""
-        return len(self._current.parts) == len(self.files)
+        """Whether all segments are mapped now."""
+        return len(self._current.segments) == len(self.files)
 
-    def holding(self, parts: Indices) -> MapSet:
+    def holding(self, segments: Indices) -> MapSet:
         current = self._current
-        if len(current.parts) == len(self.files) or current.is_mapped[parts].all():
+        if len(current.segments) == len(self.files) or current.is_mapped[segments].all():
             return current
         del current  # Its files may have to make room.
         with self._lock:
-            if not (self._lazy_parts or self._hold):  # Unpickled.
+            if not (self._lazy_segments or self._hold):  # Unpickled.
                 self.open_all()
-        return self._extend(np.unique(parts).tolist())
+        return self._extend(np.unique(segments).tolist())
 
     @contextlib.contextmanager
     def all_built(self, advice: str) -> Iterator[Builder]:
         """`advice` is the way out of too small a limit."""
-        parts = range(len(self.files))
-        self.check_room(len(parts), "for these episodes", advice)
-        with Builder(self.folder, files := self.files_of(parts)) as builder:
+        segments = range(len(self.files))
+        self.check_room(len(segments), "for these episodes", advice)
+        with Builder(self.folder, files := self.files_of(segments)) as builder:
             self._hold = Hold(self.folder, room_of(files))
-            builder.ensure_all([self.files_of([part]) for part in parts])
+            builder.ensure_all([self.files_of([segment]) for segment in segments])
             yield builder
 
     def open_all(self) -> None:
@@ -163,37 +166,38 @@ class Maps:
             self._wish = Hold(self.folder, room_of(self.files_of(range(len(self.files)))), "wish")
 
     def _map_all(self, builder: Builder) -> None:
-        files = self.files_of(parts := range(len(self.files)))
+        files = self.files_of(segments := range(len(self.files)))
         # A recorder leaves many small files. Those for which no map is left are read into memory.
         smallest = sorted(files, key=lambda file: file.size)[: max(0, len(files) + len(_open_maps) - MOST_MAPS)]
         if sum(file.room for file in smallest) <= _MOST_COPIED_BYTES:
-            self._copied, self._most_parts = set(smallest), len(parts)
-            self._current = MapSet({part: self._mapped(builder, part) for part in parts}, len(parts))
+            self._copied, self._most_segments = set(smallest), len(segments)
+            self._current = MapSet({segment: self._mapped(builder, segment) for segment in segments}, len(segments))
         else:
             warnings.warn(
-                f"These episodes lie in {len(parts):,} files, of which only {self._most_parts:,} can be mapped at "
-                "once, so reading them at random is very slow. Use WindowDataset(block_files=...), or merge the files: "
-                "trajlake compact",
+                f"These episodes lie in {len(segments):,} files, of which only {self._most_segments:,} can be mapped "
+                "at once, so reading them at random is very slow. Use WindowDataset(block_files=...), or merge the "
+                "files: trajlake compact",
                 stacklevel=6,
             )
 
-    def check_room(self, parts: int, purpose: str, advice: str) -> None:
-        """Refuse a limit that cannot hold any so many parts at once."""
+    def check_room(self, segments: int, purpose: str, advice: str) -> None:
+        """Refuse a limit that cannot hold any so many segments at once."""
         if given_limit() is None:
             return
-        rooms = sorted(sum(file.room for file in set(slots) if file) for slots in self.files)
-        scratch = scratch_room(file for slots in self.files for file in slots if file)
-        check_limit(self.folder, sum(rooms[-parts:]) + scratch, purpose, advice)
+        every = range(len(self.files))
+        largest = sorted(every, key=lambda segment: sum(file.room for file in self.files_of([segment])))[-segments:]
+        room = sum(file.room for file in self.files_of(largest)) + scratch_room(self.files_of(every))
+        check_limit(self.folder, room, purpose, advice)
 
-    def keep_only(self, parts: Collection[int]) -> None:
+    def keep_only(self, segments: Collection[int]) -> None:
         with self._lock:
-            kept = {part: maps for part, maps in self._current.parts.items() if part in parts}
+            kept = {segment: maps for segment, maps in self._current.segments.items() if segment in segments}
             self._current = MapSet(kept, len(self.files))
 
     def after_fork(self) -> None:
         """The fork may have caught the lock held. And the parent will let go of its blocks when it moves on."""
         self._lock = threading.RLock()
-        if self._lazy_parts:
+        if self._lazy_segments:
             self.keep_only(())
 
     def _extend(self, needed: Collection[int]) -> MapSet:
@@ -205,21 +209,21 @@ class Maps:
 
     def _add(self, needed: Collection[int], *, wait: bool) -> MapSet:
         with self._lock:
-            known = self._current.parts
+            known = self._current.segments
             with Builder(self.folder, self.files_of([p for p in needed if p not in known]), wait=wait) as builder:
-                wanted = {part: known.get(part) or self._mapped(builder, part) for part in needed}
-            others = [part for part in known if part not in wanted]
-            kept = others[max(0, len(others) + len(wanted) - self._most_parts) :]
-            self._current = MapSet({part: known[part] for part in kept} | wanted, len(self.files))
+                wanted = {segment: known.get(segment) or self._mapped(builder, segment) for segment in needed}
+            others = [segment for segment in known if segment not in wanted]
+            kept = others[max(0, len(others) + len(wanted) - self._most_segments) :]
+            self._current = MapSet({segment: known[segment] for segment in kept} | wanted, len(self.files))
             return self._current
 
-    def _mapped(self, builder: Builder, part: int) -> list[_Map | None]:
-        files = self.files_of([part])
+    def _mapped(self, builder: Builder, segment: int) -> _SegmentMaps:
+        files = self.files_of([segment])
         for _ in range(5):
             with contextlib.suppress(FileNotFoundError):  # Cleared between building and mapping.
                 paths, hold = builder.ensure(files), self._hold or Hold(self.folder, room_of(files), "brief")
                 maps = {file: _Map(path, file, hold, copied=file in self._copied) for file, path in paths.items()}
-                return [file and maps[file] for file in self.files[part]]
+                return {part: [file and maps[file] for file in slots] for part, slots in self.files[segment].items()}
         raise DataError(f"Files of the cache in {self.folder} keep being deleted. Stop clearing it for a moment.")
 
 

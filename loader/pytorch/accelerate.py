@@ -3,21 +3,12 @@
 So the call stack has to tell. A forked DataLoader worker inherits it, and a spawned one is pickled inside it.
 """
 
-import sys
-import traceback
-
-_MODULE = "accelerate.data_loader"
-
-
-def _calls() -> list[str]:
-    """The names of its loaders' methods that are running."""
-    frames = traceback.walk_stack(sys._getframe()) if _MODULE in sys.modules else ()
-    return [frame.f_code.co_name for frame, _ in frames if frame.f_globals.get("__name__") == _MODULE]
+from .callers import ACCELERATE, frames_in
 
 
 def is_calling() -> bool:
-    return bool(_calls())
+    return bool(frames_in(ACCELERATE))
 
 
 def is_iterating() -> bool:
-    return "__iter__" in _calls()
+    return any(frame.f_code.co_name == "__iter__" for frame in frames_in(ACCELERATE))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from torch.utils.data import get_worker_info
 
 from ..processes import AFTER_WORKERS
-from . import accelerate
+from . import accelerate, callers
 from .shared import SharedDict
 
 _REMEMBERED_PASSES = 8
@@ -53,6 +53,8 @@ class _Record:
     """Whether a state was restored over an earlier epoch that had been set."""
     has_first_order: bool = False
     """Whether a restored state asks for `Rule.first_order`."""
+    scaling: int = 0
+    """Which of the dataset's scalings a restored state asks for."""
     workers_ran: bool = False
     worker_passes: list[tuple[int, int, Run]] = field(default_factory=list)
 
@@ -63,7 +65,8 @@ class Position:
         # By process, since ranks that are handed one dataset must each go their own way.
         self._records, self._owner = SharedDict(), os.getpid()
         self._run, self._newest = Run(0, 0), Pass(0, Run(0, 0))
-        self._restored_in_worker: Run | None = None
+        self._restored: Run | None = None
+        """For the iterator that a StatefulDataLoader makes as it restores."""
 
     @contextlib.contextmanager
     def _record(self) -> Iterator[_Record]:
@@ -85,6 +88,21 @@ class Position:
         with self._record() as record:
             return record.has_first_order
 
+    @property
+    def scaling(self) -> int:
+        with self._record() as record:
+            return record.scaling
+
+    @property
+    def is_untouched(self) -> bool:
+        with self._record() as record:
+            return not (record.epoch or record.resume or record.is_used or record.is_set)
+
+    def follow(self, epoch: int, window: int) -> None:
+        """Begin where a trainer is."""
+        with self._record() as record:
+            self._move(record, epoch if self._advance else 0, window)
+
     def set_epoch(self, epoch: int) -> None:
         """A position restored into this same epoch stays, so that a training loop may set the epoch first thing."""
         with self._record() as record:
@@ -98,21 +116,23 @@ class Position:
             self._move(record, epoch, record.resume if keeps else 0, is_finished=keeps and record.is_finished)
             record.is_set, record.loop_is_behind = True, False
 
-    def restore(self, epoch: int, window: int, *, is_finished: bool, has_first_order: bool) -> None:
+    def restore(self, epoch: int, window: int, *, is_finished: bool, has_first_order: bool, scaling: int) -> None:
         """StatefulDataLoader restores late: when the loop has already set the epoch, which must then stand."""
         with self._record() as record:
-            record.has_first_order, record.least_epoch = has_first_order, epoch
+            record.has_first_order, record.scaling, record.least_epoch = has_first_order, scaling, epoch
             record.loop_is_behind |= record.is_set and record.epoch < epoch
             if is_finished and record.epoch == epoch + 1:
-                self._move(record, epoch + 1, 0)
-            elif get_worker_info() is None:
+                if not (get_worker_info() and self._run_of_fellows(record, self._newest.number + 1)):
+                    self._move(record, epoch + 1, 0)
+            elif get_worker_info() is None and not (is_finished and not record.is_set and callers.expects_the_rest()):
                 record.is_set &= record.epoch == epoch
                 self._move(record, epoch, window, is_finished=is_finished)
                 record.is_used = is_finished and not record.is_set
             else:
                 self._move(record, epoch, 0)
-                self._run = self._restored_in_worker = Run(epoch, window)
+                self._run = self._restored = Run(epoch, window)
                 self._use(record, epoch)
+                record.is_finished = is_finished and get_worker_info() is None
 
     def _move(self, record: _Record, epoch: int, window: int, *, is_finished: bool = False) -> None:
         record.epoch, record.resume, record.is_finished = epoch, window, is_finished
@@ -130,7 +150,7 @@ class Position:
         if self._newest.run is None:
             with self._record() as record:
                 self._newest.run = self._upcoming(record)
-        self._newest, self._restored_in_worker = Pass(self._newest.number + 1, self._restored_in_worker), None
+        self._newest, self._restored = Pass(self._newest.number + 1, self._restored), None
         return self._newest
 
     def _upcoming(self, record: _Record) -> Run:
@@ -143,22 +163,25 @@ class Position:
             if opened.run is not None:
                 record.is_used |= opened.run.epoch == record.epoch and worker is None
                 return opened.run
-            # The workers of one pass were started one after another, and have made equally many iterators.
-            first = _process_number() - worker.id if worker else 0
-            same = (
-                r
-                for n, f, r in record.worker_passes
-                if worker and n == opened.number and abs(f - first) < worker.num_workers
-            )
-            run = next(same, None)
+            run = self._run_of_fellows(record, opened.number)
             if run is None:
                 run = self._upcoming(record)
                 self._use(record, run.epoch)
                 if worker:
+                    first = _process_number() - worker.id
                     record.worker_passes = [(opened.number, first, run), *record.worker_passes[:_REMEMBERED_PASSES]]
         window = run.window + (worker.id * global_batch if worker else 0)
         opened.run = self._run = Run(run.epoch, window, accelerate.is_iterating())
         return opened.run
+
+    def _run_of_fellows(self, record: _Record, number: int) -> Run | None:
+        """The workers of one pass were started one after another, and have made equally many iterators."""
+        if not (worker := get_worker_info()):
+            return None
+        first = _process_number() - worker.id
+        return next(
+            (r for n, f, r in record.worker_passes if n == number and abs(f - first) < worker.num_workers), None
+        )
 
     def finish(self, run: Run) -> None:
         """Before the last batch of its epoch is yielded."""
@@ -176,7 +199,7 @@ class Position:
                 "Accelerate reads ahead, so this dataset cannot know which batches you have had. Save between epochs, "
                 "or resume with its skip_first_batches, or with DataLoaderConfiguration(use_stateful_dataloader=True)."
             )
-        if self._newest.run is None and self._restored_in_worker is None:
+        if self._newest.run is None and self._restored is None:
             # A worker's state must say which batch is its own, and what its fellow workers have agreed on.
             return self.begin(self._newest, global_batch) if worker else upcoming
         return self._run

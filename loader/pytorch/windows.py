@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ...query import Lake, Stats
-from ...schema.arrays import Indices
+from ...schema.arrays import Floats, Indices
 from ...schema.errors import DataError, counted, optional_number, unknown_name, whole_number
 from ..batches import Batch, BatchBuilder, sample_of
 from ..buffers import BufferPool
@@ -20,12 +20,13 @@ from ..gather import episodes_of
 from ..processes import distributed_rank, own_rank
 from ..reprs import described
 from ..sampling.blocks import batch_offsets
+from ..sampling.odds import Odds
 from ..sampling.rules import RULES, Rule, SamplingOptions
 from ..sampling.state import FIRST_ORDER, ORDER, STATE_VERSION, check_window_state, order_of
 from ..stream import PREFERENCE, Conditioning, WindowStream
 from ..takes.take import Take
 from ..tokens.tokenizer import Tokenizer, fit_of
-from . import accelerate
+from . import accelerate, callers
 from .collation import Sample
 from .devices import Transfer, pinned_bytes
 from .position import Pass, Position
@@ -67,6 +68,7 @@ class WindowDataset(IterableDataset[Tensors]):
         advance: bool = True,
         stats: Stats | None = None,
         shards: int | None = None,
+        weights: str | None = None,
     ) -> None:
         selection = episodes_of(lake, "WindowDataset")
         self.length, self.tokenizer = whole_number("length", length), tokenizer
@@ -94,6 +96,9 @@ class WindowDataset(IterableDataset[Tensors]):
         )
         rule, self._kernel = RULES[sampling](options, list(selection.layouts.values())), KernelChoice(kernel)
         conditioning = Conditioning(options.seed, rtg_noise, preference, tokenized=tokenizer is not None)
+        if weights is not None and rule.refuses_step_weights:
+            raise ValueError(f"{rule.refuses_step_weights}, so it takes no weights. Use sampling='steps' or 'shuffle'.")
+        odds = Odds.of(selection, weights, self.length, options.stride or 1)
         builder = BatchBuilder(
             lake,
             tokenizer,
@@ -105,18 +110,20 @@ class WindowDataset(IterableDataset[Tensors]):
             kernel=self._kernel,
             pool=BufferPool(pinned_bytes if on_cuda else None),
             noisy=rtg_noise > 0,
-            more=rule.columns,
+            more=[*rule.columns, *odds.columns],
             # In each run, the block being left, the present one, and the one that drawing has reached.
-            lazy_parts=options.block_files and 3 * options.block_files * options.shards,
+            lazy_segments=options.block_files and 3 * options.block_files * options.shards,
         )
         if rtg_noise and not builder.objectives:
             raise DataError("rtg_noise is added to the returns, and these episodes have no rewards. Leave it out.")
-        rule.bind(builder.rows, selection.ordered["weight"].to_numpy())
+        rule.bind(builder.rows, odds)
         self.obs_keys, self.action_keys, self.objectives = builder.obs_keys, builder.action_keys, builder.objectives
-        self._stream = WindowStream(builder, conditioning, threads, ahead)
+        builders = [builder]
+        if stats is None and selection.training_side and builder.scaling:  # A state of the first order may ask for it.
+            builders.append(builder.scaled_by(lake.stats()))
+        self._streams = [WindowStream(one, conditioning, threads, ahead) for one in builders]
         self._rules = rule, rule.first_order()
         self._ids = np.array(selection.ordered["episode_id"].to_list(), "S")
-        self.scaling = {name: (offset.copy(), scale.copy()) for name, (offset, scale) in builder.scaling.items()}
         self._position = Position(bool(advance))
         self._transfer: Transfer | None = None
         self._settings = {
@@ -130,10 +137,9 @@ class WindowDataset(IterableDataset[Tensors]):
             "compact": bool(compact),
             "takes": [[name, *take._described()] for name, take in sorted((takes or {}).items())],
             "files": rule.blocks and rule.blocks.fingerprint,
+            "weights": odds.steps and odds.steps.fingerprint,
         }
-        if self.scaling:  # As float32, which hides the order in which episodes were merged.
-            scales = np.hstack([np.ravel(pair) for _, pair in sorted(self.scaling.items())]).astype("<f4")
-            self._settings["scaling"] = hashlib.sha256(scales.tobytes()).hexdigest()[:24]
+        self._scalings = [_fingerprint(one.scaling) for one in builders]
         # A process group may yet be set up. Until then, the most that is known is that a rank reads one run.
         if world_size is not None or distributed_rank():
             self._offsets()
@@ -152,7 +158,33 @@ class WindowDataset(IterableDataset[Tensors]):
 
     def __len__(self) -> int:
         """The batches, or single windows, that one rank yields in a whole epoch."""
+        if progress := callers.lightning_progress():
+            self._follow(progress)
         return -(-self._rule.total // ((self.batch_size or 1) * self._ranks()[1]))
+
+    def _follow(self, progress: callers.Progress) -> None:
+        """Lightning keeps no state for a plain DataLoader, nor for one that it makes anew for each epoch."""
+        if not self._position.is_untouched:
+            return
+        loader, window = progress.plain_loader, 0
+        if loader is not None:
+            if loader.batch_size not in (None, 1) and progress.batches % max(loader.num_workers, 1):
+                raise ValueError(
+                    "Lightning saved no state for this DataLoader, and its workers had made unequal numbers of "
+                    "batches. Give batch_size to the WindowDataset and None to the DataLoader, or call "
+                    f"dataset.set_epoch({progress.epoch + 1}) first, to go on with new windows."
+                )
+            window = progress.batches * (loader.batch_size or 1) * (self.batch_size or 1) * self._ranks()[1]
+        self._position.follow(progress.epoch, window)
+
+    @property
+    def scaling(self) -> dict[str, tuple[Floats, Floats]]:
+        """For each scaled take, (offset, scale): raw = value * scale + offset."""
+        return self._stream.builder.scaling
+
+    @property
+    def _stream(self) -> WindowStream:
+        return self._streams[self._position.scaling]
 
     @property
     def _rule(self) -> Rule:
@@ -188,14 +220,21 @@ class WindowDataset(IterableDataset[Tensors]):
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values. They count the batches that were yielded, not those built ahead."""
         run, rule = self._position.current((self.batch_size or 1) * self._ranks()[1]), self._rule
-        place = {"epoch": run.epoch, "window": run.window, "order": ORDER if rule is self._rules[0] else FIRST_ORDER}
-        return {"format": STATE_VERSION, **place, **self._sharing(), **self._settings, "windows": rule.total}
+        scaling = self._position.scaling
+        order = ORDER if rule is self._rules[0] and not scaling else FIRST_ORDER
+        place = {"epoch": run.epoch, "window": run.window, "order": order}
+        return {"format": STATE_VERSION, **place, **self._sharing(), **self._settings_with(rule.total, scaling)}
+
+    def _settings_with(self, windows: int, scaling: int) -> dict[str, Any]:
+        return self._settings | {"windows": windows, "scaling": self._scalings[scaling]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from the saved position, on any number of ranks."""
         (rule, first), has_first_order = self._rules, order_of(state) == FIRST_ORDER
         total = (first if first and has_first_order else rule).total
-        compared = self._settings | {"windows": total}
+        is_known = has_first_order and state.get("scaling") in self._scalings
+        scaling = self._scalings.index(state.get("scaling")) if is_known else 0
+        compared = self._settings_with(total, scaling)
         # What has no bearing on this stream must not keep a state from loading.
         if self.tokenizer is None:
             del compared["preference"]
@@ -203,7 +242,9 @@ class WindowDataset(IterableDataset[Tensors]):
             del compared["rtg_noise"]
         check_window_state(state, compared, self._sharing())
         epoch, window = state["epoch"], state["window"]
-        self._position.restore(epoch, window, is_finished=window >= total, has_first_order=has_first_order)
+        self._position.restore(
+            epoch, window, is_finished=window >= total, has_first_order=has_first_order, scaling=scaling
+        )
 
     def _sharing(self) -> dict[str, Any]:
         worker, world_size = get_worker_info(), self._ranks()[1]
@@ -276,3 +317,11 @@ class WindowDataset(IterableDataset[Tensors]):
             items = [as_tensors({name: copy.copy(values) for name, values in window.items()}) for window in windows]
             items = list(map(Sample, items)) if get_worker_info() else items
         return list(map(self._transfer.send, items)) if self._transfer else list(items)
+
+
+def _fingerprint(scaling: Mapping[str, tuple[Floats, Floats]]) -> str | None:
+    if not scaling:
+        return None
+    # As float32, which hides the order in which episodes were merged.
+    scales = np.hstack([np.ravel(pair) for _, pair in sorted(scaling.items())]).astype("<f4")
+    return hashlib.sha256(scales.tobytes()).hexdigest()[:24]

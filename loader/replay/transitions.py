@@ -16,6 +16,7 @@ from ..gather import Positions, Rows, episodes_of, has_final_obs
 from ..limits import MOST_STEPS
 from ..readings import check_float32
 from ..reprs import described
+from ..sampling.odds import Odds
 from ..sampling.starts import Picks, Starts, pick
 from ..sampling.state import STATE_VERSION, check_state
 from .source import CHUNK_BYTES, ReplaySource, check_sample, on_rank
@@ -32,7 +33,8 @@ class Transitions(ReplaySource):
     """`reward` sums up to `n_step` discounted rewards, and `next_obs` is that many steps on; neither crosses an
     episode's end. The target of a value function is `reward + discount * V(next_obs)`.
 
-    `objective` is one objective's name, or a dict of weights. Episodes are drawn by their `weight`.
+    `objective` is one objective's name, or a dict of weights. Episodes are drawn by their `weight` and their
+    balanced group's share.
     """
 
     _can_change = False
@@ -69,7 +71,7 @@ class Transitions(ReplaySource):
         # A last step with no stored successor is of use only if nothing follows it.
         self._starts = Starts(self._rows.lengths - ~(terminated | self._has_final))
         self._terminates_from = self._starts.counts - terminated * self.n_step
-        self._weights: Floats = selection.ordered["weight"].to_numpy(writable=True)
+        self._weights: Floats = Odds(selection).of_each_start(self._starts)
         self._mass = None if np.ptp(self._weights) == 0 else np.cumsum(self._weights * self._starts.counts)
         self._row_bytes = 2 * max(layout.step_bytes for layout in layouts)
         self._stock: Columns = {}

@@ -14,6 +14,7 @@ from ..cache.groups import Group
 from ..columns import Column
 from ..gather import Positions, Rows
 from .blocks import Blocks
+from .odds import Odds, StepListing
 from .randomness import Keys, keys_for, permuted, uniform
 from .starts import Listing, Picks, Starts, pick
 
@@ -40,14 +41,17 @@ class Rule(ABC):
 
     total: int
     blocks: Blocks | None = None
+    refuses_step_weights = ""
+    """Why, if it does."""
 
     def __init__(self, options: SamplingOptions, layouts: list[Layout]) -> None:
         self.options = options
         self.columns: list[Column] = []
         """What the rule reads, beside what the batches do."""
 
-    def bind(self, rows: Rows, weights: Floats) -> None:
+    def bind(self, rows: Rows, odds: Odds) -> None:
         """Called once, when the cache is ready."""
+        self.columns = [*self.columns, *odds.columns]
         self.rows, self.starts = rows, Starts.of_windows(rows.lengths, self.options.length, self.options.stride or 1)
 
     @abstractmethod
@@ -61,7 +65,7 @@ class Rule(ABC):
     def _deal(self, mass: Floats, *, once: bool = False) -> None:
         if size := self.options.block_files:
             self.blocks = Blocks(
-                self.rows.part_of, mass, size, self.options.shards, self.options.seed, self.total, once
+                self.rows.segment_of, mass, size, self.options.shards, self.options.seed, self.total, once
             )
 
 
@@ -81,12 +85,14 @@ class Complete(Rule):
 class Sweep(Complete):
     """In order, up to the window that reaches its episode's end. Without a stride, that gives each step once."""
 
+    refuses_step_weights = "A sweep visits every window once"
+
     def __init__(self, options: SamplingOptions, layouts: list[Layout]) -> None:
         if options.block_files is not None:
             raise ValueError("block_files shuffles, and a sweep goes in order. Leave one of them out.")
         super().__init__(options, layouts)
 
-    def bind(self, rows: Rows, weights: Floats) -> None:
+    def bind(self, rows: Rows, odds: Odds) -> None:
         self.rows = rows
         self._begin_every(self.options.stride or self.options.length)
 
@@ -109,9 +115,12 @@ class Sweep(Complete):
 class Shuffle(Complete):
     """Each start once, or as often as its weight says, in an order that changes with the epoch."""
 
-    def bind(self, rows: Rows, weights: Floats) -> None:
-        super().bind(rows, weights)
-        self._listing = Listing(self.starts, weights)
+    def bind(self, rows: Rows, odds: Odds) -> None:
+        super().bind(rows, odds)
+        self._list(odds.listing(rows, self.starts))
+
+    def _list(self, listing: Listing | StepListing) -> None:
+        self._listing = listing
         self.total = self._listing.entries.total
         self._deal(self._listing.entries.counts.astype(np.float64), once=True)
 
@@ -119,7 +128,7 @@ class Shuffle(Complete):
         if not self._listing.has_repeats:
             return None
         rule = copy.copy(self)
-        rule.bind(self.rows, np.ones(len(self.rows.lengths)))
+        rule._list(Listing(self.starts, np.ones(len(self.rows.lengths))))
         return rule
 
     def draw(self, epoch: int, indices: Indices) -> Picks:
@@ -139,10 +148,10 @@ class Shuffle(Complete):
 class ByEpisode(Rule):
     """With replacement: an episode by its weight, then a start."""
 
-    def bind(self, rows: Rows, weights: Floats) -> None:
-        super().bind(rows, weights)
-        mass, self.total = self._mass(weights), self.options.windows or _WINDOWS
-        self._cumulative = np.cumsum(mass)
+    def bind(self, rows: Rows, odds: Odds) -> None:
+        super().bind(rows, odds)
+        mass, self.total = self._mass(odds), self.options.windows or _WINDOWS
+        self._cumulative, self._steps = np.cumsum(mass), odds.steps
         self._deal(mass)
 
     def draw(self, epoch: int, indices: Indices) -> Picks:
@@ -151,22 +160,24 @@ class ByEpisode(Rule):
         episodes = self.blocks.episodes(epoch, indices, first) if self.blocks else pick(self._cumulative, first)
         return episodes, self._start(episodes, second, keys)
 
-    def _mass(self, weights: Floats) -> Floats:
-        return weights
+    def _mass(self, odds: Odds) -> Floats:
+        return odds.by_episode(self.starts)
 
     def _start(self, episodes: Indices, draws: Floats, keys: Keys) -> Indices:
-        return self.starts.within(episodes, draws)
+        return self._steps.starts_at(self.rows, episodes, draws) if self._steps else self.starts.within(episodes, draws)
 
 
 class ByStep(ByEpisode):
     """Every window has equal odds, times its episode's weight."""
 
-    def _mass(self, weights: Floats) -> Floats:
-        return weights * self.starts.counts
+    def _mass(self, odds: Odds) -> Floats:
+        return odds.by_step(self.starts)
 
 
 class ByReward(ByEpisode):
     """An episode, then one of some starts, by a softmax of their windows' rewards."""
+
+    refuses_step_weights = "sampling='reward' sets the odds of a start by its rewards"
 
     def __init__(self, options: SamplingOptions, layouts: list[Layout]) -> None:
         super().__init__(options, layouts)

@@ -51,25 +51,33 @@ class Starts:
         return starts
 
 
+def check_listable(largest: float, weights: Floats) -> None:
+    """`largest` is the greatest number that listing starts by these weights would count to."""
+    if not largest < 2.0**62:
+        raise DataError(
+            f"Weights from {weights.min():.3g} to {weights.max():.3g} are too far apart to list each start by "
+            "them. Filter the lightest episodes out, or draw with WindowDataset(sampling='steps')."
+        )
+
+
 class Listing:
     """Every start, episode after episode, repeated in proportion to its weight. The lightest are listed once.
 
-    `entries` numbers the list. A weight that is no whole multiple repeats some starts more, evenly spread.
+    `entries` numbers the list. A weight that is no whole multiple repeats some starts more, evenly spread. What
+    rounding leaves over goes to the next episode in `order`.
     """
 
-    def __init__(self, starts: Starts, weights: Floats) -> None:
+    def __init__(self, starts: Starts, weights: Floats, order: Indices | slice = slice(None)) -> None:
         self._starts = self.entries = starts
         if not np.ptp(weights):
             return
         with np.errstate(all="ignore"):
-            repeats = np.cumsum((weights / weights.min() - 1) * starts.counts)
-        if not repeats[-1] * starts.counts.max() < 2.0**62:
-            raise DataError(
-                f"Weights from {weights.min():.3g} to {weights.max():.3g} are too far apart to list each start by "
-                "them. Filter the lightest episodes out, or draw with WindowDataset(sampling='steps')."
-            )
+            repeats = np.cumsum(((weights / weights.min() - 1) * starts.counts)[order])
+        check_listable(repeats[-1] * starts.counts.max(), weights)
+        counts = starts.counts.copy()
         # Rounded as a running sum, so that many short episodes get their share too.
-        self.entries = Starts(starts.counts + np.diff(np.rint(repeats).astype(np.int64), prepend=0))
+        counts[order] += np.diff(np.rint(repeats).astype(np.int64), prepend=0)
+        self.entries = Starts(counts)
 
     @property
     def has_repeats(self) -> bool:

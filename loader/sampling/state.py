@@ -7,12 +7,14 @@ from ...schema.errors import DataError, check_version
 
 STATE_VERSION = 1
 FIRST_ORDER, ORDER = 1, 2
-"""A state's `order`. In the first, a shuffle takes no account of weights, nor a sweep of `stride`."""
+"""A state's `order`. In the first, a shuffle takes no account of weights, nor a sweep of `stride`, and takes
+may be scaled by their selection's own statistics where it came from a split."""
 
 _HASHED = {
     "selection": "the selection has other episodes or weights",
     "tokenizer": "the tokenizer differs",
     "scaling": "the takes are scaled by other statistics",
+    "weights": "the weights of the steps differ",
     "files": "the episodes lie in other files, which block_files depends on",
 }
 
@@ -51,4 +53,4 @@ def check_window_state(state: Mapping[str, Any], settings: Mapping[str, Any], sh
         old, new = ((values.get("batch_size") or 1) * values["world_size"] for values in (state, sharing))
         if old != new:
             compared |= sharing
-    check_state({"scaling": None, "shards": 1, **state}, "WindowDataset", compared)
+    check_state({"scaling": None, "shards": 1, "weights": None, **state}, "WindowDataset", compared)

@@ -1,5 +1,6 @@
 """A `Take` applied to a selection: its rows, padded, scaled and masked."""
 
+import copy
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -7,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...query.lake import Lake, selection_of
+from ...query.selection import Selection
 from ...query.stats import Stats
 from ...schema.arrays import Floats, Mask
-from ...schema.errors import DataError
+from ...schema.errors import DataError, listing
 from ...schema.layout import Field, is_default_key, qualified
 from ..gather import Positions, has_final_obs
 from ..readings import check_float32, has_gaps
 from .fields import Clock, StepColumns, find_field
 from .take import Take
+
+Features = Mapping[str, Mapping[str, Field]]
 
 
 class TakeReader:
@@ -34,8 +38,7 @@ class TakeReader:
             if take.scale:
                 if not isinstance(source, StepColumns) or not source.features:
                     raise DataError(f"{take.field!r} has no statistics: only plain step columns do. Leave out scale.")
-                offset, scale = _scaling(take.scale, source.features, stats or lake.stats())
-                self.scaling = offset.reshape(source.columns[0].shape), scale.reshape(source.columns[0].shape)
+                self._scale_by(_training_stats(selection, source.features) if stats is None else stats)
             elif not take.dtype:
                 check_float32(selection, source.columns)
         except DataError as error:
@@ -51,6 +54,16 @@ class TakeReader:
                 self._present = column.present.reshape(-1, 1, *column.shape)
             self._has_gaps = has_gaps(selection, column, final=final)
         self._gives_known = (self._has_gaps or self._present is not None) and f"{name}_known" not in taken
+
+    def _scale_by(self, stats: Stats) -> None:
+        if self._take.scale and isinstance(source := self._source, StepColumns):
+            offset, scale = _scaling(self._take.scale, source.features, stats)
+            self.scaling = offset.reshape(source.columns[0].shape), scale.reshape(source.columns[0].shape)
+
+    def scaled_by(self, stats: Stats) -> "TakeReader":
+        reader = copy.copy(self)
+        reader._scale_by(stats)
+        return reader
 
     def read(self, positions: Positions) -> dict[str, Any]:
         final = False if self._has_final is None else self._has_final[positions.episodes]
@@ -88,19 +101,43 @@ class TakeReader:
         return known
 
 
-def _scaling(kind: str, features: Mapping[str, Mapping[str, Field]], stats: Stats) -> tuple[Floats, Floats]:
-    """What is subtracted from each feature, and what it is then divided by. A constant one becomes zero."""
-    if not isinstance(stats, Stats):
-        raise TypeError(f"stats must be what lake.stats() returns, not a {type(stats).__name__}.")
-    rows, found = {row[0]: row[1:] for row in stats.table.select("feature", "mean", "std", "min", "max").rows()}, []
+def _training_stats(selection: Selection, features: Features) -> Stats:
+    stats = Stats(selection.training.moments)
+    if selection.training_side:
+        trained, own = (_rows(features, table) for table in (stats, Stats(selection.moments)))
+        if unseen := [name for name in features if name not in trained or own[name][0] > trained[name][0] == 0]:
+            raise DataError(
+                f"it is scaled as the training side of its split is, which has no readings of {listing(unseen, 5)}. "
+                "Take only columns that both sides have, or pass stats= of episodes that have these too, such as the "
+                "lake before the split, for both sides."
+            )
+    return stats
+
+
+def _rows(features: Features, stats: Stats) -> dict[str, tuple[Any, ...]]:
+    """The count, mean, std, min and max of those that the statistics have."""
+    table = stats.table.select("feature", "count", "mean", "std", "min", "max")
+    rows, found = {row[0]: row[1:] for row in table.rows()}, {}
     for name, fields in features.items():
         layout, field = next(iter(fields.items()))
         # Whether a name carries its layout depends on the other layouts, which may differ for these statistics.
         names = [qualified(field.name, layout), name if is_default_key(field.key) else field.name]
-        row = next((rows[key] for key in names if key in rows), None)
-        if row is None:
+        if row := next((rows[key] for key in names if key in rows), None):
+            found[name] = row
+    return found
+
+
+def _scaling(kind: str, features: Features, stats: Stats) -> tuple[Floats, Floats]:
+    """What is subtracted from each feature, and what it is then divided by. A constant one becomes zero."""
+    if not isinstance(stats, Stats):
+        raise TypeError(f"stats must be what lake.stats() returns, not a {type(stats).__name__}.")
+    if stats.table["feature"].is_duplicated().any():
+        raise DataError("these statistics are by group, and a take has one scale. Pass stats() without `by`.")
+    rows, found = _rows(features, stats), []
+    for name in features:
+        if name not in rows:
             raise DataError(f"the statistics have no {name!r}. Pass stats= of episodes that have it, or leave it out.")
-        mean, std, low, high = (value or 0.0 for value in row)
+        mean, std, low, high = (value or 0.0 for value in rows[name][1:])
         offset, scale = (mean, std) if kind == "standard" else (low / 2 + high / 2, high / 2 - low / 2)
         found.append((offset, scale or 1.0))
     offsets, scales = np.array(found, np.float64).T

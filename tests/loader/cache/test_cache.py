@@ -197,7 +197,7 @@ def test_rows_finals_and_returns_do_not_depend_on_the_pieces(tmp_path_factory, s
         (layout,) = lake.layouts.values()
         groups = Group(layout.scalars("obs")), Group(layout.scalars("reward"), "float64", (gamma, horizon))
         rows = Rows(selection_of(lake), [Column.unjoined([group], group.dtype) for group in groups])
-    paths = [cache / f"{file.name}.arrow" for file in rows.maps.files[0]]
+    paths = [cache / f"{file.name}.arrow" for file in rows.maps.files[0][0]]
     obs, to_go = (np.ravel(pa.ipc.open_file(path).read_all()["rows"].to_pylist()) for path in paths)
     finals = [-i if final else np.nan for i, (_, final) in enumerate(shapes)]
     np.testing.assert_array_equal(obs, np.concatenate([[*e.obs[:, 0], f] for e, f in zip(items, finals, strict=True)]))

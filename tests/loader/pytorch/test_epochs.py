@@ -148,6 +148,18 @@ def test_an_advancing_stream_resumes_through_a_stateful_dataloader(make, epochs,
     assert picks(seen) == [pair for epoch in epochs[:4] for pair in epoch]
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("has_left_the_pass", [False, True])
+def test_a_stateful_dataloader_saved_at_an_epoch_s_end_runs_only_the_epochs_left(
+    make, epochs, workers, has_left_the_pass
+):
+    first, second = (StatefulDataLoader(make(), batch_size=None, num_workers=workers) for _ in range(2))
+    states = [first.state_dict() for _ in first]
+    second.load_state_dict(first.state_dict() if has_left_the_pass else states[-1])
+    seen = [batch for _ in range(has_left_the_pass, 3) for batch in second]
+    assert sorted(picks(seen)) == sorted(epochs[1] + epochs[2])
+
+
 @pytest.mark.parametrize(("context", "workers"), [("spawn", 0), ("fork", 0), ("fork", 2)])
 def test_each_process_that_is_handed_a_restored_dataset_resumes(make, context, workers):
     dataset, context = make(), multiprocessing.get_context(context)

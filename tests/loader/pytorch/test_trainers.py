@@ -37,10 +37,18 @@ def check(ranks, name, *resumed):
             assert rank[case] == {"batches": rank[name]["batches"][steps:], "warnings": []}, case
 
 
+def pairs(ranks, name, first=0):
+    """Of each step, over both ranks."""
+    return [sorted(a + b) for a, b in zip(*(rank[name]["batches"][first:] for rank in ranks), strict=True)]
+
+
 def test_lightning(tmp_path):
     ranks = train("lightning", tmp_path)
     check(ranks, "samples", ("samples resumed", 4))
     check(ranks, "stream", ("stream resumed", 6), ("stream resumed at an epoch", 4), ("stream in workers", 0))
+    check(ranks, "stream", ("plain loader resumed at 4", 4), ("plain loader resumed at 7", 7))
+    check(ranks, "stream", ("plain loader resumed at an epoch", 8), ("stateful", 0), ("stateful resumed", 4))
+    assert pairs(ranks, "single windows resumed") == pairs(ranks, "stream", 7)
 
 
 @pytest.mark.parametrize("trainer", ["accelerate", "transformers"])

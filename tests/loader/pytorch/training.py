@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 from torch.utils.data import DataLoader, default_collate
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from trajlake.loader import Mix, ReplayBuffer, Samples, Transitions, WindowDataset
 from trajlake.query import Lake
@@ -53,7 +54,10 @@ def lightning():
 
     def fit(name, data, resume=None):
         saving = pl.pytorch.callbacks.ModelCheckpoint(
-            FOLDER / name, "{step}", save_top_k=-1, **({"every_n_train_steps": 1} if name == "stream" else {})
+            FOLDER / name,
+            "{step}",
+            save_top_k=-1,
+            **({"every_n_train_steps": 1} if name in ("stream", "stream in workers") else {}),
         )
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
         trainer = pl.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, callbacks=[saving], **quiet)
@@ -65,6 +69,13 @@ def lightning():
     fit("stream resumed", stream(batch_size=4), "stream/step=6.ckpt")
     fit("stream in workers", DataLoader(stream(batch_size=4), batch_size=None, num_workers=2))
     fit("stream resumed at an epoch", stream(batch_size=4), "stream/step=4.ckpt")
+    for step, workers in ((4, 0), (7, 2)):
+        loader = DataLoader(stream(batch_size=4), batch_size=None, num_workers=workers)
+        fit(f"plain loader resumed at {step}", loader, f"stream in workers/step={step}.ckpt")
+    fit("single windows resumed", DataLoader(stream(), batch_size=4), "stream in workers/step=7.ckpt")
+    for name, resume in (("stateful", None), ("stateful resumed", "stateful/step=4.ckpt")):
+        fit(name, StatefulDataLoader(stream(batch_size=4), batch_size=None, num_workers=2), resume)
+    fit("plain loader resumed at an epoch", DataLoader(stream(batch_size=4), batch_size=None), "stateful/step=8.ckpt")
 
 
 def accelerate():
