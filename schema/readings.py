@@ -162,7 +162,10 @@ def _angle(held: _Held, bounds: Times) -> Values:
 
 
 def _most(held: _Held, bounds: Times) -> Values:
-    """Where no value holds for over half of the step, that of its start."""
+    """Where no value holds for over half of the step, that of its start.
+
+    A regular point is a sample, taken with the observations. It gives way only to a switch just after the row.
+    """
     (cuts, firsts), rows, lengths = _pieces(held, bounds), bounds[:-1], np.diff(bounds)
     values = np.append(held.readings.values, np.nan)
     pieces, spans, counts = values[held.latest(cuts[:-1])], np.diff(cuts), np.diff(firsts)
@@ -176,7 +179,8 @@ def _most(held: _Held, bounds: Times) -> Values:
     soon, soon_time = with_time(values[held.latest(rows + lengths // 20)])
     middle, middle_time = with_time(values[held.latest(rows + lengths // 2)])
     start = np.where((20 * first_time < lengths) & (soon_time > first_time), soon, first)
-    chosen = np.where(2 * middle_time > lengths, middle, start)
+    gives_way = held.rule.interval is None or 5 * first_time <= lengths
+    chosen = np.where(gives_way & (2 * middle_time > lengths), middle, start)
     unknown = np.flatnonzero(np.isnan(held.at(rows)))
     chosen[unknown[np.isnan(held.at(rows[unknown] + lengths[unknown] // 2))]] = np.nan
     return chosen

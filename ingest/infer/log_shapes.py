@@ -12,6 +12,7 @@ from ...schema.errors import listing, unknown_name
 from ..arrays import NotTrajectoriesError
 from ..clocks.cells import NUMERAL, encoded, pc, some_cells
 from ..clocks.columns import words_of
+from ..clocks.steps import runs_backwards
 from ..options import Options
 from ..questions import Answer, Question
 from ..roles import Keys, matching
@@ -34,8 +35,9 @@ _OWNER_NAMES = re.compile(
     r"(device|room|zone|site|building|floor|host|location|area|equipment|equip|asset|station|plant|system|controller|"
     r"meter|sensor|node|channel|phase|ahu|vav|gerät|raum|anlage)( ?(id|name|no|nr|number))?"
 )
-_QUALITY = r"(opc |data |point )?(quality|qualität|reliability)( code| flags?)?|qual|status code"
+_QUALITY = r"(opc |data |point )?(quality|qualität|reliability)( code| flags?)?|qual|status code|(is )?(valid|good)"
 _STATUS = rf"{_QUALITY}|(point )?status( flags)?|(trend )?flags?"
+_CONDITION = "state|condition|health|zustand"
 _UNIT = r"(eng(ineering)? )?units?( of measure(ment)?)?|uom|einheit"
 _SIDE_NAMES = re.compile(
     r"description|comments?|notes?|events?|type|id|index|row|no|nr|unnamed 0|result|table|time ?zone|tz|priority|"
@@ -44,6 +46,7 @@ _PERIOD = re.compile(
     r"((jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*|"
     r"q|week|kw|day|part|sheet|tabelle|data|[\d ])+"
 )
+_NUMBERED = re.compile(r"\.\d+$")
 _SAMPLE = 64
 
 
@@ -60,6 +63,8 @@ class Shape:
     statuses: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By column of values, as are `units`."""
     units: dict[str, str] = field(default_factory=dict)
+    spare: tuple[str, ...] = ()
+    """Columns such as an id, which are left out unless they turn out to be tags."""
 
     def used(self) -> set[str]:
         sides = (*self.units.values(), *(name for names in self.statuses.values() for name in names))
@@ -101,23 +106,26 @@ def find_shapes(columns: Columns, options: Options) -> list[Shape]:
 def _beside_each_clock(
     columns: Columns, clocks: list[ClockColumns], options: Options
 ) -> list[tuple[ClockColumns, Columns]]:
-    """The columns in runs that each begin with a clock and go on with values, if there are several such."""
-    names = list(columns)
-    is_dated = {clock.names[0] for clock in clocks if len(clock.names) > 1}
-    starts = sorted(names.index(name) for name in is_dated or {clock.names[0] for clock in clocks})
-    if len(starts) < 2 or starts[0] or _first_named(names, _POINT_NAMES[:1]):
+    """The columns in runs that each have a clock and some values, if there are several such."""
+    names, firsts = list(columns), {clock.names[0] for clock in clocks if len(clock.names) == len(clocks[0].names)}
+    # A repeated name was numbered: "Time.1".
+    places = [index for index, name in enumerate(names) if {name, _NUMBERED.sub("", name)} & firsts]
+    if len(places) < 2 or _first_named(names, _POINT_NAMES[:1]):
         return []
+    width = len(clocks[0].names)
+    follow_values = places[0] and places[-1] + width == len(names)
+    cuts = [place + width for place in places[:-1]] if follow_values else places[1:]
     groups = []
-    for start, end in zip(starts, [*starts[1:], len(names)], strict=True):
-        # A repeated name was numbered: "Time.1".
+    for place, start, end in zip(places, [0, *cuts], [*cuts, len(names)], strict=True):
         group = {name: columns[name] for name in names[start:end]}
-        found = find_clocks(group, unit=options.rules.time_unit)
-        if not found or len(found[0].names) == len(group):
+        found = find_clocks(group, unit=options.rules.time_unit) or [replace(clocks[0], names=(names[place],))]
+        values = [name for name in names[start if follow_values else place : end] if name not in found[0].names]
+        # A column that holds one time on every row, such as that of the export, is nobody's clock.
+        cells = some_cells(columns[names[place]], _SAMPLE).drop_null()
+        if not values or (width == 1 and len(cells) > 1 and len(cells.unique()) == 1):
             return []
         groups.append((found[0], group))
-    # A column that holds one time on every row, such as that of the export, is nobody's clock.
-    is_steady = [len(cells := g[c.names[0]].drop_null()[:_SAMPLE]) > 1 and len(cells.unique()) == 1 for c, g in groups]
-    return [] if any(is_steady) and not is_dated else [(c, group) for c, group in groups]
+    return groups
 
 
 def _shape(clock: ClockColumns, columns: Columns, clocks: list[ClockColumns], keys: Keys) -> Shape:
@@ -137,17 +145,18 @@ def _shape(clock: ClockColumns, columns: Columns, clocks: list[ClockColumns], ke
     if not values and not is_wide:
         main = _first_named(free, _VALUE_NAMES) or (free[-1] if free and _has_no_header(columns) else None)
     others = [name for name in free if name != main]
-    plain = [name for name in others if not _is_side(name)]
-    if not points and not is_wide and (main or values or len(plain) == 2):
+    plain = [name for name in others if not _is_side(name) and not (main and _describes(name, columns[name]))]
+    if not points and not is_wide and (main or values or 2 in (len(plain), len(others))):
         points = _point_column(columns, others, plain, has_values=bool(main or values))
     plain = [name for name in plain if name not in points]
     if points or (main and (values or all(_is_words(columns[name]) or _is_owner(name) for name in plain))):
-        if not main and not values and len(plain) == 1:
-            main = plain.pop()
-        measured = values if len(values) > 1 else (main,) if main else tuple(plain or others)
+        left = plain or [name for name in others if name not in points]
+        main = main or (left[0] if len(left) == 1 and not values else None)
+        measured = values if len(values) > 1 else (main,) if main else tuple(left)
         extra = [name for name in (*plain, *ignored) if name not in measured and not _is_side(name)]
         shape = Shape(clock, (*measured, *extra), points, main)
-        return _with_sides(shape, measured, [name for name in others if name not in (*measured, *points)], columns)
+        shape = _with_sides(shape, measured, [name for name in others if name not in (*measured, *points)], columns)
+        return replace(shape, spare=tuple(name for name in others if name not in shape.used()))
     if not rest and not values:
         raise NotTrajectoriesError(f"it has a clock but no values, only {listing(columns)}.")
     sides = [name for name in free if name.casefold() not in features and _describes(name, columns[name])]
@@ -156,7 +165,9 @@ def _shape(clock: ClockColumns, columns: Columns, clocks: list[ClockColumns], ke
 
 
 def _point_column(columns: Columns, others: list[str], plain: list[str], *, has_values: bool) -> tuple[str, ...]:
-    if name := _first_named(others, _POINT_NAMES):
+    name = _first_named(others, _POINT_NAMES)
+    # Beside one other column, "meter" may as well hold readings.
+    if name and (has_values or _is_words(columns[name]) or re.search(r"\b(id|name)$", _bare(name))):
         return (name,)
     # A column of text beside the values, or ids that come up again and again.
     texts = [name for name in plain if _is_words(columns[name])]
@@ -168,7 +179,8 @@ def _with_sides(shape: Shape, measured: Sequence[str], sides: list[str], columns
     """A status or a unit is that of the column that it is named after, or follows. A lone one is the whole row's."""
     names, statuses, units = list(columns), dict[str, tuple[str, ...]](), dict[str, str]()
     for pattern in (_STATUS, _UNIT):
-        found = [name for name in sides if re.fullmatch(rf"(.* )?({pattern})", _bare(name))]
+        named = rf"(.* )?({pattern})" if pattern == _UNIT else rf"(.* )?({pattern}|{_CONDITION})"
+        found = [name for name in sides if re.fullmatch(named, _bare(name))]
         for name in found:
             owners = [value for value in measured if _bare(name).startswith(f"{_bare(value)} ")]
             before = [value for value in measured if names.index(value) < names.index(name)]
@@ -199,38 +211,54 @@ def with_tags(shape: Shape, columns: Columns, wall: np.ndarray, keys: Keys) -> S
         for name in doubtful:
             if _tells_apart(columns, name, [*shape.points, *tags], wall, is_long=is_long):
                 tags.append(name)
-    if len(tags) == len(shape.values):
+        # "Unit" may be an air handler, and "type" what was measured.
+        sides = dict.fromkeys([*shape.spare, *shape.units.values()])
+        wholes = [name for name in free if is_long and name not in doubtful and _is_whole(columns[name])]
+        for name in (name for name in (*sides, *wholes) if name.casefold() not in features):
+            if _tells_apart(columns, name, [*shape.points, *tags], wall, is_long=False, by_turns=_bare(name) == "id"):
+                tags.append(name)
+    if set(tags) >= set(shape.values):
         return shape
     some = np.sort(wall[:10_000])
     is_repeated = not tags and not shape.points and 2 * np.count_nonzero(some[1:] == some[:-1]) >= len(some)
     if is_repeated and (owners := [name for name in free if _tells_apart(columns, name, [], wall, is_long=False)]):
         answers = [Answer(f"{name!r} says whose a row is", keys={"point": name}) for name in owners[:4]]
         raise Question("its times come up several times each, with other values.", answers)
-    tags = [name for name in shape.values if name in tags]
-    return replace(shape, values=tuple(name for name in shape.values if name not in tags), tags=tuple(tags))
-
-
-def _tells_apart(columns: Columns, name: str, known: list[str], wall: np.ndarray, *, is_long: bool) -> bool:
-    """Whether rows that the `known` columns leave in one series are of several, which this column parts."""
-    series = np.zeros(len(wall), np.int64)
-    for other in known:
-        distinct, codes = encoded(text_of(columns[other]))
-        series = np.unique(series * len(distinct) + codes, return_inverse=True)[1] if series.any() else codes
-    distinct, codes = encoded(text_of(columns[name]))
-    order = np.argsort(series, kind="stable")
-    follows, steps = np.diff(series[order]) == 0, np.diff(wall[order])
-    changes = follows & (np.diff(codes[order]) != 0)
-    if not changes.any():
-        return is_long
-    if 2 * len(distinct) > len(wall) and not (is_long and _is_owner(name)):
-        return False
-    forward = -1 if np.count_nonzero(steps[follows] < 0) > np.count_nonzero(steps[follows] > 0) else 1
-    stalls = follows & (steps * forward <= 0)
-    # The time stands still or goes back where it changes, or its values take turns.
-    is_parted = 2 * np.count_nonzero(stalls & changes) > np.count_nonzero(stalls) and (
-        3 * np.count_nonzero(stalls & changes) > np.count_nonzero(changes)
+    values, units = (
+        tuple(n for n in shape.values if n not in tags),
+        {n: u for n, u in shape.units.items() if u not in tags},
     )
-    return is_parted or (is_long and (_is_owner(name) or 3 * changes.sum() > 2 * follows.sum() > 8))
+    return replace(shape, values=values, units=units, tags=tuple(name for name in columns if name in tags))
+
+
+def _tells_apart(
+    columns: Columns, name: str, known: list[str], wall: np.ndarray, *, is_long: bool, by_turns: bool = False
+) -> bool:
+    """Whether rows that the `known` columns leave in one series are of several, which this column parts.
+
+    Beside a long table's values, text is a tag unless it changes as a state does. Else the times must show it.
+    """
+    distinct, codes = encoded(text_of(columns[name]))
+    is_owner = is_long and _is_owner(name)
+    if len(distinct) == 1 or is_owner:
+        return is_long
+    if 2 * len(distinct) > len(wall) and not is_long:
+        return False
+    series = np.zeros(len(wall), np.int32)
+    for other in known:
+        cells, own = encoded(text_of(columns[other]))
+        series = encoded(pa.chunked_array([series.astype(np.int64) * len(cells) + own]))[1] if series.any() else own
+    order = np.argsort(series.astype(np.min_scalar_type(series.max())), kind="stable")
+    follows = np.diff(series[order]) == 0
+    changes = follows & (np.diff(codes[order]) != 0)
+    if not changes.any() or 2 * len(distinct) > len(wall):
+        return is_long and not changes.any()
+    steps = np.diff(wall[order])
+    stalls = follows & (steps >= 0 if runs_backwards(steps[follows]) else steps <= 0)
+    # The time stands still or goes back where it changes, or its values take turns.
+    both = np.count_nonzero(stalls & changes)
+    is_parted = 2 * both > np.count_nonzero(stalls) and 3 * both > np.count_nonzero(changes)
+    return bool(is_parted or ((is_long or by_turns) and 3 * changes.sum() > 2 * follows.sum() > 8))
 
 
 def text_of(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -264,15 +292,19 @@ def _is_owner(name: str) -> bool:
 
 
 def _describes(name: str, column: pa.ChunkedArray) -> bool:
-    """Whether a column of a wide table is a status or a unit. "Fan status" may as well be a point, on or off."""
+    """Whether a column is a status or a unit. "Fan status" may as well be a point, on or off."""
     if re.fullmatch(rf"(.* )?({_UNIT})", _bare(name)):
         return _is_words(column) or set(_cells(column)) == {"%"}
-    if not re.fullmatch(rf"(.* )?({_STATUS})", _bare(name)):
+    if not re.fullmatch(rf"(.* )?({_STATUS})|{_CONDITION}", _bare(name)):
         return False
     cells = [cell for cell in _cells(column) if not re.fullmatch(r"0(\.0*)?|open|auto|manual|hand", cell, re.I)]
     return bool(re.fullmatch(_QUALITY, _bare(name))) or any(
         is_bad(cell) is not None and (not re.match(NUMERAL, cell) or cell == "192") for cell in cells
     )
+
+
+def _is_whole(column: pa.ChunkedArray) -> bool:
+    return not column.null_count and all(cell.isdecimal() for cell in _cells(column))
 
 
 def _first_named(names: list[str], patterns: tuple[str, ...]) -> str | None:

@@ -57,8 +57,10 @@ def build(files: Sequence[LogFile], options: Options, earlier: Log) -> Built:
     for rule in rules:
         log_points.check_rule(rule, readings[rule.point], every, is_chosen=rule.point in chosen)
     _check_renamed(files, names, rules, readings, timing, options)
+    sheets = {id(trend.sheet): trend.sheet for each in trends.values() for trend in each}
+    rows = put_on_grid(readings, rules, timing.clock, options, timing.leap_days(list(sheets.values())))
     statuses = {mark: is_bad for mark, is_bad in sorted(maker.statuses.items()) if is_bad is not None}
-    return Built(set(names.values()), points, statuses, timing, put_on_grid(readings, rules, timing.clock, options))
+    return Built(set(names.values()), points, statuses, timing, rows)
 
 
 def meter_question(point: str) -> Question:

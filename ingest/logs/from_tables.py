@@ -35,19 +35,21 @@ Codes = NDArray[Any]
 
 
 def sheets_of(contents: Iterable[Any], file_name: str, options: Options, reading: Reading) -> list[Sheet]:
-    """The tables are emptied on the way, to free their text."""
-    found, causes = list[tuple[str, Sheet]](), list[NotTrajectoriesError]()
+    """None for an export with no rows. The tables are emptied on the way, to free their text."""
+    found, causes, empty = list[tuple[str, Sheet]](), list[NotTrajectoriesError](), list[str]()
     for content in (part for item in contents for part in (item if isinstance(item, list) else [item])):
         table = content if isinstance(content, Table) else _table_of(content, options, reading)
         try:
+            empty += [table.sheet] if table.columns and not len(table.lines) else []
             found += [(table.sheet, sheet) for sheet in _sheets(table, options, reading)]
         except NotTrajectoriesError as error:
             causes.append(error)
             reading.leave_out(f"sheet {table.sheet!r}", "it has no readings with a time")
-    if not found:
-        raise causes[0] if causes else NotTrajectoriesError("it has no readings.")
+    if causes and not found:
+        raise causes[0]
     stem, spans = _SUFFIXES.sub("", file_name, count=1), {n: (s.about["first"], s.about["last"]) for n, s in found}
-    are_apart = len(spans) > 1 and not are_periods(list(spans), list(spans.values()))
+    # A sheet whose point has no reading this time still shows what the others are.
+    are_apart = len(spans) + len(empty) > 1 and not are_periods([*spans, *empty], list(spans.values()))
 
     def named(series: Series, sheet: str) -> Series:
         aliases = ((sheet,) if are_apart else (stem, sheet)) if series.aliases else ()
@@ -82,26 +84,28 @@ def _table_of(content: Any, options: Options, reading: Reading) -> Table:
 def _sheets(table: Table, options: Options, reading: Reading) -> Iterator[Sheet]:
     """A series that the table does not name has an empty name, and one that is alone in it has an alias."""
     if not table.columns or not len(table.lines):
-        raise NotTrajectoriesError("it has no readings.")
+        return
     if table.cut_off:
         reading.leave_out(f"line {table.cut_off}", "it is only half written")
     names, shapes = list(table.columns), find_shapes(table.columns, options)
-    for name in names:
-        if not any(name in shape.used() for shape in shapes):
-            reading.leave_out(f"the column {name!r}", "it holds no readings")
     if len(shapes) > 1:
         shapes = [replace(shape, main=None) if not shape.points else shape for shape in shapes]
+    used = {name for shape in shapes for name in shape.used()}
     for shape in shapes:
-        part = replace(table, columns={name: table.columns.pop(name) for name in names if name in shape.used()})
+        own = [name for name in names if name in shape.used() or name in shape.spare]
+        part = replace(table, columns={name: table.columns.pop(name) for name in own})
         stamps = _timed_rows(part, shape, reading)
         if not len(stamps.values):
             continue
         shape = with_tags(shape, part.columns, stamps.values, options.keys)
+        used |= shape.used()
         reading.roles |= {"shape": str(shape), "clock": listing(each.clock for each in shapes)}
         about = {"columns": names, "time": shape.clock.names, "point": shape.points, "value": shape.values}
         days = [[*key, count] for key, count in day_evidence(stamps).items()]
         about |= {"first": int(stamps.values.min()), "last": int(stamps.values.max()), "days": days}
         yield replace(_by_series(part, shape, stamps, options, reading), about=about)
+    for name in (name for name in names if name not in used):
+        reading.leave_out(f"the column {name!r}", "it holds no readings")
 
 
 def _timed_rows(table: Table, shape: Shape, reading: Reading) -> Stamps:
@@ -129,7 +133,7 @@ def _timed_rows(table: Table, shape: Shape, reading: Reading) -> Stamps:
 
 def _ends_half_written(table: Table, shape: Shape) -> bool:
     """Whether the last row's last cell is blank where it should not be, or only the start of a word above it."""
-    name = next(reversed(table.columns))
+    name = next(name for name in reversed(table.columns) if name not in shape.spare)
     cells = text_of(table.columns[name][-1000:]).to_pylist()
     last = cells[-1].strip()
     if not last:

@@ -43,6 +43,11 @@ class Timing:
             ends += [(sheet, int(times.max()))] if len(times) and self.clock not in (NAIVE, DURATION) else []
         return found
 
+    def leap_days(self, sheets: Sequence[Sheet]) -> list[int]:
+        """Noon of each 29 February that sheets whose dates have no year all lack."""
+        found = [set(self._clock_of(s).leap_days) for s in sheets if s.stamps.kind == "yearless" and len(s.numbers)]
+        return sorted(set.intersection(*found)) if len(found) == len(sheets) else []
+
     def _clock_of(self, sheet: Sheet) -> Clock:
         stamps = self.settled(sheet)
         if self.timezone is None or self.timezone == NAIVE:

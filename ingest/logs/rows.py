@@ -1,7 +1,7 @@
 """A log on its grid: the value of every feature in every row, and the runs of rows that are episodes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,8 +50,21 @@ class Rows:
         return [pair for pair in zip(self.rules, self.values, strict=True) if pair[0].role == role]
 
 
-def put_on_grid(points: Mapping[str, Readings], rules: list[Rule], clock: str, options: Options) -> Rows:
-    """`points` are those that the rules name."""
+def put_on_grid(
+    points: Mapping[str, Readings], rules: list[Rule], clock: str, options: Options, leap_days: Sequence[int] = ()
+) -> Rows:
+    """`points` are those that the rules name. `leap_days` are the noons of days that the log's calendar lacks."""
+    if not leap_days:
+        return _rows(points, rules, clock, options)
+    closed = {n: Readings(p.times - DAY * np.searchsorted(leap_days, p.times), p.values) for n, p in points.items()}
+    rows, midnights = _rows(closed, rules, clock, options), leap_days - DAY * np.arange(len(leap_days)) - DAY // 2
+    edges, starts, ends = (
+        t + DAY * midnights.searchsorted(t) for t in (rows.edges, rows.uptime.starts, rows.uptime.ends)
+    )
+    return replace(rows, edges=edges, uptime=Uptime(starts, ends))
+
+
+def _rows(points: Mapping[str, Readings], rules: list[Rule], clock: str, options: Options) -> Rows:
     every = parse_duration("every", options.every)
     given = parse_duration("max_gap", options.max_gap).microseconds if options.max_gap else None
     _check_strays(points, clock)

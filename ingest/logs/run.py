@@ -196,6 +196,11 @@ class _Call:
             Known.of(versions), options={} if options.replace or options.rescan else Known.of(sound).options
         )
         outcomes = self._read(share.sources, options, known) if share.sources else []
+        for outcome in outcomes:
+            # The export of a point that has not changed may well be empty.
+            if outcome.log_file and not outcome.log_file.sheets:
+                outcome.log_file, outcome.cause = None, "it has no readings."
+                outcome.status = "known" if outcome.place in known.latest else "passed over"
         return sorted(outcomes, key=lambda outcome: natural_order(outcome.path))
 
     def _look_over(self, share: _Share, files: list[LogFile], options: Options, log: Log) -> bool:

@@ -144,7 +144,7 @@ def test_a_rolling_export_of_a_point_that_did_not_change(tmp_path):
     for hour in range(4):
         written(tmp_path / "logs/room.csv", [(60 * hour + 15 * n, 4 * hour + n) for n in range(4)], "time,value")
         written(tmp_path / "logs/valve.csv", [[(0, 1)], [(60, 1)], [], [(0, 1)]][hour], "time,value")
-        ingest(tmp_path / "logs", tmp_path / "lake", **SIMPLE)
+        ingest([*(tmp_path / "logs").iterdir()], tmp_path / "lake", **SIMPLE)
     assert (column(tmp_path / "lake", "obs_room"), column(tmp_path / "lake", "action_valve")) == (
         [*range(16)],
         [1] * 16,

@@ -98,6 +98,11 @@ def test_an_action_is_what_held_for_most_of_its_step(log, changes, expected):
     assert rows_of(log(x=each(15, range(3)), valve={0: 0} | changes), "action_valve") == expected
 
 
+def test_a_polled_action_is_its_sample_at_the_row_unless_it_switches_just_after(log):
+    files = log(x=each(15, range(3)), valve=each(1, [1] * 5 + [2] * 12 + [3] * 28))
+    assert rows_of(files, "action_valve") == [1, 3, 3]
+
+
 @pytest.mark.parametrize(
     ("meter", "as_obs", "as_reward"),
     [
@@ -167,6 +172,11 @@ def test_a_reading_with_a_bad_status_is_a_gap(tmp_path, shape, name, good, bad):
     assert rows_of((tmp_path / "logs", tmp_path / "lake")) == [20, None, 22]
 
 
+def test_a_status_is_known_by_its_words_too(tmp_path):
+    rows = [(0, "valve", 1, "Good"), (0, "x", 5, "Good"), (15, "x", 0, "Bad")]
+    assert rows_of((written(tmp_path / "a.csv", rows, "time,point,value,state"), tmp_path / "lake")) == [5, None]
+
+
 def test_an_unknown_status_is_a_question(tmp_path):
     rows = [(0, "valve", 1, 1), (0, "x", 0, 1), (15, "x", 7, 0), (30, "x", 1, 1)]
     files = written(tmp_path / "a.csv", rows, "time,point,value,quality"), tmp_path / "lake"
@@ -193,9 +203,12 @@ def test_a_unit_that_changes_between_files_is_a_question(tmp_path):
     assert rows_of(files, **question(*files, every="15m", keys=KEYS).answers[0].options) == [20, 25]
 
 
-@pytest.mark.parametrize("header", ["device,metric,value", "where,point,value", "room,_field,_value"])
+@pytest.mark.parametrize(
+    "header", ["device,metric,value", "where,point,value", "room,_field,_value", "unit,point,value", "id,name,value"]
+)
 @pytest.mark.parametrize("lag", [0, 1])
 def test_two_devices_with_one_metric_are_two_points(tmp_path, header, lag):
+    lag = 0 if header.startswith("unit") else lag  # Units that never meet in time may be real ones.
     rows = [row for n in range(6) for row in ((15 * n - lag, "east", "x", n), (15 * n, "west", "x", 50 + n))]
     files = written(tmp_path / "a.csv", [(0, "east", "valve", 1), *rows], f"time,{header}"), tmp_path / "lake"
     assert rows_of(files, "obs_west.x", keys={"obs": "*.x", "action": "valve"}) == list(range(50, 56))
@@ -209,10 +222,22 @@ def test_two_devices_in_two_files_are_two_points(tmp_path):
     assert rows_of(files, "obs_west.x", keys={"obs": "*.x", "action": "*.valve"}) == [50, 51, 52]
 
 
-@pytest.mark.parametrize("header", ["Time,x,Time,valve", "x time,x,valve time,valve"])
-def test_each_point_may_have_its_own_column_of_times(tmp_path, header):
-    rows = [(0, 20, START, 1), (15, 21, START + 30, 2), (30, 22, "", ""), (45, 23, "", "")]
-    files = written(tmp_path / "a.csv", rows, header), tmp_path / "lake"
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Time,x,Time,valve", "{t},{x},{u},{v}"),
+        ("no,x time,x,valve time,valve", "{x},{t},{x},{u},{v}"),
+        ("x,x time,valve,valve time", "{x},{t},{v},{u}"),
+        ("time,x,time,valve", "{seconds},{x},{later},{v}"),
+    ],
+)
+def test_each_point_may_have_its_own_column_of_times(tmp_path, header, row):
+    valve = [{"u": START + 30 * n, "later": 1800 * n, "v": n + 1} for n in (0, 1)] + [
+        {"u": "", "later": "", "v": ""}
+    ] * 2
+    rows = [row.format(t=START + 15 * n, seconds=900 * n, x=20 + n, **valve[n]) for n in range(4)]
+    (tmp_path / "a.csv").write_text("\n".join([header, *rows, ""]))
+    files = tmp_path / "a.csv", tmp_path / "lake"
     assert (rows_of(files), column(files[1], "action_valve")) == ([20, 21, 22, 23], [1, 1, 2, 2])
 
 
@@ -257,6 +282,14 @@ def test_an_action_that_was_renamed_is_a_question(tmp_path):
 def test_hours_with_six_decimals_fall_on_their_rows(tmp_path):
     (tmp_path / "a.csv").write_text("Time [h],x,valve\n" + "".join(f"{n / 12:.6f},{n},1\n" for n in range(30)))
     assert rows_of((tmp_path / "a.csv", tmp_path / "lake"), every="5m") == list(range(30))
+
+
+def test_simulated_years_are_not_cut_at_a_leap_day_that_they_lack(tmp_path):
+    days = np.arange("2017-01-01", "2018-01-01", dtype="M8[D]").tolist() * 5
+    rows = (f" {day:%m/%d}  {hour}:00:00,{2 * n + (hour == 24)},1\n" for n, day in enumerate(days) for hour in (12, 24))
+    (tmp_path / "a.csv").write_text("Date/Time,x,valve\n" + "".join(rows))
+    assert rows_of((tmp_path / "a.csv", tmp_path / "lake"), every="12h") == list(range(3650))
+    assert Lake(tmp_path / "lake").episodes()["end_time"].dt.to_string("%F %R").to_list() == ["2022-01-01 00:00"]
 
 
 def test_any_format_with_a_clock_can_be_a_log(tmp_path, monkeypatch):
