@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ....schema.errors import listing
 from ...options import Options
 from ...questions import Answer, Question
+from ..values import sentinel_of
 from .strings import encoded
 
 _ATOM = (
@@ -22,6 +23,7 @@ UNIT = rf"(?i:(?:{_ATOM})(?:\s?/\s?(?:{_ATOM}))*)"
 """A pattern for both `re` and Arrow."""
 
 NO_UNIT = ""
+_NINES = (-999, -999.9, -9999, -99999)
 
 
 class _Scale(NamedTuple):
@@ -96,7 +98,7 @@ def in_one_unit(
     name: str, numbers: NDArray[np.float64], units: Any, options: Options, elsewhere: Collection[str] = ()
 ) -> NDArray[np.float64]:
     """`numbers`, converted if the rule `units` names them. `elsewhere` are their units in other files."""
-    rows = unit_rows(numbers, units)
+    rows = unit_rows(np.where(np.isin(numbers, _sentinels(options)), np.nan, numbers), units)
     wanted = wanted_unit(name, options)
     if wanted is None:
         if len(found := sorted({*rows, *elsewhere})) > 1:
@@ -106,6 +108,12 @@ def in_one_unit(
     for unit in rows.keys() - {wanted, NO_UNIT}:
         result = np.where(rows[unit], _converted(numbers, unit, wanted), result)
     return result
+
+
+def _sentinels(options: Options) -> list[float]:
+    """These are in no unit. They stay as written, to be mapped or asked about, unless `values` says they are real."""
+    given = {sentinel_of(key): value for key, value in options.values.items()}
+    return [number for number in (*given, *_NINES) if number is not None and given.get(number) != number]
 
 
 def wanted_unit(name: str, options: Options) -> str | None:

@@ -125,6 +125,13 @@ def test_a_unit_that_changes_is_a_question(tmp_path, files, expected):
     assert_answers_give(folder_of(tmp_path, *(f"obs,action\n{rows}" for rows in files)), *expected)
 
 
+def test_a_sentinel_is_in_no_unit(tmp_path):
+    folder = folder_of(tmp_path, "obs,action\n20 °C,1\n-999 °F,1\n50 °F,1\n-999,1\n")
+    options = question_of(folder).answers[0].options
+    options |= question_of(folder, **options).answers[0].options
+    np.testing.assert_allclose(readings(folder, **options), [20, np.nan, 10, np.nan])
+
+
 @pytest.mark.parametrize(
     "cells", [[21, -999, 21.5], [400, 65535, 900], [0, 5000, -999.9], [-9999, -9999], [-5, -3276.8, 30]]
 )
