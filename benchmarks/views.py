@@ -1,4 +1,4 @@
-"""Views on 3.5 million steps of 60 features: a new reward, streaming, using one again, and memory."""
+"""Views on 3.5 million steps of 60 features: a new reward, streaming, using one again, memory, and zones."""
 
 import itertools
 import shutil
@@ -54,7 +54,30 @@ def _first_batch(make: Callable[[], Lake]) -> float:
     return time.process_time() - began
 
 
+def _unstacking(space: Workspace) -> Result:
+    """Sixteen months, in four files, of buildings with four sensors, two setpoints and an objective for each zone."""
+    values = np.random.default_rng(0).normal(size=MONTH).astype(np.float32)
+
+    def building(zones: int, number: int) -> Episode:
+        def columns(*keys: str) -> dict[str, np.ndarray]:
+            return {f"zone_{zone}_{key}": values + number for zone in range(zones) for key in keys}
+
+        obs = {f"weather_{key}": values for key in range(10)} | columns("temperature", "humidity", "co2", "people")
+        return Episode(obs, columns("heating", "cooling"), columns("comfort"))
+
+    lakes = {zones: space.lake((building(zones, n) for n in range(16)), per_file=4) for zones in (10, 100)}
+    taken: dict[int, list[float]] = {zones: [] for zones in lakes}
+    for _, (zones, lake) in itertools.product(range(3 * _ROUNDS), lakes.items()):
+        began = time.process_time()
+        lake.unstack("action_{zone}_heating").stats()
+        taken[zones].append(time.process_time() - began)
+    few, many = map(statistics.median, taken.values())
+    basis = f"{1000 * many:.0f} ÷ {1000 * few:.0f} ms"
+    return Result("Unstacking 100 zones, with statistics ÷ 10 zones", many / few, at_most=12, basis=basis)
+
+
 def run(space: Workspace) -> Iterator[Result]:
+    yield _unstacking(space)
     lake, factors = _lake(space), itertools.count(1)
     warnings.filterwarnings("ignore", "Left out")
 

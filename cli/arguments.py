@@ -14,6 +14,8 @@ _VIEW_FLAGS = {
     "--rename-columns": ("OLD=NEW", "+", "rename step columns"),
     "--keep-steps": ("SQL", None, "each unbroken run of steps that meet this condition is an episode"),
     "--cut": ("EVERY", None, "cut episodes by a number of steps (672) or by the calendar (1w)"),
+    "--unstack": ("PATTERN", None, "an episode for each zone that this finds, as in 'action_{zone}_htg_setpoint'"),
+    "--join": ("FILE", None, "add a CSV or Parquet file's obs_... and such, by its `time` and the labels in it"),
     "--with-labels": ("NAME=SQL", "+", "add labels, from an episode's steps or its other columns"),
 }
 
@@ -111,5 +113,22 @@ def applied(lake: "Lake", flag: str, value: Any) -> "Lake":
             return lake.keep_steps(value)
         case "--cut":
             return lake.cut(int(value) if value.removeprefix("-").isdecimal() else value)
+        case "--unstack":
+            return lake.unstack(value)
+        case "--join":
+            return _joined(lake, value)
         case _:
             return lake.with_labels(**pairs(value, "NAME=SQL, as in --with-labels 'month=FIRST(obs_month)'"))
+
+
+def _joined(lake: "Lake", path: str) -> "Lake":
+    import polars as pl
+
+    try:
+        with open(path, "rb") as file:
+            is_parquet = path.lower().endswith(".parquet")
+            table = pl.read_parquet(file) if is_parquet else pl.read_csv(file, infer_schema_length=None)
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"{path}: --join takes a CSV or Parquet file: {str(error).splitlines()[0]}") from None
+    known = lake.episodes().columns
+    return lake.join(table, [name for name in table.columns if name in known and name != "time"])

@@ -230,6 +230,22 @@ class Lake:
         """A view cut into pieces of so many steps, or by the local calendar of `time`, as with "1w"."""
         return self._viewed(views.cut, every)
 
+    def unstack(self, pattern: str) -> "Lake":
+        """A view with an episode for each zone that `pattern` finds, as "action_{zone}_htg_setpoint" does.
+
+        A column with a zone's name in it loses that name, and belongs to that zone alone. The others are shared. The
+        name between the braces becomes a label.
+        """
+        return self._viewed(views.unstack, pattern)
+
+    def join(self, table: pl.DataFrame | pl.LazyFrame, by: str | Sequence[str] = ()) -> "Lake":
+        """A view with the table's columns, whose names begin with a role.
+
+        A step gets the latest row at or before its `time`, among those that match it in the labels `by`. It gets a gap
+        if that row is older than their usual interval. A table with no `time` joins by the labels alone.
+        """
+        return self._viewed(views.join, views.Lookup.of(table, by))
+
     def _viewed(self, make: Callable[..., Selection], *arguments: Any) -> "Lake":
         return _lake(self._selection.viewed(partial(_called, make, arguments)))
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..schema.arrays import Columns, Indices, Mask, run_rows, run_taker
 from ..schema.arrow import from_arrow
-from ..schema.format.files import StepReader, read_finals, read_table
+from ..schema.format.files import StepReader, read_table
 from ..schema.format.manifest import Segment
 from ..schema.layout import Layout
 from ..schema.moments import Moments
@@ -202,14 +202,16 @@ class Part:
         if not known.any():
             return known, {}
         stored = self._stored(list(fields))
-        ends = read_finals(self.store, self.segment, self.stored)[1] if stored else {}
+        # Only these columns: a zone has few of its building's.
+        ends = read_table(self.store, self.segment.details, list(stored.values())) if stored else None
         following = self.following(list(stored.values()))
         found = {
             n: self._typed(n, origin.finals(self)) for n in fields if isinstance(origin := self.origin(n), Derived)
         }
         for name, origin in stored.items():
             shape, dtype = (len(known), *fields[name].shape), fields[name].dtype
-            found[name] = ends[origin][self.rows] if ends else np.zeros(shape, dtype)
+            is_stored = ends is not None and origin in ends.column_names
+            found[name] = from_arrow(ends[origin], shape[1:])[self.rows] if is_stored else np.zeros(shape, dtype)
             if following:
                 found[name][goes_on] = following[origin]
         return known, {name: found[name] for name in fields}

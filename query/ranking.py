@@ -10,7 +10,7 @@ import polars as pl
 
 from ..schema.arrays import Floats, Indices, Mask
 from ..schema.errors import DataError
-from ..schema.ids import PIECE_SUFFIX
+from ..schema.ids import PIECE_SUFFIX, ZONE_MARK
 from .balance import with_shares
 from .clocks import with_times
 from .expressions import Keys, as_expression, as_list, evaluate
@@ -67,8 +67,10 @@ def boost(selection: Selection, subset: Selection, factor: float) -> Selection:
         raise ValueError(f"factor must be a positive number, not {factor!r}. To leave episodes out, use filter.")
     ids, chosen = selection.rows["episode_id"], subset.rows["episode_id"].implode()
     inside = ids.is_in(chosen)
-    if selection.snapshot.view:  # A piece is boosted with its parent.
-        inside |= ids.str.replace(PIECE_SUFFIX, "").is_in(chosen)
+    if selection.snapshot.view:  # A piece or a zone is boosted with its parent.
+        runs = ids.str.replace(rf"{ZONE_MARK}\w+([^{ZONE_MARK}]*)$", "$1")
+        for parents in (runs, ids.str.replace(PIECE_SUFFIX, ""), runs.str.replace(PIECE_SUFFIX, "")):
+            inside |= parents.is_in(chosen)
     if len(subset.rows) and not inside.any():
         raise DataError("None of the episodes to boost is in this selection. Select them from it.")
     return selection.of(selection.rows.with_columns(pl.col("weight") * pl.when(inside).then(factor).otherwise(1.0)))

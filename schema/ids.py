@@ -7,6 +7,8 @@ import pyarrow.compute as pc
 
 PIECE_SUFFIX = r"\.\d+-\d+$"
 """What the id of a piece adds to that of its parent: its first step, and the one after its last."""
+ZONE_MARK = "@"
+"""What comes before a zone's name, which is in lower case, digits and underscores, and before any piece's suffix."""
 
 _CONTENT_DIGITS = 20
 _POSITION_DIGITS = 8

@@ -5,6 +5,9 @@ cache, and stored columns are never copied.
 """
 
 from .columns import drop_columns, rename_columns, with_columns
+from .join import join
+from .lookup import Lookup
 from .pieces import cut, keep_steps
+from .unstack import unstack
 
-__all__ = ["cut", "drop_columns", "keep_steps", "rename_columns", "with_columns"]
+__all__ = ["Lookup", "cut", "drop_columns", "join", "keep_steps", "rename_columns", "unstack", "with_columns"]

@@ -1,6 +1,7 @@
 """From what a formula gives to a column that a lake could store."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -9,24 +10,38 @@ from numpy.typing import NDArray
 from ...schema.arrays import Columns, Indices, Mask
 from ...schema.errors import DataError
 from ...schema.layout import Field
+from ..cache import Result
 from ..digests import bits, episode_digests, stirred
 from ..parts import Derived, Part
 from .formula import Formula
 
 
-def derive(name: str, formula: Formula, part: Part) -> tuple[Field, Derived, Indices]:
+class Source(Protocol):
+    """What gives a column: a `Formula`, which says what these mean, or a table's column."""
+
+    what: str
+
+    def applies_to(self, part: Part) -> bool: ...
+    def sources(self, part: Part) -> tuple[Derived, ...]: ...
+    def result(self, part: Part, purpose: str, compute: Callable[[], Columns]) -> Result: ...
+    def evaluate(self, part: Part, *, with_finals: bool = False) -> tuple[pl.Series, Mask]: ...
+    def untimed_finals(self, part: Part) -> Mask: ...
+
+
+def derive(name: str, formula: Source, part: Part) -> tuple[Field, Derived, Indices]:
     """The column, and the steps at which it is a missing action or reward."""
     role = name.partition("_")[0]
     result = formula.result(part, role, lambda: _computed(role, formula, part))
     sample, digests, missing = result.read("sample", "digests", "missing")
     result.keep()
     field = Field(name, "str" if sample.dtype.kind == "U" else sample.dtype.name, sample.shape[1:])
-    return field, Derived(result, part.offsets, part.lengths, digests, formula, formula.sources(part)), missing
+    examined = formula if isinstance(formula, Formula) else None
+    return field, Derived(result, part.offsets, part.lengths, digests, examined, formula.sources(part)), missing
 
 
-def _computed(role: str, formula: Formula, part: Part) -> Columns:
+def _computed(role: str, formula: Source, part: Part) -> Columns:
     series, gaps = formula.evaluate(part)
-    series, none = _storable(role, series, formula.what), np.zeros(0, np.int64)
+    series, none = storable(role, series, formula.what), np.zeros(0, np.int64)
     missing, nulls, finals = none, none, none
     if role in ("action", "reward"):
         # Steps with a gap will be left out, so a discrete action may keep its dtype.
@@ -54,7 +69,7 @@ def _computed(role: str, formula: Formula, part: Part) -> Columns:
     }
 
 
-def _storable(role: str, series: pl.Series, what: str) -> pl.Series:
+def storable(role: str, series: pl.Series, what: str) -> pl.Series:
     dtype = inner = series.dtype
     while isinstance(inner, pl.Array):
         inner = inner.inner
@@ -88,7 +103,7 @@ def _unknown(values: NDArray[Any]) -> Mask:
     return np.asarray(~np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
 
 
-def _finals(formula: Formula, part: Part, values: NDArray[Any]) -> NDArray[Any]:
+def _finals(formula: Source, part: Part, values: NDArray[Any]) -> NDArray[Any]:
     """The formula's value on each final observation, taken as one more row of its episode.
 
     Where that row would change the steps' own values, as in `x - x.mean()`, no value fits them, and it is a gap.
@@ -96,7 +111,7 @@ def _finals(formula: Formula, part: Part, values: NDArray[Any]) -> NDArray[Any]:
     known = part.has_final()
     if not known.any():
         return np.zeros((len(known), *values.shape[1:]), values.dtype)
-    longer = _numbers(_storable("obs", formula.evaluate(part, with_finals=True)[0], formula.what))
+    longer = _numbers(storable("obs", formula.evaluate(part, with_finals=True)[0], formula.what))
     ends = np.cumsum(part.lengths + 1) - 1
     same = np.isclose(np.delete(longer, ends, axis=0), values, rtol=1e-6, atol=0) | np.isnan(values)
     fits = np.logical_and.reduceat(same.all(axis=tuple(range(1, values.ndim))), part.starts)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ...schema.arrays import Mask, run_rows
+from ...schema.arrays import Indices, Mask, run_rows
 from ...schema.layout import DURATION, NAIVE, TIME, Layout
 from ..clocks import clock_type, clocks_of, time_series
 from ..expressions import evaluate
@@ -102,19 +102,24 @@ class Scope:
         return {name: computable(column(name).alias(name)) for name in names}
 
     def _times(self, part: Part, with_finals: bool) -> pl.Series:
-        """By the part's own clock. A final observation that is no stored step comes one step's time after the last."""
+        """By the part's own clock."""
         if not part.segment.clock:
             return pl.Series(dtype=clock_type(self._clocks[0])).clear(int((part.lengths + with_finals).sum()))
-        times, dtype = part.read([TIME])[TIME].view(np.int64), clock_type(part.segment.clock)
-        if not with_finals:
-            return time_series(TIME, times, dtype)
-        stops = part.starts + part.lengths
-        finals = 2 * times[stops - 1] - times[stops - 2]
-        if following := part.following([TIME]):
-            finals[part.after > 0] = following[TIME].view(np.int64)
-        untimed = untimed_finals(part)
-        finals[untimed] = times[stops - 1][untimed] + 1  # Any later time will do, but rolling windows refuse a null.
-        return time_series(TIME, np.insert(times, stops, finals), dtype)
+        return time_series(TIME, step_times(part, with_finals), clock_type(part.segment.clock))
+
+
+def step_times(part: Part, with_finals: bool) -> Indices:
+    """In microseconds. A final observation that is no stored step comes one step's time after the last."""
+    times = part.read([TIME])[TIME].view(np.int64)
+    if not with_finals:
+        return times
+    stops = part.starts + part.lengths
+    finals = 2 * times[stops - 1] - times[stops - 2]
+    if following := part.following([TIME]):
+        finals[part.after > 0] = following[TIME].view(np.int64)
+    untimed = untimed_finals(part)
+    finals[untimed] = times[stops - 1][untimed] + 1  # Any later time will do, but rolling windows refuse a null.
+    return np.insert(times, stops, finals)
 
 
 def untimed_finals(part: Part) -> Mask:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from ...schema.arrays import Columns, Floats
+from ...schema.arrays import Columns, Floats, Mask
 from ...schema.errors import DataError
 from ...schema.format.segments import END_TIME, START_TIME
 from ...schema.ids import PIECE_SUFFIX
@@ -18,14 +18,22 @@ from ..parts import Origin, Part, Summed
 from ..selection import Selection
 from ..snapshot import arranged
 
+STORED_PARENT = "__parent"
+"""Of a zone, the id of the episode that it was taken from."""
+
 
 def check_not_empty(selection: Selection) -> None:
     if selection.rows.is_empty():
         raise DataError(f"{selection.path}: the selection is empty, so a view of it has no step.")
 
 
-def view_of(selection: Selection, parts: Sequence[Part], call: str, *, cut: bool, cause: str = "") -> Selection:
-    """`parts` are what became of the selection's. `cause` says why, should none have a step."""
+def view_of(
+    selection: Selection, parts: Sequence[Part], call: str, *, cut: bool, cause: str = "", parents: Sequence[Part] = ()
+) -> Selection:
+    """`parts` are what became of the selection's, or of these `parents` among them.
+
+    `cause` says why, should none have a step.
+    """
     files = [replace(part, whole=None) for part in parts if len(part.rows)]
     if not files:
         raise DataError(f"{call} leaves no step: {cause}.")
@@ -35,7 +43,9 @@ def view_of(selection: Selection, parts: Sequence[Part], call: str, *, cut: bool
         length=np.concatenate([part.lengths for part in files]),
     )
     returns = [
-        _returns(part, parent, selection) for part, parent in zip(parts, selection.parts, strict=True) if len(part.rows)
+        _returns(part, parent, selection)
+        for part, parent in zip(parts, parents or selection.parts, strict=True)
+        if len(part.rows)
     ]
     table = table.with_columns(pl.concat(returns, how="diagonal").get_columns())
     if cut:
@@ -55,10 +65,11 @@ def _returns(part: Part, parent: Part, selection: Selection) -> pl.DataFrame:
     if not rewards:
         return pl.DataFrame(schema={"return_total": pl.Float64}).clear(len(part.rows))
     sums: dict[Origin, Floats] = {}
+    origins = {field.name: part.origin(field.name) for field in rewards}
     if np.array_equal(part.offsets, parent.offsets) and np.array_equal(part.lengths, parent.lengths):
         for field in parent.layout.scalars("reward"):
-            sums[parent.origin(field.name)] = selection.ordered[f"return_{field.key}"].gather(part.chosen).to_numpy()
-    origins = {field.name: part.origin(field.name) for field in rewards}
+            if (origin := parent.origin(field.name)) in origins.values():
+                sums[origin] = selection.ordered[f"return_{field.key}"].gather(part.chosen).to_numpy()
     terms = {origin for origin in origins.values() if not isinstance(origin, Summed)}
     added = [origin for origin in origins.values() if isinstance(origin, Summed) and terms.issuperset(origin.terms)]
     wanted = [name for name, origin in origins.items() if origin not in sums and origin not in added]
@@ -107,13 +118,23 @@ def _as_pieces(table: pl.DataFrame, selection: Selection, files: list[Part], lab
     chosen, before, after = (
         np.concatenate([getattr(p, name) for p in files]) for name in ("chosen", "before", "after")
     )
-    ids, first, goes_on = pl.col("episode_id"), pl.lit(pl.Series(before)), pl.lit(pl.Series(after > 0))
-    parent = pl.when(pl.Series(was_piece[chosen])).then(ids.str.replace(PIECE_SUFFIX, "")).otherwise(ids)
+    first, goes_on, parent = pl.lit(pl.Series(before)), pl.lit(pl.Series(after > 0)), _uncut_ids(was_piece[chosen])
+    values = {"parent_id": parent_ids(table, was_piece[chosen]), "first_step": first}
     # The padding keeps a parent's pieces in order.
     span = [step.cast(pl.String).str.zfill(8) for step in (first, first + pl.col("length"))]
     return table.with_columns(
         episode_id=pl.when(goes_on | (first > 0)).then(pl.format("{}.{}-{}", parent, *span)).otherwise(parent),
         terminated=pl.col("terminated") & ~goes_on,
         truncated=pl.col("truncated") | goes_on,
-        **{name: value for name, value in {"parent_id": parent, "first_step": first}.items() if name in labels},
+        **{name: values[name] for name in labels},
     )
+
+
+def parent_ids(table: pl.DataFrame, is_piece: Mask) -> pl.Expr:
+    """The ids that these episodes had before a view cut or unstacked them."""
+    return pl.coalesce(*{STORED_PARENT}.intersection(table.columns), _uncut_ids(is_piece))
+
+
+def _uncut_ids(is_piece: Mask) -> pl.Expr:
+    ids = pl.col("episode_id")
+    return pl.when(pl.Series(is_piece)).then(ids.str.replace(PIECE_SUFFIX, "")).otherwise(ids)

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from torch.utils.data import DataLoader
@@ -37,12 +37,25 @@ CALLS = {
     "best": lambda lake: lake.top_k(0.6, by="return_total"),
     "split": lambda lake: lake.split(0.3)[0],
     "label": lambda lake: lake.with_labels(price="MAX(step)"),
+    "unstack": lambda lake: lake.unstack("action_{zone}_sp"),
+    "join": lambda lake: lake.join(TARIFF, by="policy"),
+    "concat": lambda lake: Lake.concat([lake, lake.with_columns(obs_x="-obs_x").cut(4)]),
+    "saved": lambda lake: lake.save("it", overwrite=True) or Lake(lake.path, "it"),
 }
+TARIFF = pl.DataFrame(
+    [
+        (policy, f"2031-03-{29 + hour // 24}T{hour % 24:02}:00Z", hour, hour / 8)
+        for policy, every in (("p", 3), ("q", 6))
+        for hour in range(0, 42, every)
+    ],
+    ["policy", "time", "obs_tariff", "reward_fee"],
+    orient="row",
+)
 
 
 @pytest.fixture(scope="module")
 def varied(tmp_path_factory):
-    """Three files of two layouts, with gaps, a clock, and every kind of ending."""
+    """Three files of two layouts, with zones, gaps, a clock, and every kind of ending."""
     path, random = tmp_path_factory.mktemp("varied"), np.random.default_rng(0)
     with Writer(path) as writer:
         for number, steps in enumerate((14, 1, 9, 12, 7, 11)):
@@ -51,7 +64,10 @@ def varied(tmp_path_factory):
             obs = {"x": x, "y": y, "outdoor_temperature": outdoor} | ({"z": z} if number > 3 else {})
             u, a, b = random.normal(size=(3, steps))
             labels = {"price": number + 1, "policy": "pq"[number % 2]}
-            made = Episode(obs, {"u": u}, {"a": a, "b": b}, terminated=number < 3, labels=labels)
+            zones = ("east", "west", "core")[: 2 + (number > 3)]
+            obs |= {f"{zone}_t": y + place for place, zone in enumerate(zones)}
+            actions = {"u": u} | {f"{zone}_sp": u * place for place, zone in enumerate(zones, 2)}
+            made = Episode(obs, actions, {"a": a, "b": b}, terminated=number < 3, labels=labels)
             made.columns["time"] = np.datetime64("2031-03-29T00") + np.arange(steps) * np.timedelta64(4, "h")
             made.clock = "Europe/Berlin"
             writer.add(made)
@@ -82,8 +98,10 @@ def batches(lake, tokenizer):
         yield transitions.sample(64)
 
 
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(st.lists(st.sampled_from(list(CALLS)), min_size=1, max_size=5))
+@example(["reward", "unstack", "join", "cut", "saved", "forecast"])
+@example(["join", "saved", "unstack", "concat", "split"])
 def test_a_view_and_its_export_agree(varied, tmp_path_factory, names):
     view = varied
     for name in names:
@@ -91,7 +109,9 @@ def test_a_view_and_its_export_agree(varied, tmp_path_factory, names):
             view = CALLS[name](view)
         except DataError:
             assume(False)
-    export(view, path := tmp_path_factory.mktemp("export") / "lake")
+    with pytest.MonkeyPatch.context() as patch:  # With the view's ids, the export's episodes come in its order.
+        patch.setattr("trajlake.schema.episode.variant_id", lambda name, _: name)
+        export(view, path := tmp_path_factory.mktemp("export") / "lake")
     copy = Lake(path)
     assert view.layouts == copy.layouts
     for table in (
