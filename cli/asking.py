@@ -17,8 +17,11 @@ class Dialogue:
         self._answers: list[tuple[Question, Answer]] = []
         self._asked: set[str] = set()
 
-    def answered(self, options: "Options", report: "IngestReport") -> "Options | None":
-        """The options to go on with. None if nothing was answered, or nobody is there."""
+    def answered(self, options: "Options", report: "IngestReport", *, is_of_lake: bool) -> "Options | None":
+        """The options to go on with. None if nothing was answered, or nobody is there.
+
+        `is_of_lake` says that the call has no files, and reads a log that the lake holds.
+        """
         if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
             return None
         before = len(self._answers)
@@ -27,8 +30,8 @@ class Dialogue:
             if answer := _ask(question):
                 self._answers.append((question, answer))
                 # The files of a log are read together.
-                is_for_all = options.every is not None or "every" in answer.options
-                options = options.answered(answer.options, None if is_for_all else question.files)
+                is_log = is_of_lake or options.every is not None or "every" in answer.options
+                options = options.answered(answer.options, None if is_log else question.files)
         return options if len(self._answers) > before else None
 
     def advise(self, report: "IngestReport") -> None:

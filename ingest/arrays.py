@@ -1,6 +1,5 @@
 """What a reader yields: named arrays, in memory or read on demand."""
 
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -110,9 +109,3 @@ def as_text(value: object) -> str:
     """Text that Parquet can hold: what is not valid UTF-8 is spelt out in escapes."""
     encoded = value if isinstance(value, bytes) else str(value).encode("utf-8", "backslashreplace")
     return encoded.decode("utf-8", "backslashreplace")
-
-
-def key_flag(role: str, *names: str) -> str:
-    """The flags that give `names` this role, as a shell needs them."""
-    values = names if any("," in name for name in names) else [",".join(names)]
-    return " ".join(f"--key {shlex.quote(f'{role}={value}')}" for value in values)

@@ -82,7 +82,7 @@ class IngestReport:
         is_empty = not (self.files or self.known or self.rejected)
         for outcome in sorted(self._asked, key=lambda outcome: natural_order(outcome.path)):
             if (question := outcome.question) and (outcome.status == "rejected" or is_empty):
-                key = (outcome.format, outcome.reading.kind, repr(question.answers))
+                key = (outcome.format, outcome.reading.kind, repr([answer.options for answer in question.answers]))
                 shared.setdefault(key, Question(question.text, question.answers)).files.append(outcome.path)
         self.questions += shared.values()
         self._warned.clear()

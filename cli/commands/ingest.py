@@ -160,19 +160,16 @@ def run(args: argparse.Namespace) -> None:
             except DataError as error:
                 if not error.report:
                     raise
-                answered = dialogue.answered(options, error.report) if error.report.questions else None
-                if not (answered and options.dry_run):
-                    _show(
-                        error.report,
-                        summary=bool(
-                            error.report.files or error.report.known or (options.dry_run and error.report.recipe)
-                        ),
-                    )
-                if answered is None:
+                # What went in is told before the questions. A dry run tells its plan once, after them.
+                if not options.dry_run:
+                    _show(error.report)
+                if (answered := dialogue.answered(options, error.report, is_of_lake=not args.sources)) is None:
+                    if options.dry_run:
+                        _show(error.report)
                     dialogue.advise(error.report)
                     raise
                 options = answered
-    _show(report, summary=True)
+    _show(report, has_failed=False)
     asked = {path for question in report.questions for path in question.files}
     lines = [f"{path}: {cause}" for path, cause in report.rejected if path not in asked]
     for line in "\n".join([*lines, *(question.with_files() for question in report.questions)]).splitlines():
@@ -180,8 +177,8 @@ def run(args: argparse.Namespace) -> None:
     dialogue.advise(report)
 
 
-def _show(report: Any, *, summary: bool) -> None:
-    if summary:
+def _show(report: Any, *, has_failed: bool = True) -> None:
+    if not has_failed or report.files or report.known or (report.dry_run and report.recipe):
         print(*map(printable, str(replace(report, warnings=[])).splitlines()), sep="\n", flush=True)
     for text in report.warnings:
         print(printable(f"trajlake: warning: {text}"), file=sys.stderr)

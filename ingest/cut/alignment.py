@@ -97,7 +97,7 @@ def _with_spare_rows(run: Run, bounds: Boundaries, reading: Reading) -> Alignmen
         order = np.arange(bounds.ends[-1]) + np.repeat(episodes, bounds.lengths) if spare > 1 else None
         return Alignment(bounds, order, last + episodes + 1, np.ones(spare, bool))
     # After a flagged step, a vector environment's one spare row is already the next episode's first.
-    ended = bounds.terminated[-1] or bounds.truncated[-1]
+    ended = (bounds.terminated[-1] or bounds.truncated[-1]) and not bounds.is_cut_by_clock
     if spare and ended:
         reading.notes.add("left out: the last observation, which follows an episode's end and may be a reset")
     return Alignment(bounds, bounds.order, last + 1, (episodes == episodes[-1]) & bool(spare and not ended))

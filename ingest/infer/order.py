@@ -100,6 +100,8 @@ def _count_falls(run: Run) -> dict[str, Any]:
     if signs.step is None or run.arrays.extent == "whole":
         return {}
     change = np.diff(signs.step)[~np.any([signs.marked, *signs.flags.values()], axis=0)[:-1]]
+    if run.rules.repeated_rows in ("once", "last"):  # The clock leaves those rows out.
+        change = change[change != 0]
     falls = np.count_nonzero(change <= 0)
     repeats = 2 * falls > len(change) and len(np.unique(signs.step)) < len(signs.step)
     return {"changes": len(change), "no rise": falls, "moves": np.count_nonzero(change), "repeats": repeats}

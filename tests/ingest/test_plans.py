@@ -12,10 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trajlake.ingest import cluster, ingest
+from trajlake.ingest.rules import Rules
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
 from reading import FLAT, OBS, digest, write
+from support import ROOT
 
 FIELD = Path(__file__).with_name("field")
 CASES = json.loads((FIELD / "expected.json").read_text())
@@ -98,3 +100,8 @@ def test_any_order_and_any_batches_of_the_files_give_the_same_episodes(tmp_path_
     assert [(q.text, q.files) for q in first.questions] == [(q.text, q.files) for q in second.questions]
     assert first.recipe == second.recipe and first.files + len(first.rejected) == len(paths)
     assert not first.files or digest(folder / "a") == digest(folder / "b")
+
+
+def test_the_manual_names_every_rule():
+    page = (ROOT / "docs/inference.md").read_text()
+    assert [name for name in vars(Rules()) if f"`{name}`" not in page] == []

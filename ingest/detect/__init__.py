@@ -1,1 +1,0 @@
-"""Being replaced by `infer` and `cut`."""
