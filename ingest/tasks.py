@@ -161,6 +161,9 @@ class _Task:
         if known.has_as_read(version) and not source.is_witness:
             outcome.status = "known"
             return
+        if not source.size:  # The export of a point that did not change must not hold back its log.
+            outcome.log_file = LogFile(version, [])
+            return
         format = self._format(source, root, options)
         reading = outcome.reading = self._reading(source, format, options)
         # It tells a format to leave a table's cells as they are. A dry run may have none yet.

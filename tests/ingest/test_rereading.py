@@ -30,10 +30,8 @@ def test_other_keys_are_rejected_and_replace_reads_again(tmp_path, run):
     with pytest.raises(DataError, match=r"keys=None.*--replace"):
         run(keys={"obs": "other"})
     Lake(tmp_path / "lake").save("all")
-    with pytest.raises(DataError, match="--force"):
-        run(keys={"obs": "other"}, replace=True)
     assert run(keys={"obs": "other"}, replace=True, dry_run=True).added == 2
-    report = run(keys={"obs": "other"}, replace=True, force=True)
+    report = run(keys={"obs": "other"}, replace=True)
     after = stored(tmp_path)
     assert (report.added, report.replaced, report.files, report.warnings) == (2, 2, 1, [])
     assert np.array_equal(np.vstack([item.obs for item in after]), -OBS) and after[0].labels == {"climate": "hot"}

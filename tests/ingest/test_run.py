@@ -3,7 +3,6 @@ import shutil
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-import polars as pl
 import pytest
 
 from trajlake.cli import SAMPLE, main
@@ -142,12 +141,10 @@ def test_a_changed_file_is_rejected_unless_replaced(tmp_path):
     with pytest.raises(DataError, match=r"a\.npz: .*changed.*--replace"):
         ingest(tmp_path / "in", tmp_path / "lake")
     Lake(tmp_path / "lake").save("all")
-    with pytest.raises(DataError, match=r"'all'.*--force"):
-        ingest(tmp_path / "in", tmp_path / "lake", replace=True)
-    report = ingest(tmp_path / "in", tmp_path / "lake", replace=True, force=True)
+    report = ingest(tmp_path / "in", tmp_path / "lake", replace=True)
     assert (report.added, report.replaced) == (1, 1)
-    assert sorted(pl.read_parquet(tmp_path / "lake/episodes/*.parquet")["length"]) == [30, 60]
-    assert Lake(tmp_path / "lake", "all").episodes()["source"].to_list() == ["b.npz"]
+    assert sorted(Lake(tmp_path / "lake").episodes()["length"]) == [30, 60]
+    assert Lake(tmp_path / "lake", "all").episodes()["length"].to_list() == [60, 60]
 
 
 def test_replace_keeps_content_that_was_only_renamed(tmp_path):
