@@ -9,7 +9,7 @@ import polars as pl
 from ...schema.arrays import Columns, Floats, Mask
 from ...schema.errors import DataError
 from ...schema.format.segments import END_TIME, START_TIME
-from ...schema.ids import PIECE_SUFFIX
+from ...schema.ids import PIECE_SUFFIX, variant_id
 from ...schema.layout import TIME
 from ..cache import Result, key_of
 from ..clocks import CLOCK
@@ -50,7 +50,7 @@ def view_of(
     table = table.with_columns(pl.concat(returns, how="diagonal").get_columns())
     if cut:
         labels = _piece_labels(selection)
-        table = _as_pieces(table, selection, files, labels)
+        table = told_apart(_as_pieces(table, selection, files, labels), table["episode_id"], selection)
         if CLOCK in table.columns:
             table = table.with_columns(pl.concat(map(_times, files)).get_columns())
         snapshot = replace(snapshot, piece_labels=frozenset(labels))
@@ -128,6 +128,14 @@ def _as_pieces(table: pl.DataFrame, selection: Selection, files: list[Part], lab
         truncated=pl.col("truncated") | goes_on,
         **{name: values[name] for name in labels},
     )
+
+
+def told_apart(table: pl.DataFrame, earlier: pl.Series, selection: Selection) -> pl.DataFrame:
+    """A concatenation may hold an episode in two forms, whose pieces would share an id. `earlier` are their ids."""
+    ids = table["episode_id"]
+    if not selection.snapshot.members or not len(shared := ids.is_duplicated().arg_true()):
+        return table
+    return table.with_columns(ids.clone().scatter(shared, list(map(variant_id, ids[shared], earlier[shared]))))
 
 
 def parent_ids(table: pl.DataFrame, is_piece: Mask) -> pl.Expr:

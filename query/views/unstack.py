@@ -16,7 +16,7 @@ from ...schema.layout import Field, Layout
 from ..parts import Part
 from ..selection import Selection
 from .entries import TOTAL, entries_of, loses_total, lost_total, with_total
-from .table import STORED_PARENT, check_not_empty, parent_ids, view_of
+from .table import STORED_PARENT, check_not_empty, parent_ids, told_apart, view_of
 from .zones import find_zones, is_one_zone, label_of
 
 _LONGEST_IN_ID = 40
@@ -67,6 +67,7 @@ def unstack(selection: Selection, pattern: str) -> Selection:
         parent_ids(view.rows, np.concatenate([part.is_piece for part in parts])).alias(STORED_PARENT),
         episode_id=ids.str.replace(suffixes, "") + marks + ids.str.extract(suffixes, 0),
     )
+    table = told_apart(table, view.rows["episode_id"], selection)
     return replace(view, snapshot=replace(view.snapshot, table=table), rows=table)
 
 

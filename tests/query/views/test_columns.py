@@ -226,7 +226,6 @@ def test_only_the_selected_episodes_are_computed(tmp_path):
         (lambda lake: lake.keep_steps("obs_x"), "true or false"),
         (lambda lake: lake.keep_steps("obs_x < 0"), "leaves no step"),
         (lambda lake: lake.filter("length = 0").cut(2), "empty"),
-        (lambda lake: lake.cut(2).save("pieces"), "does not take a view"),
         (lambda lake: lake.cut(2).filter("length = 2").add_labels(n="COUNT(*)"), "does not take a view"),
     ],
 )

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import assume, example, given, settings
+from hypothesis import Phase, assume, example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from torch.utils.data import DataLoader
@@ -98,7 +98,7 @@ def batches(lake, tokenizer):
         yield transitions.sample(64)
 
 
-@settings(max_examples=25)
+@settings(max_examples=25, phases=[Phase.explicit, Phase.generate])  # Shrinking would take many minutes.
 @given(st.lists(st.sampled_from(list(CALLS)), min_size=1, max_size=5))
 @example(["reward", "unstack", "join", "cut", "saved", "forecast"])
 @example(["join", "saved", "unstack", "concat", "split"])

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trajlake.query import Lake
 from trajlake.schema import DataError, Episode
 
 from support import episode, in_order, lake_of
@@ -58,8 +59,15 @@ def test_pieces_inherit_labels_and_weights_and_split_by_parent(sample):
     assert days.episodes()["day"].n_unique() == 1 and len(days) == 17 * 5
     assert days.with_labels(day="FIRST(obs_day_of_month)").episodes()["day"].n_unique() == 5
     assert days.episodes().equals(january.cut(96).boost(january.filter("policy = 'noisy'"), 3).episodes())
-    train, held = (set(side.episodes()["parent_id"]) for side in days.split(0.3, by="parent_id"))
+    train, held = (set(side.episodes()["parent_id"]) for side in days.split(0.3, by="parent_id", exact=True))
     assert (len(train), len(held), train & held) == (12, 5, set())
+
+
+def test_pieces_of_two_forms_of_one_episode_keep_ids_of_their_own(tmp_path):
+    lake = lake_of(tmp_path, Episode({"x": [1, 2, 3, 4]}, [0, 0, 0, 0]))
+    view = Lake.concat([lake, lake.with_columns(obs_x="-obs_x").cut(2)]).cut(2).cut(1)
+    assert view.episodes()["episode_id"].n_unique() == 8
+    assert sorted(item.obs.item() for item in view) == [-4, -3, -2, -1, 1, 2, 3, 4]
 
 
 def test_a_user_s_own_label_is_never_overwritten(tmp_path):
