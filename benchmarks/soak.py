@@ -169,7 +169,7 @@ def _states(path: str) -> dict[str, State]:
     assert np.isclose(mean, np.mean(serials))
     (log,) = Lake(path).filter(pl.col("owner") == "log")
     assert log.obs[:, 0].tolist() == [*range(len(log) - 1), -1]
-    return found | {"log": {len(log) // 4: None}}
+    return found | {"log": State({len(log) // 4: None})}
 
 
 class Soak:

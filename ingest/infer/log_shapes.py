@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -274,7 +274,7 @@ def are_periods(sheets: Sequence[str], spans: Sequence[tuple[int, int]]) -> bool
     return follow and all(_PERIOD.fullmatch(words_of(name)) for name in sheets)
 
 
-def _parts(value: str | Sequence[str]) -> list[str]:
+def _parts(value: Iterable[str]) -> list[str]:
     items = [value] if isinstance(value, str) else list(value)
     return [part.casefold() for item in items for part in (item, *item.split(","))]
 

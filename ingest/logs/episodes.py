@@ -54,8 +54,8 @@ def _ids(rows: Rows, layout: Layout, labels: Mapping[str, str]) -> list[str]:
     for start, end, has_final in zip(rows.starts.tolist(), rows.ends.tolist(), rows.has_final.tolist(), strict=True):
         digest, values = log.copy(), rows.values[:, start:end]
         # A long episode is not copied.
-        parts = list(values) if end - start > 512 else [values.tobytes()]
-        for part in (rows.times[start:end], *parts, rows.values[:observed, end : end + has_final].tobytes()):
+        parts = [row.data for row in values] if end - start > 512 else [values.tobytes()]
+        for part in (rows.times[start:end].data, *parts, rows.values[:observed, end : end + has_final].tobytes()):
             digest.update(part)
         seconds = int(rows.times[start]) // SECOND + 2**38
         ids.append(episode_id(f"e{log.hexdigest()[:4]}{seconds:010x}{digest.hexdigest()[:14]}", 0))

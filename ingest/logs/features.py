@@ -1,7 +1,7 @@
 """Which points are observations, actions and rewards, and the rule by which each gets its rows."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ...schema.errors import DataError, listing, unknown_name
@@ -58,7 +58,9 @@ def check_log_options(options: Options, *, has_sources: bool = True) -> None:
     for how in _by_glob("how", options.how).values():
         if how not in (*HOWS, UNDECIDED):
             raise ValueError(f"how: {unknown_name('rule', how, HOWS)}")
-    for role in options.keys:
+    for role, value in options.keys.items():
+        if isinstance(value, Mapping):
+            raise ValueError(f"In a log, a point's name is its key. Give keys a list of names for {role}.")
         if role not in (*COLUMN_ROLES, *ROLES) and (role == "reward_keys" or not role.startswith("reward_")):
             raise ValueError(f"A log has no {role}: its episodes end at outages. Leave out --key {role}, or --every.")
 
@@ -113,7 +115,7 @@ def _matching(names: list[str], pattern: str, options: Options) -> list[str]:
     return matches(names, pattern) or [name for old in earlier for name in _matching(names, old, options)]
 
 
-def _points_of(names: list[str], role: str, value: str | Sequence[str], options: Options) -> list[str]:
+def _points_of(names: list[str], role: str, value: Iterable[str], options: Options) -> list[str]:
     found = []
     for item in [value] if isinstance(value, str) else value:
         for part in [item] if "," not in item or matches(names, item) else item.split(","):
@@ -126,7 +128,7 @@ def _points_of(names: list[str], role: str, value: str | Sequence[str], options:
     return list(dict.fromkeys(found))
 
 
-def _check_is_no_kind(names: list[str], role: str, value: str | Sequence[str], part: str) -> None:
+def _check_is_no_kind(names: list[str], role: str, value: Iterable[str], part: str) -> None:
     """Several devices or rooms may each have a point of this name."""
     if len(found := [name for name in names if folded(name).endswith(f".{folded(part)}")]) > 1:
         parts = value.split(",") if isinstance(value, str) else value

@@ -90,7 +90,7 @@ def _of_format_2(store: Store, manifest: Manifest, log: Log) -> Iterator[LogFile
     if (file := manifest.logs.get(log.versions[0].key)) is None:
         return
     table, start = read_table(store, file), 0
-    kind = {NAIVE: "local", DURATION: "duration"}.get(log.clock, "utc")
+    kind = "local" if log.clock == NAIVE else "duration" if log.clock == DURATION else "utc"
     for version, counts in zip(log.versions, log.counts, strict=True):
         rows = table[start : (start := start + sum(counts.values()))]
         sheets = []
