@@ -16,7 +16,7 @@ from ...schema.format.files import column_positions, open_checked, read_finals
 from ...schema.layout import TIME, Field
 from ..returns import returns_in_pieces
 from .draft import Draft
-from .groups import MOST_REWARDS_IN_MEMORY, CacheFile
+from .groups import MOST_REWARDS_IN_MEMORY, CacheFile, RunningGroup
 
 Chunk = tuple[int, Indices, Columns]
 """How many steps there are, those among them that begin an episode, and their columns."""
@@ -42,14 +42,17 @@ def _build(targets: Mapping[CacheFile, Path], scratch: Path, stack: contextlib.E
     finals = first.view.finals(list(fields)) if first.view else read_finals(first.store, first.segment, first.layout)
     drafts = [Draft(file, stack.enter_context(path.open("wb")), *finals) for file, path in targets.items()]
     returns = _Returns([draft for draft in drafts if draft.file.group.returns], scratch.parent, stack)
-    running = [_RunningSums(draft) for draft in drafts if draft.file.group.running]
-    plain = [draft for draft in drafts if not (draft.file.group.returns or draft.file.group.running)]
+    forwards = [
+        _RunningSums(draft, group.stride) if isinstance(group, RunningGroup) else draft
+        for draft in drafts
+        if (group := draft.file.group).returns is None
+    ]
     read = [field for name, field in fields.items() if name != TIME or first.segment.clock]
     done, episodes = 0, 0
     for count, firsts, columns in _view_groups(first.view, read) if first.view else _row_groups(first, read, scratch):
         if TIME in fields:
             columns[TIME] = columns[TIME].view(np.int64) / 1e6 if TIME in columns else np.full(count, np.nan)
-        for draft in (*plain, *running):
+        for draft in forwards:
             draft.write(done, episodes, firsts, columns)
         returns.add(done, firsts, columns)
         done, episodes = done + count, episodes + len(firsts)
@@ -60,14 +63,13 @@ def _build(targets: Mapping[CacheFile, Path], scratch: Path, stack: contextlib.E
 class _RunningSums:
     """Each episode is summed alone and in order, so that its sums do not depend on how it is stored."""
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft, self._begun_at, self._sum = draft, 0, 0.0
+    def __init__(self, draft: Draft, stride: int) -> None:
+        self._draft, self._stride, self._begun_at, self._sum = draft, stride, 0, 0.0
 
     def write(self, step: int, episodes: int, firsts: Indices, columns: Columns) -> None:
-        group = self._draft.file.group
-        values = columns[name := group.fields[0].name].astype(np.float64)
+        values = columns[name := self._draft.file.group.fields[0].name].astype(np.float64)
         begins = np.append(self._begun_at - step, firsts)
-        values[(np.arange(len(values)) - begins.repeat(np.diff([0, *firsts, len(values)]))) % group.running > 0] = 0
+        values[(np.arange(len(values)) - begins.repeat(np.diff([0, *firsts, len(values)]))) % self._stride > 0] = 0
         goes_on, *_ = pieces = np.split(values, firsts)
         with np.errstate(all="ignore"):  # Steps at which no selected window starts may hold anything.
             goes_on[:1] += self._sum

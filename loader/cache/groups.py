@@ -30,12 +30,17 @@ class Group:
     """The returns of all fields are added up, into one column."""
     centres: tuple[float, ...] = ()
     """Subtracted from each column before it is narrowed to `dtype`."""
-    running: int = 0
-    """A stride: the file then holds each episode's running sum of its one field, over the steps at multiples of it."""
 
     @cached_property
     def width(self) -> int:
         return 1 if self.summed else sum(math.prod(field.shape) for field in self.fields)
+
+
+@dataclass(frozen=True)
+class RunningGroup(Group):
+    """Each episode's running sum of one field, over the steps at multiples of `stride`."""
+
+    stride: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +103,7 @@ def cache_file(part: Part, group: Group) -> tuple[CacheFile, Indices]:
     """The file that holds this group of a part, and the row in it at which each of the part's episodes begins."""
     whole, origins = part.whole or part, [part.origin(field.name) for field in group.fields]
     # The stored rows serve pieces too: the row after a piece is its final observation. But its sums are its own.
-    has_own_sums = (group.returns and whole.after.any()) or (group.running and whole.before.any())
+    has_own_sums = (group.returns and whole.after.any()) or (isinstance(group, RunningGroup) and whole.before.any())
     if all(isinstance(name, str) for name in origins) and not has_own_sums:
         fields = tuple(replace(field, name=name) for field, name in zip(group.fields, origins, strict=True))
         return CacheFile(part.store, part.segment, part.stored, replace(group, fields=fields)), part.offsets + part.rows

@@ -14,7 +14,7 @@ from ...schema.arrays import Columns, Floats, Indices, run_rows
 from ...schema.errors import DataError, counted, listing, unknown_name
 from ...schema.labels import GROUP, POOL
 from ...schema.layout import Field
-from ..cache.groups import Group
+from ..cache.groups import RunningGroup
 from ..columns import Column
 from ..gather import Positions, Rows
 from .starts import Listing, Picks, Starts, check_listable
@@ -32,7 +32,7 @@ class StepWeights:
 
     def __init__(self, selection: Selection, name: str, length: int, stride: int) -> None:
         self.name, self._stride = name, stride
-        groups = (Group((field,), "float64", running=stride) for field in _fields(selection, name))
+        groups = (RunningGroup((field,), "float64", stride=stride) for field in _fields(selection, name))
         self.column = Column.unjoined(groups, "float64")
         self.counts = Starts.of_windows(selection.ordered["length"].to_numpy(), length, stride).counts
         self.totals, self.least = np.empty((2, len(self.counts)))
