@@ -18,6 +18,7 @@ GROUPS = (
     "querying",
     "views",
     "selections",
+    "acting",
     "caching",
     "scale",
     "storage",
