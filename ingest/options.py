@@ -101,6 +101,10 @@ class Options:
         found = tuple((FileSet(globs), of_section(section)) for globs, section in sections)
         return replace(_checked(merged(written, passed)), sections=found)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Without what is cached, which another thread may be adding to.
+        return {f.name: getattr(self, f.name) for f in fields(self)}
+
     def for_file(self, path: str) -> "Options":
         return next((options for files, options in self.sections if path in files), self)
 

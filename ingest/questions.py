@@ -65,14 +65,14 @@ def some_files(paths: list[str]) -> str:
 
 
 def merged(given: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    """Options with `more` over them. Dicts are joined, and so are the names to ignore."""
+    """Options with `more` over them. Dicts are joined, and so are the names that are to have no role."""
     both = {**given, **more}
     for name in given.keys() & more.keys():
         first, second = given[name], more[name]
         if isinstance(first, Mapping) and isinstance(second, Mapping):
             both[name] = {**first, **second}
-            if name == "keys" and "ignore" in first and "ignore" in second:
-                both[name]["ignore"] = list(dict.fromkeys([*_listed(first["ignore"]), *_listed(second["ignore"])]))
+            for role in {"ignore", "extra"} & first.keys() & second.keys() if name == "keys" else ():
+                both[name][role] = list(dict.fromkeys([*_listed(first[role]), *_listed(second[role])]))
     return both
 
 

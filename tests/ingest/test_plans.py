@@ -1,9 +1,10 @@
 """A plan depends on no order of the files, and its recipe reads them again with nothing inferred."""
 
 import json
+import multiprocessing
 import sys
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from trajlake.ingest.rules import Rules
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
-from reading import FLAT, OBS, digest, write
+from reading import FLAT, OBS, assert_tidy, digest, write
 from support import ROOT
 
 FIELD = Path(__file__).with_name("field")
@@ -100,6 +101,18 @@ def test_any_order_and_any_batches_of_the_files_give_the_same_episodes(tmp_path_
     assert [(q.text, q.files) for q in first.questions] == [(q.text, q.files) for q in second.questions]
     assert first.recipe == second.recipe and first.files + len(first.rejected) == len(paths)
     assert not first.files or digest(folder / "a") == digest(folder / "b")
+
+
+def test_other_processes_count_ask_and_take_back_what_they_assumed(tmp_path):
+    # The first files all end at 12 steps, which looks like a time limit until the last one is seen.
+    for number, size in enumerate([12] * 5 + [20]):
+        steps = np.arange(size) + 1.0
+        write(tmp_path / f"{number}.npz", {"obs": steps + number, "action": steps, "done": steps == size})
+    write(tmp_path / "doubt.npz", FLAT | {"dones": [0, 1, 1, 1, 1]})
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        report = ingest(tmp_path, tmp_path / "lake", executor=pool, skip_bad=True)
+    assert [item.terminated for item in Lake(tmp_path / "lake")] == [True] * 6 and len(report.questions) == 1
+    assert_tidy(tmp_path / "lake")
 
 
 def test_the_manual_names_every_rule():

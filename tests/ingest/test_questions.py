@@ -150,6 +150,13 @@ def test_an_answer_keeps_the_keys_that_were_given(tmp_path):
     assert shape(in_order(Lake(tmp_path / "lake"))) == ([5], 2, 0, 0)
 
 
+def test_a_second_answer_does_not_undo_the_first(tmp_path):
+    path, options = write(tmp_path / "a.npz", FLAT | {"timeout": ACTIONS, "indices": range(5)}), {}
+    for _ in range(2):
+        options |= question_on(path, tmp_path / "lake", **options)[0].answers[0].options
+    assert ingest(path, tmp_path / "lake", **options).steps == 5
+
+
 @pytest.fixture
 def mixed(tmp_path):
     """Two kinds of file that are in doubt, and one that is not."""
