@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from ...schema.arrays import Mask
 from ..cut.boundaries import Run, end_flags, goal_role, unflagged_ends
+from ..cut.runs import owner_ranks
 from ..options import Options
 from ..questions import Answer, Question
 from ..reading import Reading, Tally
-from .clock import is_newest_first
+from .clock import clock_names, is_newest_first
 from .tallies import Decisions, all_leap, count_leaps, tally
 
 
@@ -34,7 +36,7 @@ def _count_repeats(run: Run) -> dict[str, object]:
     signs = run.signs()
     if (role := goal_role(signs)) is None or run.arrays.extent != "flat" or signs.marked_by:
         return {}
-    flag = signs.flags[role]
+    flag = _without_copies(run, signs.flags[role])
     repeats = flag[:-1] & flag[1:]
     counts = {"rows": len(flag), "flags": flag.sum(), "repeats": repeats.sum()}
     counts["other ends"] = sum(
@@ -50,6 +52,17 @@ def _count_repeats(run: Run) -> dict[str, object]:
         }
         counts["repeats that reset"] = np.sum(repeats & signs.differs)
     return counts
+
+
+def _without_copies(run: Run, flag: Mask) -> Mask:
+    """A flagged row that was written twice, with one time, is flagged once."""
+    if not run.arrays.is_table or run.spare or not (flag[:-1] & flag[1:]).any():
+        return flag
+    if not (clock := [name for name in clock_names(run.arrays, run.roles) if name in run.arrays.fields]):
+        return flag
+    moves = np.diff(owner_ranks(run, clock)) != 0
+    # A clock that mostly stands still, as a run's date does, shows no copy.
+    return flag & np.append(moves | ~flag[1:], True) if moves.mean() > 1 / 3 else flag
 
 
 def _is_goal(seen: Tally) -> bool | None:

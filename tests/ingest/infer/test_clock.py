@@ -199,6 +199,14 @@ def test_a_repeated_row_counts_once(tmp_path, rows, marks):
     assert episode.columns["time"].tolist() == [START + dt.timedelta(minutes=15 * row) for row in range(6)]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_table_with_every_row_written_twice_raises_no_question(tmp_path, order):
+    rows = np.repeat(np.arange(12), 2)[::order]
+    columns = {"obs_x": rows, "step": rows % 6, "done": rows % 6 == 5}
+    episodes = read(tmp_path, at(*(15 * rows).tolist()), columns=columns)
+    assert rows_of(episodes) == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 10, 11]]
+
+
 def test_equal_rows_are_steps_under_a_coarse_clock_and_in_a_run_that_starts_over(tmp_path):
     seconds = [f"2031-03-13 00:00:{row // 4:02}" for row in range(16)]
     assert lengths(tmp_path, seconds, columns={"obs_x": [0, 0, 0, 0, 0, 0, 1, 2, 3, 3, 3, 3, 3, 3, 3, 3]}) == [16]
@@ -335,7 +343,7 @@ def test_an_array_of_datetime64_is_a_clock_in_any_file(tmp_path, extra_rows):
     np.testing.assert_array_equal(next(iter(Lake(tmp_path / "lake"))).columns["time"], stamps[:3])
 
 
-@pytest.mark.parametrize("ending", [{}])
+@pytest.mark.parametrize("ending", [{}, {"terminals": [0, 0, 0, 0, 0, 1]}])
 def test_a_hole_leaves_the_final_observation_with_the_last_piece(tmp_path, ending):
     stamps = np.datetime64("2031-03-13T00") + np.array([0, 1, 2, 90, 91, 92, 93])
     steps = {"obs": np.arange(7.0), "actions": np.ones(6), "rewards": np.ones(6), "stamps": stamps}
