@@ -28,7 +28,7 @@ INGEST = 'ingest(sys.argv[1], sys.argv[2], every=sys.argv[3], keys={"obs": "*.te
 OURS = MEASURED.format(imports="from trajlake.ingest import ingest", work=INGEST)
 REFUSED = MEASURED.format(
     imports="from resource import *; from trajlake.ingest import ingest; setrlimit(RLIMIT_DATA, (4 * 10**9,) * 2)",
-    work=f"try:\n    {INGEST}\nexcept ValueError as error:\n    assert '5.2 GB' in str(error)\nelse:\n    sys.exit(1)",
+    work=f"try:\n    {INGEST}\nexcept ValueError as error:\n    assert '5.18 GB' in str(error)\nelse:\n    sys.exit(1)",
 )
 # The fastest of several ways to write it. It relies on the rows being in order.
 SCRIPT = MEASURED.format(

@@ -27,7 +27,8 @@ def log_hint(sources: list[Source], read: Read, options: Options) -> Hint | None
     tables = sorted((s for s in sources if is_table_file(s.key) and not s.is_dataset), key=lambda source: source.size)
     for source in tables[:_FILES_TRIED]:
         (outcome,) = read([source], options, Known())
-        if outcome.log_file and (hint := _hint(outcome.log_file.sheets[0], as_text(source.name), options)):
+        sheets = outcome.log_file.sheets if outcome.log_file else []
+        if sheets and (hint := _hint(sheets[0], as_text(source.name), options)):
             return hint
     return None
 

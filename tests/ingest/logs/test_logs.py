@@ -416,3 +416,9 @@ def test_real_trend_logs_reach_a_tokenized_batch(tmp_path, cache):
     assert episode.columns["time"][0] == np.datetime64("2022-05-07T18:15") and np.isnan(episode.obs[:, 3]).all()
     batch = next(iter(WindowDataset(lake, Tokenizer.fit(lake), length=48, batch_size=4)))
     assert batch["start"].shape == (4,)
+
+
+def test_a_table_with_no_rows_is_not_taken_for_a_log(tmp_path):
+    with pytest.raises(DataError, match=r"a\.csv") as error:
+        ingest(write(tmp_path, {"a.csv": "when,obs,action\n"}), tmp_path / "lake")
+    assert "like a log" not in str(error.value)
