@@ -88,7 +88,7 @@ def test_ids_that_come_back_are_not_stitched_in_silence(tmp_path):
 
 
 def test_row_numbers_are_not_taken_for_split_indices(tmp_path):
-    with pytest.raises(DataError, match="--key ignore=indices"):
+    with pytest.raises(DataError, match="--key extra=indices"):
         read(tmp_path, FLAT | {"indices": np.arange(5)})
     assert lengths(read(tmp_path, FLAT | {"indices": np.arange(5)}, keys={"ignore": "indices"})) == [5]
 
