@@ -13,6 +13,7 @@ import polars as pl
 from ..schema.arrays import Indices, Mask
 from ..schema.errors import DataError, whole_number
 from ..schema.format.segments import END_TIME, START_TIME
+from ..schema.ids import PIECE_SUFFIX
 from ..schema.layout import DURATION, NAIVE, TIME
 from ..schema.times import EPOCH, parse_duration
 from .clocks import CLOCK, clocks_of, span_text, time_spans
@@ -57,7 +58,7 @@ def _tickets(seed: int, keys: Iterable[Sequence[Any]], exact: bool) -> Any:
 def _without_end(selection: Selection, fraction: float) -> Sides:
     """Of a single group. If it is in pieces already, they stay whole."""
     ids, lengths = selection.ordered["episode_id"], selection.ordered["length"].to_numpy()
-    firsts = ids.str.extract(r"\.(\d+)-\d+$").cast(pl.Int64).fill_null(0).to_numpy()
+    firsts = ids.str.extract(f"({PIECE_SUFFIX})").str.extract(r"(\d+)").cast(pl.Int64).fill_null(0).to_numpy()
     starts, owners = np.unique(firsts, return_inverse=True)
     if len(starts) > 1:
         earlier = np.cumsum(np.bincount(owners, lengths))[:-1]

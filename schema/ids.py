@@ -5,8 +5,10 @@ import hashlib
 import pyarrow as pa
 import pyarrow.compute as pc
 
-PIECE_SUFFIX = r"\.\d+-\d+$"
-"""What the id of a piece adds to that of its parent: its first step, and the one after its last."""
+PIECE_SUFFIX = r"\.\d+-\d+(?:\+[0-9a-f]+)*$"
+"""What the id of a piece adds to that of its parent: its first step, and the one after its last.
+
+The mark of a variant may follow."""
 ZONE_MARK = "@"
 """What comes before a zone's name, which is in lower case, digits and underscores, and before any piece's suffix."""
 
@@ -25,7 +27,7 @@ def episode_id(content: str, position: int) -> str:
 
 
 def split_id(name: str) -> tuple[str, int]:
-    content, _, position = name.rpartition("-")
+    content, position = name[: -1 - _POSITION_DIGITS], name[-_POSITION_DIGITS:]
     return content, int(position) if position.isdecimal() else 0
 
 
@@ -34,6 +36,8 @@ def content_keys(ids: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def variant_id(name: str, essence: str) -> str:
-    """The id of an episode that came from `name` but has other steps, for which `essence` stands."""
-    content, dash, rest = name.partition("-")
-    return f"{content.partition('~')[0]}~{hashlib.sha256(essence.encode()).hexdigest()[:12]}{dash}{rest}"
+    """The id of an episode that came from `name` but has other steps, for which `essence` stands.
+
+    The mark sorts before all that an id may go on with, so episodes keep their order.
+    """
+    return f"{name}+{hashlib.sha256(essence.encode()).hexdigest()[:12]}"

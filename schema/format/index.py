@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ..arrays import Mask
 from ..arrow import to_arrow
 from ..block import Block
-from ..ids import content_keys
+from ..ids import content_keys, split_id
 from ..labels import column_kind
 from ..layout import Layout
 from ..storage import Store
@@ -34,10 +34,9 @@ class StoredSource:
     segments: list[tuple[Segment, Layout]]
 
     def blocks(self, store: Store) -> Iterator[Block]:
-        start = f"{self.key}-"
         for segment, layout in self.segments:
             block = stored_block(store, segment, layout)
-            yield block.take(np.flatnonzero([name.startswith(start) for name in block.about["episode_id"]]))
+            yield block.take(np.flatnonzero([split_id(name)[0] == self.key for name in block.about["episode_id"]]))
 
 
 class EpisodeIndex:

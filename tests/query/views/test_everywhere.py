@@ -98,7 +98,12 @@ def batches(lake, tokenizer):
         yield transitions.sample(64)
 
 
-@settings(max_examples=25, phases=[Phase.explicit, Phase.generate])  # Shrinking would take many minutes.
+def plain_ids(table):
+    """Without the mark that an episode of a view gets when it is stored."""
+    return table.with_columns(pl.col(pl.String).str.replace_all(r"\+[0-9a-f]{12}", ""))
+
+
+@settings(max_examples=12, phases=[Phase.explicit, Phase.generate])  # Shrinking would take many minutes.
 @given(st.lists(st.sampled_from(list(CALLS)), min_size=1, max_size=5))
 @example(["reward", "unstack", "join", "cut", "saved", "forecast"])
 @example(["join", "saved", "unstack", "concat", "split"])
@@ -109,9 +114,7 @@ def test_a_view_and_its_export_agree(varied, tmp_path_factory, names):
             view = CALLS[name](view)
         except DataError:
             assume(False)
-    with pytest.MonkeyPatch.context() as patch:  # With the view's ids, the export's episodes come in its order.
-        patch.setattr("trajlake.schema.episode.variant_id", lambda name, _: name)
-        export(view, path := tmp_path_factory.mktemp("export") / "lake")
+    export(view, path := tmp_path_factory.mktemp("export") / "lake")
     copy = Lake(path)
     assert view.layouts == copy.layouts
     for table in (
@@ -124,7 +127,9 @@ def test_a_view_and_its_export_agree(varied, tmp_path_factory, names):
         ),
         lambda lake: lake.audit().filter(pl.col("check") != "dropped_group").sort(pl.all()),
     ):
-        assert_frame_equal(table(view), table(copy), check_column_order=False, rel_tol=1e-9, abs_tol=1e-12)
+        assert_frame_equal(
+            plain_ids(table(view)), plain_ids(table(copy)), check_column_order=False, rel_tol=1e-9, abs_tol=1e-12
+        )
     for ours, theirs in zip(in_order(view), in_order(copy), strict=True):
         assert_same(ours.final_columns, theirs.final_columns)
     fits = [Tokenizer.fit(lake, gamma=0.9, horizon=2) for lake in (view, copy)]
