@@ -39,14 +39,14 @@ from measure import markdown
 from pages import write_section
 from s3_server import Server
 
-JOBS = ("ingest", "replace", "record", "label", "remove", "compact", "vacuum", "evict", "grow")
+JOBS = ("ingest", "replace", "record", "label", "remove", "compact", "vacuum", "evict", "grow", "save")
 _STEPS, _WIDTH, _MOST_EPISODES, _CACHE_BYTES = 100, 12, 6, 150_000
 _KEYS = [f"x{number}" for number in range(_WIDTH)]
 
 State = dict[int, int | None]
 """One writer's episodes: each one's serial number, which gives all its values, and its label `mark`.
 
-The log's state is its number of hours.
+The log's state is its number of hours, and that of the saved view is the hours that the log had then.
 """
 
 
@@ -61,6 +61,8 @@ class Job(NamedTuple):
     def after(self, state: State) -> State:
         if self.name == "grow":
             return {self.target + 1: None}
+        if self.name == "save":
+            return {self.target: None}
         if self.name == "label":
             return dict.fromkeys(state, self.serial)
         kept = {n: mark for n, mark in state.items() if n != self.target or self.name not in ("replace", "remove")}
@@ -83,6 +85,11 @@ def _grow(file: Path, hours: int, path: str) -> None:
     ingest(file.parents[2], path, labels="{owner}/{part}/*", every="15m", workers=1)
 
 
+def _save(path: str) -> None:
+    log = Lake(path).filter(pl.col("owner") == "log")
+    log.with_columns(obs_double="2 * obs_x").save("kept", overwrite=True)
+
+
 def _without_log(path: str) -> Lake:
     return Lake(path).filter(pl.col("owner") != "log")
 
@@ -99,6 +106,8 @@ def _perform(job: Job, path: str) -> None:
         ingest(job.file.parents[2], path, labels="{owner}/{part}/*", replace=job.name == "replace", workers=1)
     elif job.name == "grow":
         _grow(job.file, job.target + 1, path)
+    elif job.name == "save":
+        _patiently(lambda: _save(path))
     elif job.name == "record":
         with Recorder(path, labels={"owner": job.owner, "part": str(job.serial % 2)}, obs_keys=_KEYS) as recorder:
             for row in rows:
@@ -169,13 +178,15 @@ def _states(path: str) -> dict[str, State]:
     assert np.isclose(mean, np.mean(serials))
     (log,) = Lake(path).filter(pl.col("owner") == "log")
     assert log.obs[:, 0].tolist() == [*range(len(log) - 1), -1]
-    return found | {"log": State({len(log) // 4: None})}
+    (kept,) = Lake(path, "kept")
+    assert kept.obs.tolist() == [[x, 2 * x] for x in (*range(len(kept) - 1), -1)]
+    return found | {name: State({len(item) // 4: None}) for name, item in (("log", log), ("saved", kept))}
 
 
 class Soak:
     def __init__(self, path: str, folder: Path, seed: int) -> None:
         self.path, self.folder, self.random, self.serials = path, folder, random.Random(seed), itertools.count(3)
-        self.states: dict[str, State] = {"victim": {1: None}, "rival": {2: None}, "log": {1: None}}
+        self.states: dict[str, State] = {"victim": {1: None}, "rival": {2: None}, "log": {1: None}, "saved": {1: None}}
         self.files: dict[int, Path] = {}
         self.export = folder / "exports/log/0/trend.csv"
         self.spans: dict[str, deque[tuple[int, float]]] = defaultdict(lambda: deque(maxlen=3))
@@ -187,10 +198,11 @@ class Soak:
                 labels = {"owner": owner, "part": "0"}
                 writer.add(Episode(rows[:, :-2], rows[:, -2], rows[:, -1], obs_keys=_KEYS, labels=labels))
         _grow(self.export, 1, path)
+        _save(path)
 
     def _job(self, owner: str, name: str) -> Job:
-        if name == "grow":
-            return Job(name, "log", 0, max(self.states["log"]), self.export)
+        if name in ("grow", "save"):
+            return Job(name, "log" if name == "grow" else "saved", 0, max(self.states["log"]), self.export)
         state, serial = self.states[owner], next(self.serials)
         from_files = sorted(state.keys() & self.files.keys())
         name = "ingest" if (name == "replace" and not from_files) or (name == "remove" and len(state) == 1) else name
@@ -203,7 +215,7 @@ class Soak:
     def round(self, forks: Any) -> None:
         # The job that has been killed least, so that all get their share.
         name = min(self.random.sample(JOBS, 3), key=lambda job: self.kills[job, "old"] + self.kills[job, "new"])
-        jobs = [self._job("victim", name), self._job("rival", self.random.choice(JOBS[:-2]))]
+        jobs = [self._job("victim", name), self._job("rival", self.random.choice(JOBS[:-3]))]
         allowed, target = {owner: [state] for owner, state in self.states.items()}, jobs[0].owner
         for job in jobs:
             allowed[job.owner].append(job.after(self.states[job.owner]))
@@ -267,6 +279,7 @@ class Soak:
             "_meta/stats",
             "_meta/details",
             "_meta/logs",
+            "_meta/saved",
             *["_meta/staging"] * (not store.is_remote),
         ]
         # There, too, a dead writer's last copy may land just after a vacuum has looked. The next one must take it.

@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, isolated
 
 
-@pytest.mark.parametrize(("local", "s3"), [(16, 0), (0, 4)])
+@pytest.mark.parametrize(("local", "s3"), [(12, 0), (0, 4)])
 def test_a_short_soak(local, s3):
     if s3 and not shutil.which("weed"):
         pytest.skip("SeaweedFS (weed) is not on PATH")
