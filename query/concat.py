@@ -12,6 +12,7 @@ from ..schema.errors import DataError, listing
 from ..schema.ids import variant_id
 from ..schema.labels import POOL, Label, check_label_names, merge_label_kinds, plain_label
 from .labels import label_kind
+from .logs import logs_of
 from .parts import Part
 from .selection import Selection, TrainingSide
 from .snapshot import INDEX, arranged
@@ -36,7 +37,7 @@ def concat(members: Sequence[Selection], label: str | None, values: Sequence[Lab
         view_files=tuple(files),
         view=(f"concat({listing(('.'.join((repr(m.path), *m.snapshot.view)) for m in members), 50)})",),
         piece_labels=frozenset().union(*(one.piece_labels for one in snapshots)),
-        dropped=tuple(dict.fromkeys(glob for one in snapshots for glob in one.dropped)),
+        logs=tuple(log for member in members for log in logs_of(member)),
         members=tuple(dict.fromkeys(path for one in snapshots for path in one.members or [one.store.root])),
     )
     has_sides = any(member.training_side for member in members)

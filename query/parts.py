@@ -19,6 +19,7 @@ from ..schema.layout import Layout
 from ..schema.moments import Moments
 from ..schema.storage import Store
 from .cache import Result, key_of
+from .calls import Calls
 from .digests import Digests, salt, stirred
 
 
@@ -30,13 +31,11 @@ class Derived:
     offsets: Indices
     lengths: Indices
     digests: Digests
-    formula: Any = None
-    """What computed it, for a fit to examine. It is not pickled, so that a worker needs no polars."""
     sources: "tuple[Derived, ...]" = ()
     """The derived columns that it was computed from."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"formula": None, "sources": ()}
+        return self.__dict__ | {"sources": ()}
 
     @cached_property
     def key(self) -> str:
@@ -121,6 +120,8 @@ class Part:
     """Of the columns that are not stored under their own name."""
     whole: "Part | None" = None
     """The part that this one was selected from. All selections from it share its statistics."""
+    calls: Calls = ()
+    """What a view has done to its columns, in order."""
 
     def take(self, members: Indices, chosen: Indices) -> "Part":
         arrays = {name: getattr(self, name)[members] for name in ("rows", "offsets", "lengths", "before", "after")}

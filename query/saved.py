@@ -1,7 +1,7 @@
 """Saving a selection or a view in its lake, and opening it again. Opening evaluates nothing."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..schema.arrays import Indices
 from ..schema.errors import DataError
 from ..schema.format.files import at_latest
 from ..schema.format.history import load_manifest
+from ..schema.format.logs import Log, log_from_json
 from ..schema.format.manifest import Change, DataFile, Manifest, Segment, data_file, segment_from_json, segment_json
 from ..schema.format.selections import (
     IS_REMOVED,
@@ -29,6 +30,8 @@ from ..schema.format.staging import Stage
 from ..schema.format.transaction import Transaction
 from ..schema.layout import Layout
 from ..schema.storage import Location, Store, open_store
+from .calls import Call
+from .logs import logs_of
 from .parts import Derived, Origin, Part, Summed, terms_of
 from .saved_columns import SavedColumn, SavedDerived, stage_columns
 from .selection import Selection, TrainingSide
@@ -63,11 +66,17 @@ def _opened(store: Store, manifest: Manifest, name: str) -> Selection:
         snapshot = _view(store, manifest, saved, table, shown)
         return Selection(snapshot, snapshot.table.filter(saved.is_kept))
     snapshot = Snapshot.of(store, _around(saved, manifest), saved.about.get("labels", {}))
+    snapshot = replace(snapshot, logs=_logs(saved))
     shown = shown.filter(saved.is_kept)
     if "length" in shown.columns:
         return Selection(snapshot, snapshot.table.select(INDEX, "episode_id").join(shown, "episode_id"))
     # Formats 1 and 2 kept only ids and weights.
     return Selection(snapshot, snapshot.table.drop("weight").join(shown, "episode_id").select(snapshot.table.columns))
+
+
+def _logs(saved: Saved) -> tuple[Log, ...] | None:
+    """With the rules that they had then. Formats 1 and 2 did not keep them."""
+    return tuple(map(log_from_json, saved.about["logs"])) if "logs" in saved.about else None
 
 
 def _around(saved: Saved, manifest: Manifest) -> Manifest:
@@ -78,6 +87,7 @@ def _around(saved: Saved, manifest: Manifest) -> Manifest:
 
 def _view(store: Store, manifest: Manifest, saved: Saved, table: pl.DataFrame, shown: pl.DataFrame) -> Snapshot:
     layouts = {name: Layout.from_json(rows) for name, rows in saved.about["layouts"].items()}
+    chains = [tuple(map(Call.from_json, calls)) for calls in saved.about["calls"]]
     bounds = np.searchsorted(table[PART].to_numpy(), np.arange(len(saved.parts or ()) + 1))
     arrays = {name: table[column].to_numpy() for name, column in (_PLACES | {"lengths": "length"}).items()}
     digests, used, files = table[_DIGESTS].explode().drop_nulls().to_numpy(), 0, []
@@ -91,8 +101,8 @@ def _view(store: Store, manifest: Manifest, saved: Saved, table: pl.DataFrame, s
             for (name, shape), its in zip(about["columns"], its_digests, strict=True)
         ]
         origins = {name: _origin(written, derived) for name, written in about["origins"].items()}
-        chosen = np.arange(first, stop)
-        files.append(Part(store, segment, stored, layouts[about["layout"]], **own, chosen=chosen, origins=origins))
+        made = {"chosen": np.arange(first, stop), "origins": origins, "calls": chains[about["calls"]]}
+        files.append(Part(store, segment, stored, layouts[about["layout"]], **own, **made))
     return Snapshot(
         store,
         manifest,
@@ -100,7 +110,7 @@ def _view(store: Store, manifest: Manifest, saved: Saved, table: pl.DataFrame, s
         tuple(files),
         tuple(saved.about["view"]),
         frozenset(saved.about["piece_labels"]),
-        tuple(saved.about["dropped"]),
+        _logs(saved),
     )
 
 
@@ -171,14 +181,18 @@ def _draft(stage: Stage, selection: Selection) -> Saved:
     table = selection.ordered.drop(INDEX).with_columns(stored_ids(parts).alias(STORED_ID))
     hidden = {PART: np.repeat(np.arange(len(parts)), counts), IS_REMOVED: np.zeros(len(order), bool)}
     table, described = table[order].with_columns(**hidden), [{"segment": segment_json(p.segment)} for p in parts]
+    logs = {"logs": [asdict(log) for log in logs_of(selection)]}
     if not (snapshot.view and parts):
-        return Saved(table.to_arrow(), described, {})
+        return Saved(table.to_arrow(), described, logs)
+    chains = {id(part.calls): part.calls for part in parts}
+    for part, about in zip(parts, described, strict=True):
+        about["calls"] = list(chains).index(id(part.calls))
     digests = [_describe_view(stage, part, about) for part, about in zip(parts, described, strict=True)]
     places = {column: _joined([getattr(part, name) for part in parts]) for name, column in _PLACES.items()}
-    about = {
+    about = logs | {
         "view": snapshot.view,
         "piece_labels": sorted(snapshot.piece_labels),
-        "dropped": snapshot.dropped,
+        "calls": [[call.to_json() for call in calls] for calls in chains.values()],
         "layouts": {name: layout.to_json() for name, layout in selection.layouts.items()},
     }
     return Saved(table.with_columns(pl.concat(digests).alias(_DIGESTS), **places).to_arrow(), described, about)

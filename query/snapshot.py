@@ -10,6 +10,7 @@ import polars.selectors as cs
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ..schema.format.logs import Log
 from ..schema.format.manifest import Manifest
 from ..schema.format.segments import END_TIME, START_TIME
 from ..schema.format.summaries import by_schema, read_tables
@@ -36,8 +37,8 @@ class Snapshot:
     """The calls that made the view, as text."""
     piece_labels: frozenset[str] = frozenset()
     """The labels that the view gave its pieces, as opposed to a user's own of the same names."""
-    dropped: tuple[str, ...] = ()
-    """The names and globs that `drop_columns` was given."""
+    logs: tuple[Log, ...] | None = None
+    """Those that the episodes came from, where they may not be the manifest's."""
     members: tuple[str, ...] = ()
     """The paths of the lakes in a concatenation. `store` is then the first one's."""
 

@@ -9,11 +9,11 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from isal.isal_zlib import crc32
 from numpy.typing import ArrayLike, NDArray
 
 from .arrays import Columns
 from .arrow import as_times
+from .checksums import crc32
 from .columns import check_finite, extra_columns, feature_columns, reward_columns, to_numpy
 from .errors import DataError, listing
 from .ids import variant_id

@@ -1,9 +1,7 @@
 """The times that a clock's columns hold, whether as text, as numbers or in a type of their own."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 from ...schema.arrays import Mask
 from ...schema.errors import DataError, listing
 from ...schema.times import DAY, HOUR, MINUTE, SECOND, Times
+from ...schema.words import words_of
 from .cells import Column, as_arrow, is_text, numbers, pc, some_cells
 from .stamps import Kind, Stamps, at_offset
 from .text import parse_offset, parse_text, whole_microseconds
@@ -22,12 +21,6 @@ PARTS = {"hour": "h", "hr": "h", "hour ending": "h", "he": "h", "minute": "min"}
 """The units of columns that add a number to a date. Any other holds a fraction of a day."""
 EXCEL_1970 = 25_569
 _FIRST_DAY, _LAST_DAY = -719_000, 2_932_000  # Years 1 to 9999, with room for an offset.
-
-
-@lru_cache(maxsize=1 << 12)
-def words_of(name: str) -> str:
-    """A column's name in lower case, with one space between its words."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def read_stamps(

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...schema.arrays import Indices, Mask
 from ...schema.errors import DataError, counted, listing
+from ...schema.words import without_sentinels
 from ..arrays import EXTRA_PREFIX, Array, LazyArray, TextArray, take_rows, whole
-from ..formats.values import without_sentinels
 from ..questions import Answer, Question
 from ..roles import END_FLAGS, FLAGS, NAME_LISTS, matching
 from .boundaries import Run

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...schema.errors import listing, unknown_name
+from ...schema.statuses import is_bad
 from ..arrays import NotTrajectoriesError
 from ..clocks.cells import NUMERAL, encoded, pc, some_cells
 from ..clocks.columns import words_of
@@ -17,7 +18,6 @@ from ..options import Options
 from ..questions import Answer, Question
 from ..roles import Keys, matching
 from .clock_columns import ClockColumns, find_clocks
-from .log_status import is_bad
 
 Columns = Mapping[str, pa.ChunkedArray]
 

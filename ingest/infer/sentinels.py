@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...schema.words import sentinel_of
 from ..arrays import Arrays, whole
-from ..formats.values import sentinel_of
 from ..options import Options
 from ..questions import Answer, Question
 from ..reading import Reading

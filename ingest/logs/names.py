@@ -3,21 +3,15 @@
 import fnmatch
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 
+from ...schema.cells import folded, successors
 from ..options import Options
 from .sheets import LogFile, Series
 
 COLUMN_ROLES = ("time", "point", "value", "ignore")
 
 
-@lru_cache(maxsize=1 << 16)
-def folded(name: str) -> str:
-    """The same in any letter case and Unicode form."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).casefold())
-
-
-def parts_of(value: str | Sequence[str]) -> list[str]:
+def parts_of(value: Iterable[str]) -> list[str]:
     """The names and globs in a key. A name with a comma in it is given both whole and split."""
     items = [value] if isinstance(value, str) else list(value)
     return list(dict.fromkeys([*items, *(part for item in items for part in item.split(","))]))
@@ -32,8 +26,7 @@ def matches(names: Sequence[str], pattern: str) -> list[str]:
 
 def renamings(options: Options) -> dict[str, str]:
     """By a point's folded name, the name that it went on under, or "" for none."""
-    pairs = (entry.partition("=") for entry in (options.rules.renamed or "").split(";") if entry)
-    return {folded(old.strip()): new.strip() for old, _, new in pairs}
+    return successors(options.rules.renamed)
 
 
 def point_names(files: Iterable[LogFile], options: Options) -> dict[Series, str]:
@@ -52,7 +45,7 @@ def point_names(files: Iterable[LogFile], options: Options) -> dict[Series, str]
 
     bases = {series: chosen([series.name, *filter(None, series.aliases)]) for series in everyone}
     varying, anywhere = _varying_tags(bases), _varying_tags(dict.fromkeys(everyone, ""))
-    successors = {folded(new): old for old, new in renamings(options).items() if new}
+    earlier = {folded(new): old for old, new in renamings(options).items() if new}
     spellings, names = dict[str, str](), dict[Series, str]()
     for series, base in bases.items():
         needed = varying.get(folded(base), set())
@@ -60,8 +53,8 @@ def point_names(files: Iterable[LogFile], options: Options) -> dict[Series, str]
         prefixes = ([cell for tag, cell in series.tags if cell and tag in needed | more] for more in extras)
         name = chosen([".".join([*prefix, base]) for prefix in prefixes]) if series.tags else base
         same = folded(name)
-        for _ in successors:
-            same = successors.get(same, same)
+        for _ in earlier:
+            same = earlier.get(same, same)
         names[series] = spellings.setdefault(same, unicodedata.normalize("NFC", name))
     return names
 

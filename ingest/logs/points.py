@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from ...schema.arrays import Mask
 from ...schema.errors import DataError, listing
 from ...schema.readings import Readings, Values
+from ...schema.statuses import is_bad, status_key
 from ...schema.times import time_text
-from ..formats.tables.units import in_one_unit, standard, wanted_unit
-from ..formats.values import without_sentinels, word_values
+from ...schema.units import standard, wanted_unit
+from ...schema.words import without_sentinels, word_values
+from ..formats.tables.units import in_one_unit
 from ..infer.log_points import mostly_differ, zigzag
-from ..infer.log_status import is_bad
 from ..options import Options
 from ..questions import Answer, Question
 from .sheets import LogFile, Note
@@ -92,7 +93,7 @@ class Points:
     def statuses(self) -> dict[str, bool | None]:
         """Whether each status of the log is bad."""
         found = {mark for file in self.files for sheet in file.sheets for note in sheet.notes for mark in note.statuses}
-        given = {mark: self._words.get(_status_key(mark).lower()) for mark in found}
+        given = {mark: self._words.get(status_key(mark).lower()) for mark in found}
         return {mark: is_bad(mark, found) if value is None else bool(np.isnan(value)) for mark, value in given.items()}
 
     def _with_notes(self, name: str, values: Values, notes: list[Note], codes: NDArray[Any], point: Point) -> Values:
@@ -115,7 +116,7 @@ class Points:
             cells = pa.DictionaryArray.from_arrays(codes, [note.unit or None for note in notes])
             values = in_one_unit(name, values, pa.chunked_array([cells.cast(pa.string())]), self.options)
         units = (note.unit for note, void in zip(notes, is_void, strict=True) if note.unit and not void)
-        point.unit = wanted_unit(name, self.options) or standard(next(units, ""))
+        point.unit = wanted_unit(name, self.options.rules.units) or standard(next(units, ""))
         if point.words:
             meanings = np.array([self._words.get(note.word.lower(), np.nan) if note.word else np.nan for note in notes])
             values = np.where(np.isnan(values), np.where(is_void, np.nan, meanings)[codes], values)
@@ -184,12 +185,8 @@ def _differ(first: Values, second: Values) -> Mask:
     return np.abs(first - second) > 1.2e-7 * np.abs(first)
 
 
-def _status_key(status: str) -> str:
-    return f"status {status}"
-
-
 def _status_question(name: str, statuses: list[str]) -> Question:
-    key = _status_key(statuses[0])
+    key = status_key(statuses[0])
     return Question(
         f"some readings of {name!r} have the status {statuses[0]!r}, which is not known.",
         [Answer("they are real", values={key: 1}), Answer("they are gaps", values={key: None})],

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 from ...schema.arrays import Floats
+from ...schema.errors import listing
 from ..tokens.fit import Fit
 from ..tokens.vocabulary import own_keys
 
@@ -29,19 +30,21 @@ class Doubts:
         self._low[unchecked], self._high[unchecked] = -math.inf, math.inf
         self._reachable = [_reachable(fit, name) for name in self._objectives]
 
-    def check(self, obs: Floats, target: Floats, unknown_rewards: list[str]) -> None:
-        far = np.flatnonzero(((obs < self._low) | (obs > self._high)) & np.isfinite(obs))
-        if new := [place for place in far if f"obs_{self._keys[place]}" not in self._given]:
+    def check(self, obs: Floats, target: Floats, unknown_rewards: list[str], unheard: list[str]) -> None:
+        """`obs` and `target` have a row for each zone. `unheard` are the points of a log that were never pushed."""
+        is_far = ((obs < self._low) | (obs > self._high)) & np.isfinite(obs)
+        if new := [p for p in np.flatnonzero(is_far.any(axis=0)) if f"obs_{self._keys[p]}" not in self._given]:
             first, names = new[0], [f"obs_{self._keys[place]}" for place in new]
-            others = f", and {len(new) - 1} more are far out too" * (len(new) > 1)
+            value = obs[is_far[:, first].argmax(), first]
+            others = f", and {len(new) - 1} more are far out too" if len(new) > 1 else ""
             self._warn(
                 names,
-                f"{names[0]} is {obs[first]:g}, which is {abs(obs[first] - self._mean[first]) / self._std[first]:.0f} "
+                f"{names[0]} is {value:g}, which is {abs(value - self._mean[first]) / self._std[first]:.0f} "
                 f"standard deviations from the {self._mean[first]:.4g} of training{others}. Check the units, and the "
                 "order of obs_keys.",
             )
-        for name, left, (low, high) in zip(self._objectives, target, self._reachable, strict=True):
-            if not low <= left <= high:
+        for name, lefts, (low, high) in zip(self._objectives, target.T.tolist(), self._reachable, strict=True):
+            for left in (left for left in lefts if not low <= left <= high):
                 self._warn(
                     [f"target {name}"],
                     f"What remains of the target for {name!r} is {left:+.4g}, but no reward in training was "
@@ -53,6 +56,12 @@ class Doubts:
                 [f"reward_{name}"],
                 f"reward_{name} is missing in this step, as when a column that it names has a gap. Such a step leaves "
                 "the target as it is.",
+            )
+        if unheard:
+            self._warn(
+                [f"point {name}" for name in unheard],
+                f"No reading of {listing(map(repr, unheard))} has been pushed, so it is a gap. Check the name, and "
+                "push the present value of a point that is logged on change.",
             )
 
     def _warn(self, subjects: list[str], message: str) -> None:

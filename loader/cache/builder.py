@@ -7,11 +7,9 @@ import secrets
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from isal.isal_zlib import crc32
-from tqdm import tqdm
-
 from ...query.cache.folder import check_space, locked, publish, writing_to
 from ...query.cache.holds import Hold
+from ...schema.checksums import crc32
 from .build import build
 from .draft import SMALL_BYTES
 from .groups import CacheFile, scratch_room
@@ -84,6 +82,8 @@ class Builder(Hold):
         total = _space(set[CacheFile]().union(*missing))
         # Each process starts elsewhere, so that the ranks on one machine share the work.
         first = os.getpid() % len(missing)
+        from tqdm import tqdm  # A controller runs without it.
+
         bar = tqdm(total=total, unit="B", unit_scale=True, desc="Building the cache", disable=None, leave=False)
         with bar, writing_to(self._folder, total):
             self._folder.mkdir(parents=True, exist_ok=True)

@@ -8,11 +8,11 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-from isal.isal_zlib import crc32, crc32_combine
 from numpy.typing import NDArray
 
 from ...schema.arrays import Columns, Indices, Mask
 from ...schema.arrow import to_arrow
+from ...schema.checksums import crc32, crc32_combine
 from ...schema.errors import DataError
 from .groups import CacheFile
 

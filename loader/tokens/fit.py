@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from ...query.live.derivation import Derivation
 from ...query.views.lineage import Lineage
 from ...schema.errors import DataError, check_version, listing, unknown_name
 from ...schema.layout import is_default_key
@@ -21,9 +22,11 @@ class Fit:
     vocabulary: Vocabulary
     returns: Returns
     layouts: list[KnownLayout]
-    lineage: Lineage = field(default_factory=Lineage)
+    lineage: Lineage | None = None
+    """What format 1 has in the place of `derivations`."""
     extremes: dict[str, list[float]] = field(default_factory=dict)
     """The least and greatest value of each observation and reward, by column. Format 1 may lack them."""
+    derivations: tuple[Derivation, ...] = ()
 
     @property
     def fingerprint(self) -> str:
@@ -82,8 +85,9 @@ class Fit:
             "quantities": [vars(feature) for _, feature in sorted(vocabulary.quantities.items())],
             "returns": asdict(self.returns),
             "layouts": [asdict(layout) for layout in self.layouts],
-            "lineage": asdict(self.lineage),
+            "lineage": self.lineage and asdict(self.lineage),
             "extremes": self.extremes,
+            "derivations": [derivation.to_json() for derivation in self.derivations],
         }
 
     @staticmethod
@@ -99,9 +103,11 @@ class Fit:
         )
         settings = Settings(**saved["settings"] | {"drop_obs": tuple(saved["settings"]["drop_obs"])})
         layouts = [KnownLayout(**row) for row in saved["layouts"]]
-        lineage, extremes = Lineage(**saved.get("lineage", {})), saved.get("extremes", {})
+        lineage = Lineage(**saved["lineage"]) if saved.get("lineage") else None
+        derivations = tuple(map(Derivation.from_json, saved.get("derivations", ())))
+        fit = Fit(settings, vocabulary, Returns(**saved["returns"]), layouts, lineage, saved.get("extremes", {}))
         # The file may have been edited by hand.
-        return Fit(settings, vocabulary, Returns(**saved["returns"]), layouts, lineage, extremes).edited(features)
+        return replace(fit, derivations=derivations).edited(features)
 
 
 def _feature(saved: dict[str, Any]) -> Feature:

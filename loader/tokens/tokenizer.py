@@ -12,7 +12,7 @@ import polars as pl
 
 from ...query import Lake
 from ...query.lake import selection_of
-from ...query.views.lineage import lineage_of
+from ...query.live.examine import examined
 from ...schema.columns import to_numpy
 from ...schema.errors import DataError, listing
 from ...schema.storage import Location, is_url, local_path, open_store
@@ -234,7 +234,13 @@ def _edited(old: Feature | None, row: dict[str, Any]) -> Feature:
 
 
 def _fitted(lake: Lake, settings: Settings, vocabulary: Vocabulary) -> Fit:
-    return Fit(settings, vocabulary, *fit_returns(lake, settings), lineage_of(selection_of(lake)), fit_extremes(lake))
+    derivations, asked = examined(selection_of(lake))
+    if causes := [f"{name} ({cause})" for name, cause in asked.items() if name[4:] not in settings.drop_obs]:
+        warnings.warn(
+            f"LiveWindow cannot compute {listing(causes, 6)}. Its observe will ask for such a column by name.",
+            stacklevel=3,
+        )
+    return Fit(settings, vocabulary, *fit_returns(lake, settings), None, fit_extremes(lake), derivations)
 
 
 def fit_of(tokenizer: Tokenizer) -> Fit:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -11,9 +13,11 @@ import polars as pl
 from ...schema.arrays import Indices
 from ...schema.errors import DataError, counted, listing, unknown_name
 from ...schema.layout import check_distinct
+from ..calls import Call
 from ..expressions import warn
 from ..parts import Part
 from ..selection import Selection
+from ..syntax import stored
 from .derive import Source, derive
 from .entries import ROLES, TOTAL, Entries, entries_of, loses_total, lost_total, needs_total, with_entries, with_total
 from .formula import Formula, reading_together
@@ -40,7 +44,9 @@ def with_columns(selection: Selection, columns: Mapping[str, pl.Expr | str]) -> 
         return {name: entry for name, entry in entries_of(part).items() if name not in stale}
 
     call = f"with_columns({', '.join(f'{name}={formula.text}' for name, formula in formulas.items())})"
-    return changed(selection, kept, formulas, call)
+    texts = {name: stored(formula.expr) for name, formula in formulas.items()}
+    functions = {name: formula.expr for name, formula in formulas.items() if texts[name] is None}
+    return changed(selection, kept, formulas, call, Call("with_columns", {"columns": texts}, functions=functions))
 
 
 def _is_needed(name: str, formula: Formula, part: Part) -> bool:
@@ -66,8 +72,8 @@ def drop_columns(selection: Selection, globs: Iterable[str]) -> Selection:
     def kept(part: Part) -> Entries:
         return {name: entry for name, entry in entries_of(part).items() if name not in dropped}
 
-    view = changed(selection, kept, {}, f"drop_columns({', '.join(map(repr, globs))})")
-    return replace(view, snapshot=replace(view.snapshot, dropped=(*view.snapshot.dropped, *globs)))
+    done = Call("drop", {"names": sorted(dropped), "globs": [glob for glob in globs if glob not in known]})
+    return changed(selection, kept, {}, f"drop_columns({', '.join(map(repr, globs))})", done)
 
 
 def rename_columns(selection: Selection, mapping: Mapping[str, str]) -> Selection:
@@ -92,7 +98,9 @@ def rename_columns(selection: Selection, mapping: Mapping[str, str]) -> Selectio
 
     scope = Scope(selection)
     formulas = {new: Formula(new, pl.col(old), scope) for old, new in moved.items()}
-    return changed(selection, kept, formulas, f"rename_columns({dict(mapping)!r})")
+    return changed(
+        selection, kept, formulas, f"rename_columns({dict(mapping)!r})", Call("rename", {"mapping": dict(mapping)})
+    )
 
 
 def check_roles(names: Iterable[str]) -> None:
@@ -107,7 +115,7 @@ def column_names(selection: Selection) -> dict[str, None]:
 
 
 def changed(
-    selection: Selection, kept: Callable[[Part], Entries], formulas: Mapping[str, Source], call: str
+    selection: Selection, kept: Callable[[Part], Entries], formulas: Mapping[str, Source], call: str, done: Call
 ) -> Selection:
     """Each part gets the columns that `kept` gives, and the formulas that apply to it."""
     planned = [
@@ -124,7 +132,7 @@ def changed(
             derived = {name: derive(name, formula, part) for name, formula in own.items()}
         entries |= {name: (field, origin) for name, (field, origin, _) in derived.items()}
         missing.append({name: rows for name, (_, _, rows) in derived.items() if len(rows)})
-    _match_dtypes(planned)
+    done = replace(done, dtypes=_match_dtypes(planned))
     parts, checked = [], set()
     for (part, entries, own), gaps in zip(planned, missing, strict=True):
         new = with_entries(part, entries)
@@ -139,7 +147,7 @@ def changed(
             checked.add(part.layout.id)
         parts.append(new)
     where = listing(dict.fromkeys(name for gaps in missing for name in gaps))
-    view = view_of(selection, parts, call, cut=any(missing), cause=f"{where} is missing at every step")
+    view = view_of(selection, parts, call, cut=any(missing), cause=f"{where} is missing at every step", done=done)
     before, after = (int(side.rows["length"].to_numpy().sum()) for side in (selection, view))
     if after < before:
         warn(
@@ -149,8 +157,11 @@ def changed(
     return view
 
 
-def _match_dtypes(planned: list[tuple[Part, Entries, dict[str, Source]]]) -> None:
-    """Files of one layout keep one, though only some may have the gaps that turn whole numbers into floats."""
+def _match_dtypes(planned: list[tuple[Part, Entries, dict[str, Source]]]) -> dict[str, list[str]]:
+    """Files of one layout keep one, though only some may have the gaps that turn whole numbers into floats.
+
+    Returns those that each new column has.
+    """
     dtypes: dict[tuple[str, str], set[str]] = {}
     for part, entries, own in planned:
         for name in own:
@@ -160,3 +171,5 @@ def _match_dtypes(planned: list[tuple[Part, Entries, dict[str, Source]]]) -> Non
             if len(found := dtypes[part.layout.id, name]) > 1:
                 field, origin = entries[name]
                 entries[name] = replace(field, dtype=np.result_type(*found).name), origin
+    made = {(name, entries[name][0].dtype) for _, entries, own in planned for name in own}
+    return {name: [dtype for _, dtype in same] for name, same in groupby(sorted(made), key=itemgetter(0))}

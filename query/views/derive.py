@@ -13,7 +13,6 @@ from ...schema.layout import Field
 from ..cache import Result
 from ..digests import bits, episode_digests, stirred
 from ..parts import Derived, Part
-from .formula import Formula
 
 
 class Source(Protocol):
@@ -35,8 +34,7 @@ def derive(name: str, formula: Source, part: Part) -> tuple[Field, Derived, Indi
     sample, digests, missing = result.read("sample", "digests", "missing")
     result.keep()
     field = Field(name, "str" if sample.dtype.kind == "U" else sample.dtype.name, sample.shape[1:])
-    examined = formula if isinstance(formula, Formula) else None
-    return field, Derived(result, part.offsets, part.lengths, digests, examined, formula.sources(part)), missing
+    return field, Derived(result, part.offsets, part.lengths, digests, formula.sources(part)), missing
 
 
 def _computed(role: str, formula: Source, part: Part) -> Columns:

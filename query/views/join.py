@@ -10,6 +10,7 @@ from ...schema.arrays import Columns, Indices, Mask
 from ...schema.errors import DataError, counted, listing, unknown_name
 from ...schema.layout import TIME
 from ..cache import Result, key_of
+from ..calls import Call
 from ..expressions import warn
 from ..parts import Derived, Part
 from ..selection import Selection
@@ -40,7 +41,8 @@ def join(selection: Selection, lookup: Lookup) -> Selection:
 
     table = key_of(lookup.bounds, lookup.clock, lookup.starts, lookup.ends, lookup.by_calendar)
     columns = {values.name: _Joined(values, table, groups, rows, bool(lookup.clock)) for values in lookup.values}
-    view = changed(selection, entries_of, columns, call)
+    done = Call("join", {"by": by, "columns": names, "table": lookup.as_text()})
+    view = changed(selection, entries_of, columns, call, done)
     if lookup.clock and groups.max() >= 0 and all(rows(part, False).max() < 0 for part in selection.parts):
         warn(f"No step lies within the table's times, so {listing(names, 5)} is a gap throughout.")
     rows.cache_clear()

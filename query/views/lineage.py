@@ -1,24 +1,19 @@
-"""What a view did to its columns, as far as a policy that acts step by step must know."""
+"""What a tokenizer of format 1 holds of its view: a summary without the calls. Stored pickles name this module."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
-import numpy as np
-import polars as pl
-
-from ...schema.arrays import Indices, run_rows
-from ..mending import mended
-from ..parts import Derived, Part
-from ..selection import Selection
-from .formula import Formula
-
-_MOST_PARTS, _EPISODES, _MOMENTS = 6, 4, 8
-_AFTER_OBSERVING = ("action_", "reward_", "next_")
+from ...schema.errors import DataError, listing
+from ...schema.layout import Field, Layout
+from ..calls import Call
+from ..live.derivation import Building, Derivation
+from ..live.given import Given, as_call
 
 
 @dataclass(frozen=True)
 class Lineage:
-    """Plain data, so that it can be saved. Names are those of columns, such as obs_price."""
+    """Names are those of columns, such as obs_price."""
 
     derived: dict[str, list[str]] = field(default_factory=dict)
     """By layout, the observations that the view computed."""
@@ -30,97 +25,56 @@ class Lineage:
     left_out: list[str] = field(default_factory=list)
     """Observations that were stored or derived, and that no layout of the view has."""
     dtypes: dict[str, str] = field(default_factory=dict)
-    """Of the stored columns that expressions name."""
+    """Of the stored columns that expressions name, after renaming."""
     dropped: list[str] = field(default_factory=list)
     """The globs of `drop_columns`, which also match sensors that only a new building has."""
 
+    def derivation(
+        self, layouts: dict[str, Sequence[str]], obs_keys: Sequence[str], given: Given, unused: Collection[str]
+    ) -> tuple[Derivation, list[str]]:
+        """The calls that it stands for: renaming, those `given`, and dropping; and what those leave of `obs_keys`.
 
-def lineage_of(selection: Selection) -> Lineage:
-    if not selection.snapshot.view:
-        return Lineage()
-    derived, renamed, dtypes, stored = {}, {}, {}, set()
-    formulas: dict[tuple[str, Formula | None], None] = {}
-    for part in {(part.stored.id, part.layout.id): part for part in selection.parts}.values():
-        names = [field.name for field in part.layout.fields if field.role in ("obs", "reward")]
-        derived[part.layout.id] = [f.name for f in part.layout.observed if isinstance(part.origin(f.name), Derived)]
-        own = {field.name: field.dtype for field in part.stored.fields}
-        stored |= own.keys()
-        for name, origin, is_input in _ancestry(part, names, False):
-            if isinstance(origin, Derived):
-                formulas[name, origin.formula] = None
-                continue
-            renamed |= {origin: name} if origin != name else {}
-            dtypes |= {name: own[origin]} if is_input and origin in own else {}
-    made = {name for name, _ in formulas}
-    kept = {field.name for layout in selection.layouts.values() for field in layout.observed}
-    return Lineage(
-        derived,
-        overwritten=sorted(made & {*stored, *renamed.values()}),
-        ahead=sorted({name for name, formula in formulas if formula is None or _looks_ahead(name, formula)}),
-        renamed=renamed,
-        left_out=sorted(name for name in {*stored, *made, *renamed.values()} - kept if name.startswith("obs_")),
-        dtypes=dict(sorted(dtypes.items())),
-        dropped=list(selection.snapshot.dropped),
-    )
+        `layouts` has the observations of each layout of the fit.
+        """
+        names, made = [f"obs_{key}" for key in obs_keys], {name for call in given for name in call}
+        mapping = {old: new for old, new in self.renamed.items() if old in names and new not in names}
+        own = [mapping.get(name, name) for name in names]
+        fitted = {f"obs_{key}" for keys in layouts.values() for key in keys}
+        matched = (name for name in set(own) - fitted if any(fnmatchcase(name, glob) for glob in self.dropped))
+        gone = [*self.left_out, *matched]
+        layout, derived = self._layout(layouts, set(own).difference(gone), made)
+        gone += [name for name in made.difference(layout, own) if name.startswith("obs_")] if layout else []
+        self._check([name for name in derived if name not in (*made, *self.ahead) and name[4:] not in unused], own)
+        unmade = dict.fromkeys(name for name in self.ahead if name in (*derived, *own) and name not in made)
+        calls = [
+            *([Call("rename", {"mapping": mapping})] if mapping else []),
+            *([Call("with_columns", {"columns": unmade})] if unmade else []),
+            *map(as_call, given),
+            *([Call("drop", {"names": gone, "globs": []})] if gone else []),
+        ]
+        stored = [name for name in names if name not in made or name in self.overwritten]
+        fields = [Field(name, self.dtypes.get(mapping.get(name, name), "")) for name in stored]
+        fields += [Field(name, dtype) for name, dtype in self.dtypes.items() if not name.startswith("obs_")]
+        unlike = [f"{number} {name}" for number in range(len(calls)) for name in self.ahead]
+        derivation = Derivation(tuple(calls), [Building(Layout(tuple(fields)))], derived, unlike)
+        return derivation, [name.removeprefix("obs_") for name in own if name not in gone]
 
+    def _layout(self, layouts: dict[str, Sequence[str]], own: set[str], made: set[str]) -> tuple[set[str], list[str]]:
+        """The observations of the layout that fits, if any does, and those that were derived in it."""
+        found = [({f"obs_{key}" for key in keys}, self.derived.get(name, [])) for name, keys in layouts.items()]
+        same = [(names, derived) for names, derived in found if names == own]
+        larger = [(names, derived) for names, derived in found if own <= names <= {*own, *made, *derived}]
+        everywhere = [name for name in found[0][1] if all(name in derived for _, derived in found)]
+        return next(iter(same + larger), (set(), everywhere))
 
-def _ancestry(part: Part, names: list[str], are_inputs: bool) -> Iterator[tuple[str, str | Derived, bool]]:
-    """These columns and all that they were computed from, and whether an expression names each."""
-    for name in names:
-        if isinstance(origin := part.origin(name), str | Derived):
-            yield name, origin, are_inputs
-        if isinstance(origin, Derived) and (formula := origin.formula) is not None:
-            before = next(p for p in formula.scope.selection.parts if p.segment == part.segment)
-            named = [column.name for column in formula.inputs(before.take(np.arange(1), np.arange(1)))]
-            yield from _ancestry(before, [name.removeprefix("next_") for name in named], True)
-
-
-def _looks_ahead(name: str, formula: Formula) -> bool:
-    """Whether the column differs between an episode and its beginning alone, in a sample of both."""
-    parts = [part for part in formula.scope.selection.parts if formula.applies_to(part)]
-    # A reward is asked for once the next observation is there.
-    lag = int(name.startswith("reward_"))
-    for part in parts[:: -(-len(parts) // _MOST_PARTS)]:
-        if not (inputs := formula.inputs(part)):
-            return False
-        frame = pl.DataFrame(inputs)
-        firsts, lengths, cuts = _samples(part, frame, lag)
-        values = [_evaluated(formula.expr, frame, firsts, ends, blind) for ends, blind in ((lengths, 0), (cuts, 1))]
-        whole = values[0].gather(run_rows(np.cumsum(lengths) - lengths, cuts - lag))
-        if not _are_alike(whole, values[1].gather(run_rows(np.cumsum(cuts) - cuts, cuts - lag))):
-            return True
-    return False
-
-
-def _samples(part: Part, frame: pl.DataFrame, lag: int) -> tuple[Indices, Indices, Indices]:
-    """Some episodes' first rows and lengths, and how many of their steps have been observed."""
-    rng = np.random.default_rng(0)
-    episodes = rng.permutation(len(part.lengths))[:_EPISODES]
-    rows = [
-        part.starts[episodes],
-        *(part.starts[episodes] + rng.integers(part.lengths[episodes]) for _ in range(_MOMENTS)),
-    ]
-    # Filling a gap may look ahead, and that shows only in the gap.
-    gaps = (column.is_null().arg_true().to_numpy().astype(np.int64) for column in frame)
-    at = np.concatenate([*rows, *(rng.choice(found, 2) for found in gaps if len(found))])
-    owners = np.searchsorted(part.starts, at, side="right") - 1
-    firsts, lengths = part.starts[owners], part.lengths[owners]
-    return firsts, lengths, np.minimum(at - firsts + 1 + lag, lengths)
-
-
-def _evaluated(expr: pl.Expr, frame: pl.DataFrame, firsts: Indices, lengths: Indices, blind: int) -> pl.Series:
-    """On these runs of rows. With `blind`, the last step of each has been observed, and no more."""
-    runs = frame[run_rows(firsts, lengths)]
-    lasts = pl.Series(np.isin(np.arange(len(runs)), np.cumsum(lengths) - 1))
-    unknown = [name for name in frame.columns if blind and name.startswith(_AFTER_OBSERVING)]
-    runs = runs.with_columns(pl.when(pl.lit(~lasts)).then(pl.lit(runs[name])).alias(name) for name in unknown)
-    owners = pl.lit(pl.Series(np.repeat(np.arange(len(lengths)), lengths)))
-    return runs.with_columns(mended(expr, runs.schema).over(owners).alias("__value"))["__value"]
-
-
-def _are_alike(first: pl.Series, second: pl.Series) -> bool:
-    if not first.dtype.is_float():
-        return first.equals(second)
-    one, other = (np.nan_to_num(s.to_numpy(), nan=np.nan, posinf=np.nan, neginf=np.nan) for s in (first, second))
-    size = np.nanmax(np.abs(one), initial=0)
-    return bool(np.isclose(one, other, rtol=1e-5, atol=1e-6 * size, equal_nan=True).all())
+    def _check(self, unmade: list[str], own: Collection[str]) -> None:
+        if missing := [name for name in unmade if name not in own]:
+            raise DataError(
+                f"The tokenizer was fitted on a view that derives {listing(missing)}. Pass columns= what with_columns "
+                "was given, or add them to obs_keys and compute them yourself."
+            )
+        if changed := [name for name in unmade if name in self.overwritten]:
+            raise DataError(
+                f"The tokenizer was fitted on a view that changes {listing(changed)}. Pass columns= what with_columns "
+                f"was given, or, if your values are changed already, {{{changed[0]!r}: pl.col({changed[0]!r})}}."
+            )

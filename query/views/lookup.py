@@ -1,5 +1,6 @@
 """`Lookup`: a table that is joined to steps, and which of its rows holds at a time. It knows nothing of lakes."""
 
+import base64
 import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _DAY = 86_400_000_000
 class Lookup:
     """Rows lie by group, and within it by time. Times are in microseconds."""
 
+    table: pl.DataFrame
     keys: pl.DataFrame
     """A row for each group, with its labels."""
     values: pl.DataFrame
@@ -55,8 +57,15 @@ class Lookup:
         table = _distinct_rows(table, keys, names)
         groups = table.select(pl.struct(labels).rle_id()).to_series().to_numpy() if labels else np.zeros(len(table))
         bounds = np.append(run_starts(groups), len(table))
-        found = table[labels][bounds[:-1]] if labels else pl.DataFrame(), table[names].rechunk(), bounds
+        found = table, table[labels][bounds[:-1]] if labels else pl.DataFrame(), table[names].rechunk(), bounds
         return Lookup(*found, *_spans(table[TIME], bounds)) if TIME in keys else Lookup(*found)
+
+    def as_text(self) -> str:
+        return base64.b64encode(self.table.write_ipc(None, compression="zstd").getvalue()).decode()
+
+    @staticmethod
+    def from_text(text: str, by: Sequence[str]) -> "Lookup":
+        return Lookup.of(pl.read_ipc(base64.b64decode(text)), by)
 
     def groups(self, labels: pl.DataFrame) -> Indices:
         """For each row of `labels`, the group that matches it, or -1."""

@@ -12,6 +12,7 @@ from ...schema.format.segments import END_TIME, START_TIME
 from ...schema.ids import PIECE_SUFFIX, variant_id
 from ...schema.layout import TIME
 from ..cache import Result, key_of
+from ..calls import Call
 from ..clocks import CLOCK
 from ..expressions import warn
 from ..parts import Origin, Part, Summed
@@ -28,13 +29,25 @@ def check_not_empty(selection: Selection) -> None:
 
 
 def view_of(
-    selection: Selection, parts: Sequence[Part], call: str, *, cut: bool, cause: str = "", parents: Sequence[Part] = ()
+    selection: Selection,
+    parts: Sequence[Part],
+    call: str,
+    *,
+    cut: bool,
+    cause: str = "",
+    parents: Sequence[Part] = (),
+    done: Call | None = None,
 ) -> Selection:
     """`parts` are what became of the selection's, or of these `parents` among them.
 
-    `cause` says why, should none have a step.
+    `cause` says why, should none have a step. `done` is what the call did to the columns.
     """
-    files = [replace(part, whole=None) for part in parts if len(part.rows)]
+    calls = [done] if done else []
+    pairs = zip(parts, parents or selection.parts, strict=True)
+    if cut and not all(np.isin(part.offsets, parent.offsets).all() for part, parent in pairs):
+        calls.append(Call("gaps" if done else "cut"))
+    longer = {key: (*own, *calls) for key, own in {id(part.calls): part.calls for part in parts}.items()}
+    files = [replace(part, whole=None, calls=longer[id(part.calls)]) for part in parts if len(part.rows)]
     if not files:
         raise DataError(f"{call} leaves no step: {cause}.")
     counts, snapshot = [len(part.rows) for part in files], selection.snapshot

@@ -13,6 +13,7 @@ from ...schema.errors import DataError, counted, listing
 from ...schema.ids import PIECE_SUFFIX, ZONE_MARK
 from ...schema.labels import check_label_names
 from ...schema.layout import Field, Layout
+from ..calls import Call
 from ..parts import Part
 from ..selection import Selection
 from .entries import TOTAL, entries_of, loses_total, lost_total, with_total
@@ -57,8 +58,8 @@ def unstack(selection: Selection, pattern: str) -> Selection:
                 raise DataError(lost_total(parent, call))
             checked.add(parent.layout.id)
 
-    rows = selection.rows.drop(namesakes)
-    view = view_of(selection.of(rows) if namesakes else selection, parts, call, cut=False, parents=parents)
+    rows, done = selection.rows.drop(namesakes), _as_call(pattern, [zone for own in zones.values() for zone in own])
+    view = view_of(selection.of(rows) if namesakes else selection, parts, call, cut=False, parents=parents, done=done)
     owners = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])
     marks = pl.Series([ZONE_MARK + _in_id(name) if name else "" for name in names]).gather(owners)
     ids, suffixes = pl.col("episode_id"), f"(?:{PIECE_SUFFIX.removesuffix('$')})*$"
@@ -69,6 +70,14 @@ def unstack(selection: Selection, pattern: str) -> Selection:
     )
     table = told_apart(table, view.rows["episode_id"], selection)
     return replace(view, snapshot=replace(view.snapshot, table=table), rows=table)
+
+
+def _as_call(pattern: str, zones: list[_Zone]) -> Call:
+    own, shared = dict[str, dict[str, str]](), dict[str, None]()
+    for zone in (zone for zone in zones if zone.name):
+        own.setdefault(str(zone.name), {}).update({old: new for new, old in zone.olds.items() if old != new})
+        shared |= {new: None for new, old in zone.olds.items() if old == new and new.startswith("obs_")}
+    return Call("unstack", {"pattern": pattern, "own": own, "shared": list(shared)})
 
 
 def _zones(layout: Layout, pattern: str, orders: dict[frozenset[Field], Layout]) -> Iterator[_Zone]:

@@ -44,6 +44,11 @@ def label_of(pattern: str) -> str:
     return _parsed(pattern)[1]
 
 
+def zone_identity(name: str) -> str:
+    """Equal for the spellings of one zone."""
+    return _identity(_TOKEN.findall(name))
+
+
 def is_one_zone(names: Sequence[str], pattern: str) -> bool:
     """Whether the pattern's column is there with no zone's name in it, as in a building of one zone."""
     before, _, after = _parsed(pattern)
@@ -60,7 +65,7 @@ def find_zones(names: Sequence[str], pattern: str) -> Zones:
     zones, matched = dict[str, str](), dict[str, list[_Mention]]()
     for name in names:
         if name.startswith(role) and (match := wanted.fullmatch(name.partition("_")[2])):
-            zone = zones.setdefault(_identity(_TOKEN.findall(match[1])), match[1])
+            zone = zones.setdefault(zone_identity(match[1]), match[1])
             matched[name] = [_Mention(zone, *match.span(1), True, lead)]
 
     mentions = {name: matched.get(name) or list(_mentions(name.partition("_")[2], zones)) for name in names}

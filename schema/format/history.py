@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from isal.isal_zlib import crc32
-
+from ..checksums import crc32
 from ..errors import DataError, check_version
 from ..storage import Store
 from .manifest import (

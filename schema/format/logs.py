@@ -60,6 +60,12 @@ class Log:
     counts: list[dict[str, int]] = field(default_factory=list)
     """Only in a record of format 2, where one file holds all readings: each version's number of them, by point."""
 
+    @property
+    def reading_rules(self) -> tuple[Any, ...]:
+        """Equal for logs that make the same rows of the same readings."""
+        options = (self.options.get(name) for name in ("every", "values", "rules"))
+        return self.clock, self.rules, self.max_gap, self.units, *options
+
     def names(self) -> set[str]:
         """Its entries in `Manifest.logs`."""
         return {self.key, *(version.key for version in self.versions)}
@@ -74,10 +80,10 @@ def read_logs(store: Store, manifest: Manifest) -> Iterator[Log]:
     for name, file in manifest.logs.items():
         if not name.endswith(READINGS):
             record = json.loads(read_bytes(store, file))
-            yield _of_format_2(record) if "parts" in record else _of_format_3(record)
+            yield _of_format_2(record) if "parts" in record else log_from_json(record)
 
 
-def _of_format_3(record: dict[str, Any]) -> Log:
+def log_from_json(record: dict[str, Any]) -> Log:
     versions, rules = [Version(**row) for row in record["versions"]], [Rule(**row) for row in record["rules"]]
     return Log(**record | {"versions": versions, "rules": rules})
 

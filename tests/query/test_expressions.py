@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from trajlake.cli import main
 from trajlake.query.decimals import as_printed
-from trajlake.query.views.lineage import Lineage
-from trajlake.query.views.live import LiveColumns
+from trajlake.query.lake import selection_of
+from trajlake.query.live.examine import examined
+from trajlake.query.live.probes import view_for
 from trajlake.schema import DataError, Episode
 
 from support import lake_of
@@ -115,10 +116,13 @@ def test_an_expression_is_right_in_views_labels_sql_and_live(lake, expr, expecte
     assert list(labelled.episodes().select("^at.$").row(0)) == expected
     if isinstance(expr, str):
         assert lake.sql(f"SELECT {expr} AS y FROM steps")["y"].to_list() == expected
-    live, steps, found = LiveColumns({"obs_y": expr}, Lineage(dtypes={"obs_x": "float32"}), []), None, []
+    (derivation,), asked = examined(selection_of(lake.with_columns(obs_y=expr)))
+    live, steps, found = view_for(derivation, 0, {}, [{"obs_y": expr}] if "python_udf" in str(expr) else []), None, []
     for x, n, wall in zip(XS, NS, TIMES, strict=True):
-        steps, now, _ = live.observed(steps, {"obs_x": x, "obs_n": n, "time": wall.replace(tzinfo=BERLIN)})
-        found.append(now["obs_y"])
+        now = {"x": x, "n": n, "time": wall.replace(tzinfo=BERLIN)}
+        steps = live.observed(steps or live.begun(now), now)
+        found.append(live.values(steps, ["obs_y"]).item())
+    assert not asked
     assert found == expected
 
 

@@ -9,15 +9,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ....schema.errors import DataError, listing
+from ....schema.units import wanted_unit
+from ....schema.words import BLANK, mapped_words, word_values
 from ...arrays import Array, TextArray
 from ...options import Options
 from ...questions import Answer, Question, as_flags
 from ...reading import Reading
-from ..values import BLANK, mapped_words, word_values
 from .numerals import ANY_NUMBER, Floats, Numbers, Spelling, decimal_mark, numbers_in, plain_numbers
 from .strings import blank_as_null, encoded, first_row, mask_of, pc, text_scalar, tidied, trimmed
 from .table import Table, is_string
-from .units import NO_UNIT, in_one_unit, unit_rows, wanted_unit
+from .units import NO_UNIT, in_one_unit, unit_rows
 from .written import split_units
 
 _PROBED_ROWS = 64
@@ -135,7 +136,7 @@ def _in_one_unit(
         reading.count(f"units of {name}", dict.fromkeys(spelt, 1))
     result = {}
     for name, spelt in found.items():
-        wanted = wanted_unit(name, options)
+        wanted = wanted_unit(name, options.rules.units)
         elsewhere = () if wanted or not spelt else reading.of_kind(f"units of {name}")
         result[name] = in_one_unit(name, parsed[name], units[name], options, elsewhere)
         if spelt:

@@ -12,10 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ....schema.errors import DataError, listing
+from ....schema.words import word_values
 from ...options import Options
 from ...questions import Answer, Question
 from ...reading import Reading
-from ..values import word_values
 from .header import HEAD_ROWS, Header
 from .names import numbered
 from .rows import (

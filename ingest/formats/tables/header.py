@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from statistics import mode
 
 from ....schema.errors import DataError
+from ....schema.words import word_values
 from ...options import Options
 from ...questions import Answer, Question
 from ...reading import Reading
-from ..values import word_values
 from .names import Line, column_names, legend_names, numbered
 from .rows import (
     Row,

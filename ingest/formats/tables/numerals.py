@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ....schema.errors import DataError
+from ....schema.words import MARKS, OTHER_MARK, SPACING, number_pattern
 from ...options import Options
 from ...questions import Answer, Question, as_flags
 from ...reading import Reading
@@ -17,20 +18,11 @@ from .table import Table
 
 Floats = NDArray[np.float64]
 
-MARKS = ".,"
-_OTHER = {".": ",", ",": "."}
 _TOPIC = "decimal mark"
-_SPACING = " '’\u00a0\u202f"
 
 
-def _number(mark: str) -> str:
-    """A number with this decimal mark, and perhaps the other mark or spaces between thousands."""
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_SPACING}]\d{{3}})+)"
-    return rf"[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))"
-
-
-_NUMBER = {mark: f"^{_number(mark)}$" for mark in MARKS}
-NUMBER = f"(?:{_number('.')}|{_number(',')})"
+_NUMBER = {mark: f"^{number_pattern(mark)}$" for mark in MARKS}
+NUMBER = f"(?:{number_pattern('.')}|{number_pattern(',')})"
 ANY_NUMBER = f"^{NUMBER}$"
 
 
@@ -50,7 +42,7 @@ def plain_numbers(column: pa.ChunkedArray, mark: str = ".") -> Floats | None:
 
 def bare(column: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
     """Numbers with this decimal mark, as programs write them."""
-    digits = pc.replace_substring_regex(column, f"[{_SPACING}{_OTHER[mark]}]", "")
+    digits = pc.replace_substring_regex(column, f"[{SPACING}{OTHER_MARK[mark]}]", "")
     return pc.replace_substring(digits, mark, ".")
 
 
@@ -82,7 +74,7 @@ class Spelling:
 
 def spelling_of(column: pa.ChunkedArray, plain_with: str | None, cell: Callable[[int], Cell]) -> Spelling:
     """`plain_with` is a decimal mark known to fit, with no other mark in sight."""
-    marked = {mark: None if mark == _OTHER.get(plain_with or "") else first_with(column, mark) for mark in MARKS}
+    marked = {mark: None if mark == OTHER_MARK.get(plain_with or "") else first_with(column, mark) for mark in MARKS}
     first = min((row for row in marked.values() if row is not None), default=None)
 
     def misfit_row(mark: str) -> int | None:
@@ -93,7 +85,7 @@ def spelling_of(column: pa.ChunkedArray, plain_with: str | None, cell: Callable[
         return first_row(column, _NUMBER[mark], matching=False) if fits else first
 
     misfit = {mark: misfit_row(mark) for mark in MARKS}
-    grouped = {mark: not plain_with and first_row(column, f"[{_OTHER[mark]}].*[.,]") is not None for mark in MARKS}
+    grouped = {mark: not plain_with and first_row(column, f"[{OTHER_MARK[mark]}].*[.,]") is not None for mark in MARKS}
     misfits, marks = ({m: None if row is None else cell(row) for m, row in rows.items()} for rows in (misfit, marked))
     return Spelling(misfits, marks, grouped)
 
@@ -108,7 +100,7 @@ class Numbers:
     values: Floats | None
 
     def settle(self, mark: str) -> Floats:
-        if self.values is None or self.spelling.marked[_OTHER[mark]]:
+        if self.values is None or self.spelling.marked[OTHER_MARK[mark]]:
             self.digits = bare(self.digits, mark)
             self.values = plain_numbers(self.digits)
         assert self.values is not None
@@ -143,7 +135,7 @@ def decimal_mark(spellings: list[Spelling], delimiter: str, options: Options, re
         if misfit := misfits[named]:
             raise DataError(
                 f"{misfit} is not a number with {named!r} as its decimal mark. Write all numbers one way, or pass "
-                f"{as_flags({'decimal': _OTHER[named]})} (decimal=...)."
+                f"{as_flags({'decimal': OTHER_MARK[named]})} (decimal=...)."
             )
         return named
     fitting = [mark for mark in MARKS if not misfits[mark]]
@@ -157,7 +149,7 @@ def decimal_mark(spellings: list[Spelling], delimiter: str, options: Options, re
         (mark,) = fitting
         is_grouped = any(spelling.is_grouped[mark] for spelling in spellings)
         reading.count(_TOPIC, {mark: 1, (mark, "with thousands"): is_grouped})
-        doubt = None if is_grouped else marked[_OTHER[mark]]
+        doubt = None if is_grouped else marked[OTHER_MARK[mark]]
         if doubt and not reading.of_kind(_TOPIC)[mark, "with thousands"]:
             raise _which_mark(doubt, fitting)
     else:
@@ -174,5 +166,7 @@ def decimal_mark(spellings: list[Spelling], delimiter: str, options: Options, re
 
 
 def _which_mark(cell: Cell, marks: list[str]) -> Question:
-    answers = (Answer(f"{_OTHER[mark]!r} is for thousands, and {mark!r} for decimals", decimal=mark) for mark in marks)
+    answers = (
+        Answer(f"{OTHER_MARK[mark]!r} is for thousands, and {mark!r} for decimals", decimal=mark) for mark in marks
+    )
     return Question(f"{cell} may have a decimal mark or a thousands mark.", answers)

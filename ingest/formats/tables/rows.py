@@ -3,8 +3,8 @@
 import re
 from collections.abc import Container
 
+from ....schema.units import UNIT
 from .numerals import NUMBER
-from .units import UNIT
 
 Row = list[str]
 """Trimmed cells."""

@@ -7,14 +7,13 @@ from typing import Any
 import pyarrow as pa
 
 from ....schema.errors import DataError
+from ....schema.statuses import IN_CELL
+from ....schema.units import UNIT
 from ...options import Options
 from ...reading import Reading
 from .numerals import NUMBER, Floats, Numbers, decimal_mark, numbers_in
 from .strings import blank_as_null, encoded, pc, text_scalar, trimmed
 from .table import Table, is_string
-from .units import UNIT
-
-_STATUS = r"(?s)^(?P<rest>.*?)\s*(?P<status>\{[\w, ]*\}(?: @ \w+)?)$"
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def _split(table: Table, name: str, column: pa.ChunkedArray) -> tuple[Numbers, A
     # Readings repeat, so patterns are matched against few cells.
     cells, codes = encoded(column)
     cells = trimmed(cells)
-    marked = pc.extract_regex(cells, _STATUS)
+    marked = pc.extract_regex(cells, IN_CELL)
     cells = blank_as_null(pc.coalesce(pc.struct_field(marked, "rest"), cells))
     digits, units = split_units(cells)
     numbers = numbers_in(pa.chunked_array([digits.take(codes)]), table, name)

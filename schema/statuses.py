@@ -3,7 +3,10 @@
 import re
 from collections.abc import Collection
 
-from ..clocks.columns import words_of
+from .words import words_of
+
+IN_CELL = r"(?s)^(?P<rest>.*?)\s*(?P<status>\{[\w, ]*\}(?: @ \w+)?)$"
+"""As Niagara writes one after a value. A pattern for both `re` and Arrow."""
 
 # Niagara's flags; the severities of OPC; the reliabilities of BACnet and Metasys; Siemens's states; PI's; German ones.
 _BAD = re.compile(
@@ -35,6 +38,11 @@ def is_bad(status: str, others: Collection[str] = ()) -> bool | None:
         return True
     # Niagara's other flags, such as {start} and {unackedAlarm}, leave the value real.
     return False if status.startswith("{") or _GOOD.fullmatch(words) else None
+
+
+def status_key(status: str) -> str:
+    """Under which the option `values` says what it means."""
+    return f"status {status}"
 
 
 def _code(status: str) -> int | None:

@@ -1,6 +1,8 @@
-"""Words and sentinels that stand where a number belongs: the usual ones, and those of the option `values`."""
+"""How numbers are written, and the words and sentinels that stand for them: the usual ones, and those of `values`."""
 
+import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,22 @@ STATES = {
     **dict.fromkeys(("true", "on", "yes", "active"), 1.0),
     **dict.fromkeys(("false", "off", "no", "inactive"), 0.0),
 }
+
+MARKS = ".,"
+OTHER_MARK = {".": ",", ",": "."}
+SPACING = " '’\u00a0\u202f"
+
+
+def number_pattern(mark: str) -> str:
+    """A number with this decimal mark, and perhaps the other mark or spaces between thousands."""
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{OTHER_MARK[mark]}{SPACING}]\d{{3}})+)"
+    return rf"[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))"
+
+
+@lru_cache(maxsize=1 << 12)
+def words_of(name: str) -> str:
+    """A name in lower case, with one space between its words."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def sentinel_of(key: Any) -> float | None:
