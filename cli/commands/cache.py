@@ -7,7 +7,6 @@ With a lake, only that lake's files are meant.
 
 import argparse
 
-from ...schema.sizes import size_text
 from ..arguments import add_narrowing, add_reshaping, selected
 
 EXAMPLES = ("", "lake/ --selection train --warm", "--clear")
@@ -36,6 +35,7 @@ def run(args: argparse.Namespace) -> None:
     from ...query.lake import selection_of
     from ...schema.errors import counted
     from ...schema.format.selections import Saved
+    from ...schema.sizes import size_text
 
     folder, limit, maps = cache_folder(), given_limit(), None
     selection = None if args.lake is None else selection_of(selected(args))

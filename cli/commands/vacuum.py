@@ -5,7 +5,6 @@ A Lake that was opened before they were retired must then be opened again.
 
 import argparse
 
-from ...schema.sizes import size_text
 from ..arguments import add_lake
 
 EXAMPLES = ("lake/",)
@@ -17,6 +16,7 @@ def run(args: argparse.Namespace) -> None:
     from ...schema.format.files import at_latest
     from ...schema.format.history import load_manifest
     from ...schema.format.selections import held_bytes
+    from ...schema.sizes import size_text
     from ...schema.storage import open_store
 
     print(f"Freed {size_text(vacuum(args.lake))}")

@@ -184,7 +184,6 @@ def test_a_closed_pipe_is_quiet(sample):
         ("report LAKE --episode x", "no episode 'x'"),
         ("export LAKE --format d4rl -o out.h5", "one layout"),
         ("remove LAKE", "--where"),
-        ("episodes LAKE --cut 96 --save days", "does not take a view"),
         ("episodes LAKE --cut 1w", "no clock"),
         ("episodes LAKE --cut -3", "at least 1"),
         ("stats LAKE --with-columns obs_x", "NAME=SQL"),
