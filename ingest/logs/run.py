@@ -248,7 +248,10 @@ class _Call:
 
     def _described(self, share: _Share, result: Updated) -> dict[str, str]:
         if result.built is None:
-            cause, kept = result.cause, "Its readings are kept, for other files or options."
+            cause, kept = (
+                result.cause,
+                "Its readings are kept for other files or options, until `trajlake remove --source`.",
+            )
             is_early = cause.is_early if isinstance(cause, NoStepError) else cause is None or not cause.unclaimed
             if is_early:
                 self._report.warnings.append(f"{share.name}: it has no step yet: {cause} {kept}")
