@@ -148,7 +148,7 @@ def _window(node: Tree, varying: set[int]) -> _Window:
 
 def _fades(options: dict[str, Any]) -> bool:
     """Whether an exponential mean forgets a step in time, also across a gap."""
-    least = options.get("min_samples", options.get("min_periods"))
+    least = options["min_samples" if "min_samples" in options else "min_periods"]  # Polars 2.1 has the second.
     return least <= 1 and not options["ignore_nulls"] and options["alpha"] > _LEAST_WEIGHT
 
 

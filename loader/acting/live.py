@@ -140,7 +140,7 @@ class LiveWindow:
         else:
             target = by_objective("target_return", target_return, self._objectives, window.lanes)
         coming = self._forecast(window, forecast)
-        unknown = [name for name, is_gap in zip(self._objectives, np.isnan(earned).any(axis=0), strict=True) if is_gap]
+        unknown = [self._objectives[place] for place in np.flatnonzero(np.isnan(earned).any(axis=0))]
         window.doubts.check(values, target, unknown, self._observer.unheard())
         if not observed.follows:
             warnings.warn(

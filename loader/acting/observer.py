@@ -61,7 +61,7 @@ class Observer:
         layouts = {layout.id: layout.obs_keys for layout in self._fit.layouts}
         derivation, order = lineage.derivation(layouts, self._obs_keys, self._given, self._fit.settings.drop_obs)
         self._derivations, self._given, self._layouts = (derivation,), [], [(order, ()), *self._layouts]
-        self._taken = [name for name in lineage.ahead if name in lineage.overwritten and name.startswith("obs_")]
+        self._taken = [name.removeprefix("obs_") for name in lineage.ahead if name in lineage.overwritten]
 
     def chosen(self, labels: Mapping[str, Any]) -> Observed:
         """Before the first step. These `labels` stand over those of the LiveWindow."""
@@ -81,7 +81,7 @@ class Observer:
         settings = self._fit.settings
 
         def counted(names: Sequence[str]) -> set[str]:
-            return {names[place] for place in settings.conventions.context(names, {}, forecast=False).discomfort}
+            return {names[int(place)] for place in settings.conventions.context(names, {}, forecast=False).discomfort}
 
         if not settings.drop_obs:
             return set()
@@ -136,7 +136,7 @@ class Observer:
             return labels | dict(zip(keys, vector("obs", obs, keys).tolist(), strict=True))
         whole = {key: value for key, value in obs.items() if isinstance(value, np.generic) or _are_several(value)}
         named = flattened(obs) | whole
-        return labels | {name: named[name[4:]] for name in self._taken if name[4:] in named} | named
+        return labels | {f"obs_{key}": named[key] for key in self._taken if key in named} | named
 
     def _of_row(self, new: Observed, now: dict[str, Any], last: Observed | None, is_first: bool) -> Observed:
         """A view's windows run on from one piece to the next, so they outlast a reset if the clock shows no break."""

@@ -20,7 +20,7 @@ def vector(what: str, value: Any, keys: Sequence[str], optional: Collection[str]
         if missing := [key for key in keys if key not in named and key not in optional]:
             raise ValueError(f"The {what} lacks {listing(missing)}. Give every key; a sensor that is out is NaN.")
         found = (named.get(key, math.nan) for key in keys)
-        value = [float(one) if np.isscalar(one) else to_numpy(one).item() for one in found]
+        value = [float(one) if isinstance(one, float | int | np.number) else to_numpy(one).item() for one in found]
     row = to_numpy(value).astype(np.float64)
     if row.size != len(keys) or row.size not in (1, *row.shape[-1:]):
         raise ValueError(f"The {what} has shape {row.shape}, but there are {len(keys)} {what} keys.")

@@ -235,7 +235,8 @@ def _edited(old: Feature | None, row: dict[str, Any]) -> Feature:
 
 def _fitted(lake: Lake, settings: Settings, vocabulary: Vocabulary) -> Fit:
     derivations, asked = examined(selection_of(lake))
-    if causes := [f"{name} ({cause})" for name, cause in asked.items() if name[4:] not in settings.drop_obs]:
+    unused = {f"obs_{key}" for key in settings.drop_obs}
+    if causes := [f"{name} ({cause})" for name, cause in asked.items() if name not in unused]:
         warnings.warn(
             f"LiveWindow cannot compute {listing(causes, 6)}. Its observe will ask for such a column by name.",
             stacklevel=3,

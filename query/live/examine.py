@@ -50,7 +50,7 @@ def examined(selection: Selection) -> Examined:
                 derivation, view, probe = _tried(derivation, number, part, labels[0])
                 if not place and probe.expected:
                     derivation.probes.append(_shortened(view, probe, int(part.before[0])))
-            asked |= _asked(view, probe, is_logged=bool(buildings[number].log))
+                asked |= _asked(view, probe, is_logged=bool(buildings[number].log))
         derivations.append(replace(derivation, calls=tuple(replace(call, functions={}) for call in calls)))
     return Examined(tuple(derivations), asked)
 
@@ -97,7 +97,7 @@ def _samples(parts: Sequence[Part]) -> Iterator[Part]:
     before, lengths = (np.concatenate([getattr(part, name) for part in parts]) for name in ("before", "lengths"))
     order = np.lexsort((-lengths, before))
     for row in [order[0], *order[before[order] > before[order[0]]][:1]]:
-        part, member = parts[owners[row]], np.array([row - np.searchsorted(owners, owners[row])])
+        part, member = parts[int(owners[row])], np.array([row - np.searchsorted(owners, owners[row])])
         one = part.take(member, part.chosen[member])
         yield replace(one, lengths=np.minimum(one.lengths, _MOST_STEPS))
 
@@ -126,7 +126,9 @@ def _probe(view: LiveView, building: int, part: Part, labels: Mapping[str, Any])
     lane, stored, before = view.lanes[0], view.graph.stored, int(part.before[0])
     parent = replace(part, layout=part.stored, origins={}, offsets=part.offsets - before, lengths=part.lengths + before)
     count, own = int(parent.lengths[0]), {field.name for field in part.layout.fields if not field.shape}
-    derived = [name for name, node in lane.columns.items() if node.place and name in own and name[:6] != "extra_"]
+    derived = [
+        name for name, node in lane.columns.items() if node.place and name in own and not name.startswith("extra_")
+    ]
     keys = {name: name.removeprefix("obs_") for name in stored if name.startswith(("obs_", "extra_"))}
     now = dict.fromkeys([*keys.values(), *(name for name in derived if name.startswith("obs_"))], 0.0)
     types = view.begun(now | {LABEL + name: value for name, value in labels.items()}).types
@@ -147,6 +149,7 @@ def _probe(view: LiveView, building: int, part: Part, labels: Mapping[str, Any])
     # What is given has no values before the piece, so what goes back to those cannot be compared.
     unknown = pinned | _following(program.computed, pinned) if before else set[Node]()
     kinds = {key: types[key] if key in types else type_name(Node(key), rows[key][0], ()) for key in rows}
+    compared = [name for name in derived if not name.startswith("action_") and lane.columns[name] not in unknown]
     return Probe(
         building,
         {name: labels[name] for name in lane.zones},
@@ -155,7 +158,7 @@ def _probe(view: LiveView, building: int, part: Part, labels: Mapping[str, Any])
         rows,
         {name: values for name, values in inputs.items() if name not in keys},
         {name: outputs[name] for name in derived if name not in now and lane.columns[name] in pinned},
-        {name: outputs[name] for name in derived if name[:7] != "action_" and lane.columns[name] not in unknown},
+        {name: outputs[name] for name in compared},
     )
 
 

@@ -115,9 +115,8 @@ class Graph:
         if number not in self._sources:
             self._sources[number] = Table(call.arguments)
         table = self._sources[number]
-        inputs = {
-            name: self._other(lane, name) for name in [*call.arguments["by"], *[TIME][: bool(table.lookup.clock)]]
-        }
+        names = [*call.arguments["by"], TIME] if table.lookup.clock else call.arguments["by"]
+        inputs = {name: self._other(lane, name) for name in names}
         made = {
             name: self._shared(Node(name, _recorded(call, name), table, inputs, place=f"{number} {name}"))
             for name in call.arguments["columns"]
@@ -170,8 +169,8 @@ class Graph:
     def _change(self, lane: Lane, kept: Columns, made: Columns) -> None:
         """As in a view, `reward_total` stays true to the objectives."""
         before, columns = set(lane.objectives.values()), kept | made
-        if [name for name in made if name.startswith("reward_")] == [TOTAL]:
-            columns = {name: node for name, node in columns.items() if name == TOTAL or name[:7] != "reward_"}
+        if [name for name in made if name.startswith("reward_")] == [TOTAL] and kept is lane.columns:
+            columns = {name: node for name, node in columns.items() if name not in lane.objectives}
         lane.update(columns)
         if TOTAL not in made and set(lane.objectives.values()) != before:
             lane.update(lane.columns | self._total(lane.objectives))

@@ -157,7 +157,8 @@ def _typed(node: Node, source: Expression, schema: pl.Schema) -> tuple[pl.Expr, 
     """The mended expression, and the dtype that later expressions get its values in."""
     with explained(schema.names()):
         expr, dtype = mended(source.expr, schema), pl.Float64()
-        with contextlib.suppress(pl.exceptions.PolarsError if not source.reach.is_certain else ()):
+        # A Python function may not tell its type.
+        with contextlib.nullcontext() if source.reach.is_certain else contextlib.suppress(pl.exceptions.PolarsError):
             dtype = pl.LazyFrame(schema=schema).select(expr).collect_schema().dtypes()[0]
     dtype = pl.Int64() if dtype == pl.Int128 else pl.Float64() if isinstance(dtype, pl.Unknown) else dtype
     if node.place:

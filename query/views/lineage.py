@@ -30,7 +30,7 @@ class Lineage:
     """The globs of `drop_columns`, which also match sensors that only a new building has."""
 
     def derivation(
-        self, layouts: dict[str, Sequence[str]], obs_keys: Sequence[str], given: Given, unused: Collection[str]
+        self, layouts: dict[str, list[str]], obs_keys: Sequence[str], given: Given, unused: Collection[str]
     ) -> tuple[Derivation, list[str]]:
         """The calls that it stands for: renaming, those `given`, and dropping; and what those leave of `obs_keys`.
 
@@ -44,7 +44,7 @@ class Lineage:
         gone = [*self.left_out, *matched]
         layout, derived = self._layout(layouts, set(own).difference(gone), made)
         gone += [name for name in made.difference(layout, own) if name.startswith("obs_")] if layout else []
-        self._check([name for name in derived if name not in (*made, *self.ahead) and name[4:] not in unused], own)
+        self._check([name for name in derived if name not in {*made, *self.ahead, *(f"obs_{k}" for k in unused)}], own)
         unmade = dict.fromkeys(name for name in self.ahead if name in (*derived, *own) and name not in made)
         calls = [
             *([Call("rename", {"mapping": mapping})] if mapping else []),
@@ -59,7 +59,7 @@ class Lineage:
         derivation = Derivation(tuple(calls), [Building(Layout(tuple(fields)))], derived, unlike)
         return derivation, [name.removeprefix("obs_") for name in own if name not in gone]
 
-    def _layout(self, layouts: dict[str, Sequence[str]], own: set[str], made: set[str]) -> tuple[set[str], list[str]]:
+    def _layout(self, layouts: dict[str, list[str]], own: set[str], made: set[str]) -> tuple[set[str], list[str]]:
         """The observations of the layout that fits, if any does, and those that were derived in it."""
         found = [({f"obs_{key}" for key in keys}, self.derived.get(name, [])) for name, keys in layouts.items()]
         same = [(names, derived) for names, derived in found if names == own]
