@@ -1,10 +1,11 @@
 """Which of a live building's columns are a zone's, also where the fit never saw that building."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...schema.errors import DataError, unknown_name
+from ...schema.errors import DataError, listing, unknown_name
 from ..views.entries import ROLES
 from ..views.zones import Zones, find_zones, label_of, zone_identity
 
@@ -22,19 +23,28 @@ def zones_of_new_building(
 ) -> Zones:
     """`names` lack the building's own actions, which are what a pattern usually finds the zones by.
 
-    Unless `actions` are those, a zone is whatever has all the sensors that this one has and those of training had.
+    Unless `actions` are those, a zone is whatever has most of the sensors that this one shares with those of training.
     """
-    pattern = unstacked["pattern"]
+    pattern, label = unstacked["pattern"], label_of(unstacked["pattern"])
     if (found := find_zones([*names, *actions], pattern)).own:
         return found
     candidates = [name for name in names if name.startswith("obs_") and name not in unstacked["shared"]]
-    by_sensor = [{zone_identity(z): z for z in find_zones(candidates, one).own} for one in _sensor_patterns(unstacked)]
-    having = [zones for zones in by_sensor if zone_identity(str(zone)) in zones]
+    by_sensor = [find_zones(candidates, one).own for one in _sensor_patterns(unstacked)]
+    spellings = {zone_identity(name): name for zones in by_sensor for name in zones}
+    having = [zones for zones in by_sensor if zone_identity(str(zone)) in map(zone_identity, zones)]
     if by_sensor and not having:
-        raise DataError(unknown_name(label_of(pattern), str(zone), {z: 0 for one in by_sensor for z in one.values()}))
-    zones = [z for key, z in having[0].items() if all(key in other for other in having)] if having else [str(zone)]
+        raise DataError(unknown_name(label, str(zone), spellings.values()))
+    counts = Counter(zone_identity(name) for zones in having for name in zones)
+    chosen = [spellings[key] for key, count in counts.items() if 2 * count > len(having)] or [str(zone)]
     whole = pattern if pattern.partition("_")[0] in ROLES else f"action_{pattern}"
-    return find_zones([*names, *(whole.replace(f"{{{label_of(pattern)}}}", one) for one in zones)], pattern)
+    found = find_zones([*names, *(whole.replace(f"{{{label}}}", one) for one in chosen)], pattern)
+    shared = set(found.shared)
+    if doubtful := {name for zones in by_sensor for name, columns in zones.items() if shared >= columns.keys()}:
+        raise DataError(
+            f"The fit never saw this building, and its sensors do not tell whether {listing(sorted(doubtful))} is a "
+            f"{label}. Pass all the building's actions as action_keys."
+        )
+    return found
 
 
 def _sensor_patterns(unstacked: Mapping[str, Any]) -> list[str]:

@@ -91,6 +91,14 @@ def test_the_zone_must_be_named_and_must_stay(lakes, tokenizer):
         live.observe(row | {"zone": "north_1"})
 
 
+def test_what_has_only_some_of_a_zones_sensors_is_settled_by_the_buildings_actions(lakes, tokenizer):
+    (item,), target = lakes["new"], tokenizer.target_return()
+    keys = [key for key in item.obs_keys if key != "Room 7_co2"]
+    with pytest.raises(DataError, match="whether Room 7 is a zone"):
+        LiveWindow(tokenizer, keys, ["htg_setpoint"], 1, target, labels={"zone": "hall"})
+    assert LiveWindow(tokenizer, keys, item.action_keys, 1, target, labels={"zone": "hall"}).action_slots == slice(6, 7)
+
+
 def test_each_lake_of_a_concatenation_keeps_its_own_calls(lakes):
     outdoor, (item,) = pl.col("obs_outdoor_air_temperature"), lakes["seen"]
     views = {name: lakes["seen"].with_columns(obs_x=outdoor * factor) for name, factor in (("a", 1), ("b", 2))}
