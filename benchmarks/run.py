@@ -20,6 +20,7 @@ GROUPS = (
     "selections",
     "acting",
     "caching",
+    "cameras",
     "scale",
     "storage",
 )

@@ -12,7 +12,7 @@ from ..schema.format.changes import deletion, restage
 from ..schema.format.files import at_latest, open_checked
 from ..schema.format.history import load_manifest
 from ..schema.format.index import EpisodeIndex
-from ..schema.format.manifest import LOGS, RETIRED, SAVED, VACUUMED, Change, DataFile, Manifest, Segment
+from ..schema.format.manifest import FRAMES, LOGS, RETIRED, SAVED, VACUUMED, Change, DataFile, Manifest, Segment
 from ..schema.format.segments import SEGMENT_BYTES, episode_cost, step_cost, stored_block
 from ..schema.format.selections import Saved, check_listed, entries_of, pinned, pinned_files, saved_ids, without_files
 from ..schema.format.staging import Stage
@@ -22,7 +22,7 @@ from ..schema.storage import Entry, Location, Store, open_store
 from .logs.upkeep import dead_entries, trim_logs
 from .source_removal import remove_source
 
-_PUBLISHED = ("steps", "episodes", "_meta/stats", "_meta/details", "_meta/selections", SAVED, LOGS)
+_PUBLISHED = ("steps", FRAMES, "episodes", "_meta/stats", "_meta/details", "_meta/selections", SAVED, LOGS)
 _REMEMBERED_SECONDS = 7 * 24 * 3600
 
 
@@ -74,7 +74,8 @@ def _small_groups(manifest: Manifest, index: EpisodeIndex) -> list[list[Segment]
     groups: dict[tuple[object, ...], list[Segment]] = {}
     for segment in manifest.segments.values():
         layout = manifest.layouts[segment.layout]
-        if segment.step_count * step_cost(layout) + segment.episode_count * episode_cost(layout) < SEGMENT_BYTES // 2:
+        size = segment.step_count * step_cost(layout) + segment.episode_count * episode_cost(layout)
+        if size + (segment.frames.size if segment.frames else 0) < SEGMENT_BYTES // 2:
             floats = kinds.get(segment.key, frozenset()) & apart
             groups.setdefault((segment.layout, segment.partition, segment.clock, floats), []).append(segment)
     return [group for group in groups.values() if len(group) > 1]

@@ -14,6 +14,13 @@ class RemotePath:
         self._store, self._listed, self._path = store, listed, PurePosixPath("/", key)
         self._key = str(self._path)[1:]
 
+    def __eq__(self, other: object) -> bool:
+        """Only within one listing, so that what is remembered of a path does not outlast an ingest."""
+        return isinstance(other, RemotePath) and other._listed is self._listed and other._key == self._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._path, name)
 

@@ -15,6 +15,7 @@ from ..schema.block import Block, repeated
 from ..schema.errors import DataError
 from ..schema.format.index import StoredSource
 from ..schema.format.segments import row_groups
+from ..schema.frames import identity
 from ..schema.ids import content_key, split_id
 from ..schema.labels import Label
 from ..schema.layout import TIME
@@ -179,7 +180,7 @@ def _of_block(block: Block, with_time: bool) -> Iterator[tuple[int, _Digest]]:
 def _bytes(columns: Columns) -> NDArray[np.uint8]:
     """[rows, bytes], with a checksum in place of each text."""
     parts = []
-    for values in columns.values():
+    for values in map(identity, columns.values()):
         if values.dtype.kind in "UO":
             values = np.array([crc32(repr(row).encode()) for row in values.tolist()])
         parts.append(np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8))

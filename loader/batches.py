@@ -1,12 +1,15 @@
 """From episodes and starts to the arrays of a batch: raw or tokenized windows, and takes."""
 
+import contextlib
 import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ..query.cache.limit import OverLimitError
 from ..query.lake import Lake, selection_of
+from ..query.selection import Selection
 from ..query.stats import Stats
 from ..schema.arrays import Columns, Floats, Indices
 from ..schema.errors import whole_number
@@ -16,6 +19,7 @@ from .compiling import KernelChoice
 from .gather import Positions, Rows
 from .limits import MOST_STEPS, check_batch
 from .readings import check_float32
+from .takes.cameras import fits_cache
 from .takes.reader import TakeReader
 from .takes.take import Take
 from .tokens.encoder import NO_TARGET, window_bytes
@@ -83,11 +87,23 @@ class BatchBuilder:
             self._windows = RawWindows(columns, length)
             check_float32(selection_of(lake), columns.values())
         check_batch(batch_size, self._sample_bytes)
-        read = [column for reader in (self._windows, *self._takes.values()) if reader for column in reader.columns]
-        self.rows = Rows(selection_of(lake), [*read, *more], lazy_segments)
+        self.rows = self._rows(selection_of(lake), list(more), lazy_segments)
         # A name that clashes with a batch key shows now, not in a worker; but no file is fetched for that alone.
         if takes and not lazy_segments:
             self.build(np.zeros(1, np.int64), np.zeros(1, np.int64))
+
+    def _rows(self, selection: Selection, more: list[Column], lazy_segments: int | None) -> Rows:
+        def columns() -> list[Column]:
+            readers = filter(None, (self._windows, *self._takes.values()))
+            return [*(column for reader in readers for column in reader.columns), *more]
+
+        cameras = [reader.cameras for reader in self._takes.values() if reader.cameras]
+        if cameras and fits_cache(selection, columns()):
+            with contextlib.suppress(OverLimitError):  # Other loaders may hold the room.
+                return Rows(selection, columns(), lazy_segments)
+        for source in cameras:
+            source.decode_as_drawn()
+        return Rows(selection, columns(), lazy_segments)
 
     @property
     def scaling(self) -> dict[str, tuple[Floats, Floats]]:

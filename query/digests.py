@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..schema.arrays import Columns, Indices
+from ..schema.frames import identity
 
 Digests = NDArray[np.uint64]
 
@@ -20,7 +21,7 @@ def episode_digests(columns: Columns, steps: Indices) -> Digests:
     for start in range(0, len(steps), _BLOCK):
         rows = slice(start, start + _BLOCK)
         for name, values in columns.items():
-            total[rows] += stirred(bits(values[rows]) ^ salt(name))
+            total[rows] += stirred(bits(identity(values[rows])) ^ salt(name))
         total[rows] = stirred(total[rows])
     return np.add.reduceat(total, np.flatnonzero(steps == 0))
 

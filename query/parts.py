@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from ..schema.arrays import Columns, Indices, Mask, run_rows, run_taker
 from ..schema.arrow import from_arrow
-from ..schema.format.files import StepReader, read_table
+from ..schema.format.files import StepReader, column_of, read_table
 from ..schema.format.manifest import Segment
-from ..schema.layout import Layout
+from ..schema.frames import blank
+from ..schema.layout import TIME, Field, Layout
 from ..schema.moments import Moments
 from ..schema.storage import Store
 from .cache import Result, key_of
@@ -210,11 +211,13 @@ class Part:
             n: self._typed(n, origin.finals(self)) for n in fields if isinstance(origin := self.origin(n), Derived)
         }
         for name, origin in stored.items():
-            shape, dtype = (len(known), *fields[name].shape), fields[name].dtype
-            is_stored = ends is not None and origin in ends.column_names
-            found[name] = from_arrow(ends[origin], shape[1:])[self.rows] if is_stored else np.zeros(shape, dtype)
+            if ends is not None and origin in ends.column_names:
+                found[name] = column_of(self.store, self.segment, fields[name], ends[origin])[self.rows]
+            else:
+                found[name] = blank(fields[name], len(known))
             if following:
-                found[name][goes_on] = following[origin]
+                places = np.where(goes_on, len(known) + goes_on.cumsum() - 1, np.arange(len(known)))
+                found[name] = np.concatenate([found[name], self._typed(name, following[origin])])[places]
         return known, {name: found[name] for name in fields}
 
     def following(self, stored_names: list[str]) -> Columns:
@@ -258,11 +261,12 @@ class Part:
     def _stored_chunks(self, names: list[str], firsts: Indices, lengths: Indices) -> Iterator[tuple[slice, Columns]]:
         if not names or not len(firsts):
             return
-        shapes, done = {field.name: field.shape for field in self.stored.fields}, 0
-        reader = StepReader(self.store, self.segment.steps, self.stored)
+        fields, done = {TIME: Field(TIME, "int64")} | {field.name: field for field in self.stored.fields}, 0
+        reader = StepReader(self.store, self.segment.steps)
         for table, starts, counts in reader.groups(firsts, lengths, names):
             take, stop = run_taker(starts, counts), done + int(counts.sum())
-            yield slice(done, stop), {name: take(from_arrow(table[name], shapes.get(name, ()))) for name in names}
+            columns = {name: take(column_of(self.store, self.segment, fields[name], table[name])) for name in names}
+            yield slice(done, stop), columns
             done = stop
 
 

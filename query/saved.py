@@ -97,7 +97,7 @@ def _view(store: Store, manifest: Manifest, saved: Saved, table: pl.DataFrame, s
         count = len(about["columns"]) * (stop - first)
         its_digests, used = digests[used : used + count].reshape(stop - first, -1).T, used + count
         derived = [
-            SavedDerived(SavedColumn(store, stored, values, name, tuple(shape)), own["offsets"], own["lengths"], its)
+            SavedDerived(SavedColumn(store, values, name, tuple(shape)), own["offsets"], own["lengths"], its)
             for (name, shape), its in zip(about["columns"], its_digests, strict=True)
         ]
         origins = {name: _origin(written, derived) for name, written in about["origins"].items()}
@@ -180,7 +180,8 @@ def _draft(stage: Stage, selection: Selection) -> Saved:
     order, counts = _joined([part.chosen for part in parts]), [len(part.rows) for part in parts]
     table = selection.ordered.drop(INDEX).with_columns(stored_ids(parts).alias(STORED_ID))
     hidden = {PART: np.repeat(np.arange(len(parts)), counts), IS_REMOVED: np.zeros(len(order), bool)}
-    table, described = table[order].with_columns(**hidden), [{"segment": segment_json(p.segment)} for p in parts]
+    table = table[order].with_columns(**hidden)
+    described: list[dict[str, Any]] = [{"segment": segment_json(part.segment)} for part in parts]
     logs = {"logs": [asdict(log) for log in logs_of(selection)]}
     if not (snapshot.view and parts):
         return Saved(table.to_arrow(), described, logs)
@@ -250,7 +251,7 @@ class _Lasting:
         files = [
             f if f in self._pinned() else self._own.get(f.sha256) or self._once(self._copy(f)) for f in segment.files
         ]
-        return segment._replace(**dict(zip(("steps", "episodes", "stats", "details"), files, strict=True)))
+        return segment.with_files(files)
 
     def _once(self, file: DataFile) -> DataFile:
         return self._own.setdefault(file.sha256, file)

@@ -12,7 +12,6 @@ from ..schema.arrow import from_arrow, to_arrow
 from ..schema.format.files import StepReader
 from ..schema.format.manifest import SAVED, DataFile
 from ..schema.format.staging import Stage
-from ..schema.layout import Layout
 from ..schema.storage import Store
 from .cache import key_of
 from .parts import Derived, Part
@@ -22,15 +21,12 @@ class SavedColumn(NamedTuple):
     """`files` are "values", with a row per step, and "finals", with a row per episode."""
 
     store: Store
-    stored: Layout
     files: dict[str, DataFile]
     name: str
     shape: tuple[int, ...]
 
     def read(self, kind: str, count: int) -> NDArray[Any]:
-        groups = StepReader(self.store, self.files[kind], self.stored).groups(
-            np.array([0]), np.array([count]), [self.name]
-        )
+        groups = StepReader(self.store, self.files[kind]).groups(np.array([0]), np.array([count]), [self.name])
         return np.concatenate([from_arrow(table[self.name], self.shape) for table, _, _ in groups])
 
 

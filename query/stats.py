@@ -1,6 +1,6 @@
 """Exact statistics of a selection, merged from those stored with each episode."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +52,13 @@ def grouped_table(selection: Selection, quantiles: Sequence[float], by: Keys) ->
     return pl.concat(found).sort(pl.nth(range(len(keys))), nulls_last=True, maintain_order=True)
 
 
+def with_quantiles(selection: Selection, names: Container[str], levels: Sequence[float]) -> Stats:
+    """Of these step columns only, since quantiles read every row."""
+    features = {name: united for name, united in pooled_features(selection.parts).items() if united.field.name in names}
+    columns = [pl.Series("feature", list(features), pl.String), *quantile_columns(selection.parts, levels, features)]
+    return Stats(selection.moments.join(pl.DataFrame(columns), "feature"))
+
+
 def _name(key: str | pl.Expr) -> str:
     return key if isinstance(key, str) else key.meta.output_name()
 
@@ -69,11 +76,13 @@ def pooled_names(features: dict[str, United], layout: Layout) -> dict[str, str]:
     return {united.members[layout.id].name: name for name, united in features.items() if layout.id in united.members}
 
 
-def quantile_columns(parts: Sequence[Part], levels: Sequence[float]) -> list[pl.Series]:
-    """From every row, in bounded memory."""
+def quantile_columns(
+    parts: Sequence[Part], levels: Sequence[float], features: dict[str, United] | None = None
+) -> list[pl.Series]:
+    """From every row, in bounded memory. `features` are some of the `pooled_features`, if not all are wanted."""
     if not all(0 <= level <= 1 for level in levels):
         raise ValueError(f"Quantiles lie between 0 and 1, not {list(levels)}.")
-    levels, features = list(dict.fromkeys(levels)), pooled_features(parts)
+    levels, features = list(dict.fromkeys(levels)), pooled_features(parts) if features is None else features
     steps, most = sum(int(part.lengths.sum()) for part in parts), _QUANTILE_VALUES // max(1, len(features))
     searches = {name: QuantileSearch(np.array(levels, np.float64), steps, most) for name in features}
     while unfinished := {name: features[name] for name, search in searches.items() if not search.is_done}:

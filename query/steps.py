@@ -14,6 +14,7 @@ from ..schema.arrays import Columns, run_rows
 from ..schema.arrow import arrow_field, to_arrow
 from ..schema.episode import Episode, stored_episode
 from ..schema.format.segments import SEGMENT_BYTES, step_cost
+from ..schema.frames import Frames
 from ..schema.layout import TIME, Field
 from ..schema.union import United, unite
 from . import waiting
@@ -25,6 +26,7 @@ from .selection import Selection
 _FIRST_BATCH_BYTES = 8 << 20
 _FIRST_STEPS = 100  # What `head` is likely to ask for.
 _PLACE = "__place"
+_KEY_BYTES = 40  # A step's id and number.
 _FILE_COST_BYTES = 256 << 10  # A small file takes as long to read as this much of a large one.
 
 
@@ -90,7 +92,7 @@ def scan_steps(selection: Selection, parts: Sequence[Part] | None = None) -> pl.
 
 
 def step_columns(selection: Selection) -> dict[str, United]:
-    return unite(selection.layouts.values(), lambda layout: layout.fields, join_default_keys=True)
+    return unite(selection.layouts.values(), lambda layout: layout.tabular, join_default_keys=True)
 
 
 def _scan(selection: Selection, parts: Sequence[Part], clock_names: list[str], more: dict[str, Any]) -> pl.LazyFrame:
@@ -140,7 +142,7 @@ def _batches(parts: Sequence[Part]) -> Iterator[list[tuple[Part, int, int]]]:
     batch, size = [], _FIRST_BATCH_BYTES
     room = size
     for part in parts:
-        first, count, cost = 0, int(part.lengths.sum()), step_cost(part.layout)
+        first, count, cost = 0, int(part.lengths.sum()), part.layout.step_bytes + _KEY_BYTES
         while first < count:
             stop = min(count, first + max(1, room // cost))
             batch.append((part, first, stop))
@@ -168,6 +170,10 @@ def read_episodes(selection: Selection) -> Iterator[Episode]:
         first, size = stop, min(max(16 * size, 4 * waiting.HELD_BYTES), most)
 
 
+def _row(values: Any, number: int) -> NDArray[Any]:
+    return values[number, ...] if isinstance(values, Frames) else np.array(values[number])
+
+
 def _stored_episodes(selection: Selection) -> Iterator[Episode]:
     labels = selection.labels
     for part in selection.parts:
@@ -182,7 +188,7 @@ def _stored_episodes(selection: Selection) -> Iterator[Episode]:
                 held.append(next(chunks))
             cuts = [(columns, slice(max(0, start - where.start), stop - where.start)) for where, columns in held]
             steps = {name: np.concatenate([columns[name][cut] for columns, cut in cuts]) for name in names}
-            final = {name: np.array(values[number]) for name, values in finals.items()} if has_final[number] else {}
+            final = {name: _row(values, number) for name, values in finals.items()} if has_final[number] else {}
             own = {name: row[name] for name in labels if row[name] is not None}
             yield stored_episode(steps, final, row, own, clock, is_derived=is_derived)
             start = stop

@@ -44,7 +44,7 @@ def families(selection: Selection) -> pl.Series:
     table = pl.DataFrame({"id": ids, "digest": pl.Series(stored_digests(selection.parts)).cast(pl.String)})
     # An export keeps the keys. Where a Writer stored the pieces of a view apart, their ids still tell.
     kept = rows.get_column(FAMILY, default=pl.repeat(None, len(rows), dtype=pl.String, eager=True))
-    stems = ids.str.replace("~[0-9a-f]+", "").str.extract(r"^(e[0-9a-f]+-\d+)")
+    stems = ids.str.extract(r"^(e[0-9a-f]+-\d+)")
     # A log's episode gets another id and other statistics each time that it grows.
     logs = pl.Series([stem and log_start(stem) for stem in stems], dtype=pl.String)
     named = table.select(pl.coalesce(kept, logs, pl.when(pl.col("id") != stems).then(stems))).to_series()

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from .arrays import Columns
 from .layout import DURATION, NAIVE, Field
+from .packets import POINTER_WIDTH
 
 _SAMPLE_PIECE = 1024
 
 
 def arrow_field(field: Field) -> pa.Field:
     """A tensor is one flat list a step: nested lists take Parquet many times the space."""
+    if field.encoding:
+        return pa.field(field.name, pa.list_(pa.int64(), POINTER_WIDTH))
     kind = pa.string() if field.dtype == "str" else pa.from_numpy_dtype(np.dtype(field.dtype))
     # Numbers are never null, and saying so makes writing them a quarter faster.
     nullable = bool(field.shape) or not field.is_numeric

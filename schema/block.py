@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .arrays import Columns, Indices
 from .episode import Episode
+from .frames import Frames
 from .layout import Layout
 
 
@@ -60,7 +61,14 @@ class Block:
     def loaded(self) -> "Block":
         """The same block in memory, so that whatever is wrong with its source has been found."""
         final = self.read_final(np.arange(len(self))) if self.about["has_final"].any() else {}
-        return replace(self, read=rows_of(self.read(np.arange(self.step_count))), read_final=rows_of(final))
+        steps: dict[str, Any] = self.read(np.arange(self.step_count))
+        if self.layout.encoded:
+            steps, final = _in_memory(steps), _in_memory(final)
+        return replace(self, read=rows_of(steps), read_final=rows_of(final))
+
+
+def _in_memory(columns: dict[str, Any]) -> dict[str, Any]:
+    return {name: values.in_memory() if isinstance(values, Frames) else values for name, values in columns.items()}
 
 
 def rows_of(columns: Columns) -> Callable[[Indices], Columns]:
@@ -93,6 +101,10 @@ def episode_block(episodes: Sequence[Episode], ids: Sequence[str]) -> Block:
         about,
         {name: np.array([episode.labels.get(name) for episode in episodes], object) for name in labels},
         rows_of({name: np.concatenate([episode.columns[name] for episode in episodes]) for name in first.columns}),
-        rows_of({name: np.array([item.final_columns[name] for item in episodes]) for name in first.final_columns}),
+        rows_of({name: _stacked([item.final_columns[name] for item in episodes]) for name in first.final_columns}),
         first.clock,
     )
+
+
+def _stacked(rows: list[Any]) -> NDArray[Any]:
+    return np.concatenate([row[None] for row in rows]) if isinstance(rows[0], Frames) else np.array(rows)

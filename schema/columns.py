@@ -1,13 +1,14 @@
 """From the arrays and dicts that people hold to flat, checked step columns."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import Columns
 from .errors import DataError
+from .frames import Frames
 from .layout import check_distinct
 from .trees import leaves
 
@@ -15,7 +16,9 @@ _TIME_UNITS = ("datetime64[ms]", "datetime64[us]", "datetime64[ns]")
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
-    """An array from an array-like or a torch tensor on any device."""
+    """An array from an array-like or a torch tensor on any device. Encoded frames stay so."""
+    if isinstance(value, Frames):
+        return cast(Any, value)
     return value.numpy(force=True) if hasattr(value, "detach") else np.asarray(value)
 
 

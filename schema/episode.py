@@ -16,6 +16,7 @@ from .arrow import as_times
 from .checksums import crc32
 from .columns import check_finite, extra_columns, feature_columns, reward_columns, to_numpy
 from .errors import DataError, listing
+from .frames import Frames, identity
 from .ids import variant_id
 from .labels import Label, check_label_names, plain_label
 from .layout import DURATION, NAIVE, TIME, Layout
@@ -66,6 +67,11 @@ class Episode:
         final: Columns = {}
         if final_obs is not None:
             final = _final_columns(feature_columns("obs", _one_row(final_obs), obs_keys), observed)
+            # A camera and its final frame are stored alike.
+            for name in [
+                name for name in final if isinstance(final[name], Frames) != isinstance(observed[name], Frames)
+            ]:
+                observed[name], final[name] = np.asarray(observed[name]), np.asarray(final[name])
         elif all(len(array) == length + 1 for array in observed.values()):
             final = {name: array[length, ...] for name, array in observed.items()}
             observed = {name: array[:length] for name, array in observed.items()}
@@ -93,7 +99,9 @@ class Episode:
         vectors = [
             f"{name} {(len(keys),)}" for name, keys in (("obs", self.obs_keys), ("actions", self.action_keys)) if keys
         ]
-        tensors = [f"{field.name} {field.dtype}{list(field.shape)}" for field in self.layout.tensors]
+        tensors = [
+            f"{field.name} {field.dtype}{list(field.shape)}" for field in (*self.layout.tensors, *self.layout.videos)
+        ]
         return (
             f"Episode(id={self.id!r}, {len(self):,} steps, {', '.join(vectors + tensors)}, "
             f"rewards {list(self.rewards)}, labels {self.labels})"
@@ -143,7 +151,7 @@ class Episode:
         if scalars := self.layout.scalars(role):
             return np.stack([columns[field.name] for field in scalars], axis=-1)
         tensors = [field for field in self.layout.tensors if field.role == role]
-        return columns[tensors[0].name] if len(tensors) == 1 else np.empty((*lead, 0), np.float32)
+        return np.asarray(columns[tensors[0].name]) if len(tensors) == 1 else np.empty((*lead, 0), np.float32)
 
 
 def stored_episode(
@@ -194,10 +202,10 @@ def _take_over(episode: Episode, name: str) -> None:
     if name not in vars(episode):
         return
     given, as_handed_out = vars(episode).pop(name), episode._handed_out.get(name)
-    if given is not None and _checksum(given) == as_handed_out:
+    if as_handed_out is not None and _checksum(given) == as_handed_out:
         return
     current = getattr(episode, name)
-    if np.array_equal(given, current, equal_nan=given is not None and current is not None):
+    if np.array_equal(given, current, equal_nan=all(side is not None for side in (given, current))):
         return
     holder = "final_columns" if name == "final_obs" else "columns"
     if np.shape(given) != np.shape(current) or current is None:
@@ -246,7 +254,7 @@ def _rebuilt(episode: Episode) -> Episode:
 
 def steps_digest(episode: Episode, about: object = None) -> str:
     digest = hashlib.sha256(json.dumps(episode.layout.id if about is None else about, sort_keys=True).encode())
-    for array in (*episode.columns.values(), *episode.final_columns.values()):
+    for array in map(identity, (*episode.columns.values(), *episode.final_columns.values())):
         digest.update(json.dumps(array.tolist()).encode() if array.dtype.kind in "UO" else array.tobytes())
     return digest.hexdigest()
 
@@ -260,7 +268,7 @@ def _steps_checksum(episode: Episode) -> int:
 
 
 def _checksum(values: ArrayLike, before: int = 0) -> int:
-    array = np.ascontiguousarray(values)
+    array = np.ascontiguousarray(identity(values))
     content = repr(array.tolist()).encode() if array.dtype.hasobject else array.reshape(-1).view(np.uint8)
     return crc32(content, before ^ array.dtype.num ^ array.ndim << 8)
 

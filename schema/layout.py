@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -17,8 +17,12 @@ TIME = "time"
 """The step column of a clock. It is no part of a layout."""
 DURATION, NAIVE = "duration", "naive"
 """Clocks that count from a start, or show a local time of no known zone. Any other clock is its zone's name."""
+VIDEO, PICTURES = "video", "pictures"
+"""The encodings of a camera: packets of a video, or a JPEG, PNG or TIFF for each frame."""
 
-_TEXT_BYTES = 32  # A guess; it only sizes buffers.
+# Guesses; they only size buffers.
+_TEXT_BYTES = 32
+_COMPRESSION = {"": 1, PICTURES: 10, VIDEO: 100}
 
 
 def is_default_key(key: str) -> bool:
@@ -33,11 +37,15 @@ def qualified(name: str, layout_id: str) -> str:
 
 @dataclass(frozen=True)
 class Field:
-    """One step column. `dtype` is a NumPy name or "str"; `shape` is that of one step."""
+    """One step column. `dtype` is a NumPy name or "str"; `shape` is that of one step.
+
+    A camera that is kept as its source had it has an `encoding`. The others then describe its decoded frames.
+    """
 
     name: str
     dtype: str
     shape: tuple[int, ...] = ()
+    encoding: str = field(default="", repr=False)  # The repr names cache files.
 
     @property
     def role(self) -> str:
@@ -72,14 +80,16 @@ class Layout:
 
     @staticmethod
     def of(columns: Mapping[str, NDArray[Any]]) -> "Layout":
-        return _layout(tuple((name, array.dtype, array.shape[1:]) for name, array in columns.items() if name != TIME))
+        return _layout(
+            tuple((n, a.dtype, a.shape[1:], getattr(a, "encoding", "")) for n, a in columns.items() if n != TIME)
+        )
 
     @staticmethod
     def from_json(rows: list[list[Any]]) -> "Layout":
-        return Layout(tuple(Field(name, dtype, tuple(shape)) for name, dtype, shape in rows))
+        return Layout(tuple(Field(name, dtype, tuple(shape), *encoding) for name, dtype, shape, *encoding in rows))
 
     def to_json(self) -> list[list[Any]]:
-        return [[field.name, field.dtype, list(field.shape)] for field in self.fields]
+        return [[f.name, f.dtype, list(f.shape), *filter(None, [f.encoding])] for f in self.fields]
 
     @cached_property
     def id(self) -> str:
@@ -100,9 +110,22 @@ class Layout:
         return tuple(field for field in self.fields if field.role == "obs")
 
     @cached_property
+    def encoded(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if field.encoding)
+
+    @cached_property
+    def videos(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if field.encoding == VIDEO)
+
+    @cached_property
+    def tabular(self) -> tuple[Field, ...]:
+        """All but video, which is decoded only where it is asked for by name."""
+        return tuple(field for field in self.fields if field.encoding != VIDEO)
+
+    @cached_property
     def tensors(self) -> tuple[Field, ...]:
-        """Observations and actions that are not plain numbers, such as images."""
-        return tuple(field for field in self.fields if field.shape and field.role in ("obs", "action"))
+        """Observations and actions that are not plain numbers, such as images. Video is not among them."""
+        return tuple(field for field in self.tabular if field.shape and field.role in ("obs", "action"))
 
     @cached_property
     def features(self) -> tuple[Field, ...]:
@@ -125,14 +148,18 @@ class Layout:
 
     @cached_property
     def step_bytes(self) -> int:
-        return sum(field.step_bytes for field in self.fields)
+        """Of the `tabular` fields, decoded."""
+        return sum(field.step_bytes for field in self.tabular)
+
+    @cached_property
+    def stored_bytes(self) -> int:
+        """About what a step takes in memory while its frames stay encoded."""
+        return sum(field.step_bytes // _COMPRESSION[field.encoding] for field in self.fields)
 
 
 @lru_cache(maxsize=256)
-def _layout(described: tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]) -> Layout:
-    return Layout(
-        tuple(Field(name, "str" if dtype.kind in "UO" else dtype.name, shape) for name, dtype, shape in described)
-    )
+def _layout(described: tuple[tuple[str, np.dtype[Any], tuple[int, ...], str], ...]) -> Layout:
+    return Layout(tuple(Field(n, "str" if d.kind in "UO" else d.name, shape, how) for n, d, shape, how in described))
 
 
 def check_distinct(names: list[str]) -> None:

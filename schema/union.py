@@ -45,7 +45,7 @@ def _common(fields: list[Field], widen: bool, join_default_keys: bool) -> Field 
     first = fields[0]
     if len(fields) > 1 and is_default_key(first.key) and not join_default_keys:
         return None
-    if len(set(fields)) == 1:
+    if len({(field.name, field.dtype, field.shape) for field in fields}) == 1:  # However they are encoded.
         return first
     if widen and all(field.shape == first.shape and field.is_numeric for field in fields):
         return Field(first.name, np.result_type(*(field.dtype for field in fields)).name, first.shape)

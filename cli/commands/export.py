@@ -1,4 +1,4 @@
-"""Write episodes as a new lake, npz files, D4RL arrays or a Minari dataset."""
+"""Write episodes as a new lake, npz files, D4RL arrays, or a Minari or LeRobot dataset."""
 
 import argparse
 
@@ -9,6 +9,7 @@ EXAMPLES = (
     "lake/ --format npz -o runs/",
     "lake/ --where \"building = 'warehouse'\" --format d4rl -o warehouse.hdf5",
     "lake/ --where \"building = 'warehouse'\" --format minari --drop-last-step -o warehouse-v0/",
+    "robot_lake/ --format lerobot -o robot/",
 )
 
 
@@ -17,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", "--into", required=True, metavar="PATH", help="a new folder, or a file for d4rl"
     )
-    parser.add_argument("--format", choices=("lake", "npz", "d4rl", "minari"), default="lake", help="default: lake")
+    parser.add_argument(
+        "--format", choices=("lake", "npz", "d4rl", "minari", "lerobot"), default="lake", help="default: lake"
+    )
     parser.add_argument(
         "--drop-last-step", action="store_true", help="where there is no final observation, make the last one that"
     )

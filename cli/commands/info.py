@@ -5,7 +5,6 @@ import json
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from ...schema.sizes import size_text
 from ..arguments import add_view, selected
 from ..output import printable
 
@@ -70,7 +69,7 @@ def _facts(lake: "Lake") -> dict[str, Any]:
                 "obs_keys": layout.obs_keys,
                 "action_keys": layout.action_keys,
                 "objectives": layout.objectives,
-                "tensors": {field.name: field.shape for field in layout.tensors},
+                "tensors": {field.name: field.shape for field in (*layout.tensors, *layout.videos)},
             }
             for name, layout in lake.layouts.items()
         ],
@@ -85,6 +84,7 @@ def _facts(lake: "Lake") -> dict[str, Any]:
 def _lines(facts: dict[str, Any]) -> list[str]:
     from ...query.clocks import span_text
     from ...schema.errors import counted, listing
+    from ...schema.sizes import size_text
 
     lines = [
         f"{facts['path']}: format {facts['format']}, commit {facts['commit']}, {size_text(facts['bytes'])}",

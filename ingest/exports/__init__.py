@@ -13,9 +13,9 @@ from ...schema.errors import DataError, unknown_name
 from ...schema.exported import Exported
 from ...schema.labels import SHARE, WEIGHT
 from ...schema.storage import Location, is_url, local_path, open_store
-from . import arrays, lake, minari
+from . import arrays, lake, lerobot, minari
 
-FORMATS = ("lake", "npz", "d4rl", "minari")
+FORMATS = ("lake", "npz", "d4rl", "minari", "lerobot")
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ def export(
                 lake.write(source, draft, origin)
             elif format == "minari":
                 minari.write(source, draft, name, notes)
+            elif format == "lerobot":
+                lerobot.write(source, draft, notes)
             else:
                 (arrays.write_npz if format == "npz" else arrays.write_d4rl)(source, draft, notes)
     if source.shortened:

@@ -22,7 +22,7 @@ TIME_NOTE = "time is in microseconds: since 1970, in UTC if the clock has a zone
 def vectors_and_tensors(episode: Episode, role: str, columns: Columns, notes: set[str]) -> Columns:
     """A role's arrays by key. The vector of plain features, or else a lone tensor, has the empty key."""
     scalars = (layout := episode.layout).scalars(role)
-    found = {field.key: columns[field.name] for field in layout.tensors if field.role == role}
+    found = {f.key: np.asarray(columns[f.name]) for f in (*layout.tensors, *layout.videos) if f.role == role}
     if not scalars:
         return {"": found["0"]} if list(found) == ["0"] else found
     if len({field.dtype for field in scalars}) > 1:
@@ -48,7 +48,9 @@ def _step_arrays(episode: Episode, notes: set[str], *, successors: bool, times: 
     last = np.arange(len(episode)) == len(episode) - 1
     arrays |= {"terminals": last & episode.terminated, "timeouts": last & episode.truncated}
     for key, values in episode.extras.items():
-        arrays[EXTRA_PREFIX + key.replace("/", "_")] = values.astype(str) if values.dtype.kind in "OM" else values
+        arrays[EXTRA_PREFIX + key.replace("/", "_")] = (
+            values.astype(str) if values.dtype.kind in "OM" else np.asarray(values)
+        )
     if times and episode.clock:
         arrays[TIME] = episode.columns[TIME].view(np.int64)
         notes.add(TIME_NOTE)

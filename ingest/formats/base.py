@@ -25,6 +25,8 @@ class Companions:
     """A folder whose remaining files only describe or repeat the steps."""
     known_as: Path | None = None
     """The folder that stands for it in `source` and in the labels pattern."""
+    needs_all_parts: bool = True
+    """False where a part may be ignored. The reader then checks those that it reads."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class Format:
     def contents(self, path: Path, options: Options, reading: Reading) -> Iterator[Any]:
         if self.companions:
             refuse_pointer_at(path, "it")
-            for part in self.companions(path).parts:
+            companions = self.companions(path)
+            for part in companions.parts if companions.needs_all_parts else ():
                 refuse_pointer_at(part, part.name)
         offered = {"options": options, "reading": reading}
         for content in self.read(path, **{name: offered[name] for name in _wanted(self.read)}):

@@ -1,4 +1,4 @@
-"""LeRobot datasets of versions 2 and 3: Parquet files of frames, described by meta/info.json."""
+"""LeRobot datasets of versions 2 and 3: Parquet files of steps and videos of them, described by meta/info.json."""
 
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...schema.arrays import Indices
 from ...schema.errors import DataError, listing
 from ..arrays import EXTRA_PREFIX, Array, Arrays, whole
 from ..options import Options
@@ -14,14 +15,17 @@ from ..questions import Answer, Question
 from ..reading import Reading
 from ..roles import matching, typed_names
 from .base import Companions, Flaw, Format
+from .blame import blaming_the_file
 from .images import add_frames
 from .lerobot_meta import INFO, Meta, load_meta, meta_files, promised
+from .lerobot_videos import by_row, episode_frames
 from .metadata import count_in
 from .parquet import load_parquet
 from .tables.steps import add_column, spread_columns
 
 _ROLES = ("episode_index", "frame_index", "next.reward", "next.terminated", "next.truncated", "reward")
 _BOOKKEEPING = ("timestamp", "index", "task_index")
+_CAMERAS = ("image", "video")
 _MEND = "Download it again, or correct meta/."
 
 
@@ -29,12 +33,14 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[Arrays | Fl
     """`path` is data/<chunk>/<file>.parquet."""
     root = path.parents[2]
     meta, table = load_meta(root), load_parquet(path, options.limits)
-    table = yield from _whole_episodes(table, meta, path.relative_to(root).as_posix())
+    file = path.relative_to(root).as_posix()
+    table = yield from _whole_episodes(table, meta, file)
+    table, videos = yield from _with_videos(table, root, meta, file, options)
     reading.fate("meta/", "the names of features, the tasks' texts, and each episode's length, which was checked")
     if not len(table):
         return
     features = meta.info["features"]
-    stored = _stored(table, features, options)
+    stored = _stored(table, videos, features, options)
     arrays = _with_roles(stored, features, options)
     if "task_index" in stored.fields and meta.tasks:
         indices = whole(stored.fields["task_index"]).reshape(-1).tolist()
@@ -49,12 +55,7 @@ def _whole_episodes(table: pa.Table, meta: Meta, file: str) -> Generator[Flaw, N
     if not meta.episodes:
         return table
     listed = meta.files.get(file, [])
-    has_index = "episode_index" in table.column_names
-    owners = np.ravel(table["episode_index"].to_numpy().tolist()) if has_index else np.zeros(len(table), int)
-    # Datasets that were merged by hand keep the old numbers inside their files.
-    if len(listed) == 1 and len(np.unique(owners)) == 1:
-        owners = np.full(len(table), listed[0])
-    lengths = dict(zip(*(part.tolist() for part in np.unique(owners, return_counts=True)), strict=True))
+    owners, lengths = _owners(table, listed)
     if absent := [index for index in listed if index not in lengths]:
         yield Flaw(f"it lacks episodes that meta/ lists for it: {listing(absent, 5)}. {_MEND}")
     if unlisted := [index for index in lengths if index not in meta.episodes]:
@@ -66,18 +67,49 @@ def _whole_episodes(table: pa.Table, meta: Meta, file: str) -> Generator[Flaw, N
     return table.filter(~np.isin(owners, wrong)) if wrong else table
 
 
-def _stored(table: pa.Table, features: dict[str, Any], options: Options) -> Arrays:
+def _numbers(table: pa.Table, name: str) -> Indices:
+    return np.ravel(table[name].to_numpy().tolist()) if name in table.column_names else np.zeros(len(table), int)
+
+
+def _owners(table: pa.Table, listed: list[int]) -> tuple[Indices, dict[int, int]]:
+    """Each row's episode, and each episode's length."""
+    owners = _numbers(table, "episode_index")
+    # Datasets that were merged by hand keep the old numbers inside their files.
+    if len(listed) == 1 and len(np.unique(owners)) == 1:
+        owners = np.full(len(table), listed[0])
+    return owners, dict(zip(*(part.tolist() for part in np.unique(owners, return_counts=True)), strict=True))
+
+
+def _with_videos(
+    table: pa.Table, root: Path, meta: Meta, file: str, options: Options
+) -> Generator[Flaw, None, tuple[pa.Table, dict[str, Any]]]:
+    """Returns the table without the episodes that lack a frame, and each camera's frames for its rows."""
+    names = [name for name in meta.cameras if not matching([name], options.keys.get("ignore", ()))]
+    if not (names and len(table)):
+        return table, {}
+    (owners, lengths), found = _owners(table, meta.episodes_in(file)), {}
+    for name in names:
+        found[name] = yield from episode_frames(root, meta, name, lengths, options.limits)
+    is_whole = np.isin(owners, list(set(lengths).intersection(*found.values())))
+    table, owners = table.filter(is_whole), owners[is_whole]
+    steps = _numbers(table, "frame_index")
+    return table, {name: by_row(frames, owners, steps) for name, frames in found.items() if len(table)}
+
+
+def _stored(table: pa.Table, videos: dict[str, Any], features: dict[str, Any], options: Options) -> Arrays:
     """The features under their own names."""
     stored = Arrays({})
     for name, column in spread_columns(table, options.limits).items():
         feature, _, part = name.partition("/")
-        if features.get(feature, {}).get("dtype") != "image":
+        if (kind := features.get(feature, {}).get("dtype")) not in _CAMERAS:
             add_column(stored, name, column)
-        elif part == "bytes":
+        elif (kind, part) == ("image", "bytes"):
             add_frames(stored, feature, column.to_pylist(), options.limits)
     for name, feature in features.items():
-        if feature["dtype"] == "video":
-            stored.notes.append(f"not ingested: video stream {name!r}")
+        if name in videos:
+            stored.fields[name] = videos[name]
+        elif feature["dtype"] == "video":
+            stored.unreadable[name] = "is ignored."
         elif name not in table.column_names and feature["dtype"] == "image":
             stored.notes.append(f"not ingested: the images {name!r}, which lie outside the data files")
         elif name not in table.column_names and not matching([name], options.keys.get("ignore", ())):
@@ -118,7 +150,7 @@ def _unmarked_observations(stored: Arrays, features: dict[str, Any], options: Op
     names = [*stored.fields, *stored.unreadable]
     if any(name.startswith("observation") for name in names) or matching(names, options.keys.get("obs", ())):
         return []
-    cameras = [name for name in stored.fields if features.get(name, {}).get("dtype") == "image"]
+    cameras = [name for name in stored.fields if features.get(name, {}).get("dtype") in _CAMERAS]
     if "state" in stored.fields:
         return ["state", *cameras]
     others = [
@@ -127,7 +159,7 @@ def _unmarked_observations(stored: Arrays, features: dict[str, Any], options: Op
         if name not in (*_ROLES, *_BOOKKEEPING) and not name.startswith(("action", "next.")) and array.dtype != object
     ]
     if not others:
-        raise DataError("it has no observations but video, which is not read.")
+        raise DataError("it has no observations but the cameras that were left out.")
     if others == cameras:
         return cameras
     choices = dict.fromkeys(filter(None, (tuple(others), tuple(cameras))))
@@ -157,7 +189,17 @@ def _recognise(path: Path) -> bool:
 
 def _companions(path: Path) -> Companions:
     root = path.parent.parent.parent
-    return Companions(context=meta_files(root), home=root / "meta")
+    return Companions(_video_files(path, root), meta_files(root), root / "meta", needs_all_parts=False)
+
+
+def _video_files(path: Path, root: Path) -> list[Path]:
+    try:
+        with blaming_the_file("LeRobot"):
+            meta, file = load_meta(root), f"data/{path.parent.name}/{path.name}"
+            files = (meta.video_file(name, episode) for name in meta.cameras for episode in meta.episodes_in(file))
+            return [root / file for file in dict.fromkeys(files) if file]
+    except DataError:  # The reader reports it.
+        return []
 
 
 FORMAT = Format("lerobot", _recognise, read, companions=_companions, promised=promised)

@@ -1,5 +1,6 @@
 """What the folder meta/ of a LeRobot dataset says: its features, its tasks, and each episode's length and file."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -18,8 +19,10 @@ from .metadata import count_in, missing, read_metadata
 INFO = "meta/info.json"
 _TASKS = ("meta/tasks.parquet", "meta/tasks.jsonl")
 _EPISODE_TABLES, _EPISODE_LINES = "meta/episodes", "meta/episodes.jsonl"
-_FILE_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+FILE_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 _EPISODE_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+_EPISODE_VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
 Row = dict[str, Any]
 
@@ -39,12 +42,41 @@ class Meta:
         files: dict[str, list[int]] = {}
         for index, row in self.episodes.items():
             if "data/file_index" in row:
-                usual, numbers = _FILE_PATH, {name: row[f"data/{name}"] for name in ("chunk_index", "file_index")}
+                usual, numbers = FILE_PATH, {name: row[f"data/{name}"] for name in ("chunk_index", "file_index")}
             else:
-                chunk = index // (count_in(self.info, "chunks_size") or 1000)
-                usual, numbers = _EPISODE_PATH, {"episode_chunk": chunk, "episode_index": index}
+                usual, numbers = _EPISODE_PATH, self._episode_numbers(index)
             files.setdefault(_filled(self.info.get("data_path") or usual, numbers), []).append(index)
         return files
+
+    @cached_property
+    def cameras(self) -> list[str]:
+        """The features that are video."""
+        return [name for name, about in self.info.get("features", {}).items() if about.get("dtype") == "video"]
+
+    @cached_property
+    def videos(self) -> dict[tuple[str, str | None], list[int]]:
+        """The episodes in each camera's files."""
+        files: dict[tuple[str, str | None], list[int]] = {}
+        for name, index in itertools.product(self.cameras, self.episodes):
+            files.setdefault((name, self.video_file(name, index)), []).append(index)
+        return files
+
+    def video_file(self, name: str, episode: int) -> str | None:
+        """Its path below the dataset's folder, if meta/ gives one there."""
+        row = self.episodes.get(episode, {})
+        if f"videos/{name}/file_index" in row:
+            usual, numbers = VIDEO_PATH, {key: row[f"videos/{name}/{key}"] for key in ("chunk_index", "file_index")}
+        else:
+            usual, numbers = _EPISODE_VIDEO_PATH, self._episode_numbers(episode)
+        path = _filled(self.info.get("video_path") or usual, numbers | {"video_key": name})
+        return None if "{" in path or {"", ".."} & set(path.split("/")) else path
+
+    def episodes_in(self, file: str) -> list[int]:
+        """Without a list of episodes, a file of version 2 tells by its name."""
+        return self.files.get(file) or [int(number) for number in re.findall(r"episode_(\d+)\.parquet$", file)]
+
+    def _episode_numbers(self, index: int) -> dict[str, Any]:
+        return {"episode_chunk": index // (count_in(self.info, "chunks_size") or 1000), "episode_index": index}
 
 
 def meta_files(root: Path) -> list[Path]:
@@ -53,7 +85,8 @@ def meta_files(root: Path) -> list[Path]:
 
 def load_meta(root: Path) -> Meta:
     """Version 2 has a data file for each episode, so its list is parsed once and not for each."""
-    stats = (path.stat() for path in meta_files(root) if path.is_file())
+    # A path in a bucket is equal to another only within one listing.
+    stats = (path.stat() for path in meta_files(root) if path.is_file()) if isinstance(root, Path) else ()
     return _cached(root, tuple((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats))
 
 

@@ -169,7 +169,7 @@ def _array(name: str, values: Any, feature: _Feature, count: int, limits: Limits
             raise DataError(decoded.unreadable[name])
         frames = decoded.fields[name]
         # A depth map of float32 is stored as the four channels of a PNG.
-        return np.ascontiguousarray(whole(frames)).view("<f4") if feature.dtype == "float32" else frames
+        return np.ascontiguousarray(frames).view("<f4") if feature.dtype == "float32" else frames
     if feature.encoding != "none":
         most = math.prod(feature.shape) * 8 if -1 not in feature.shape else limits.decoded_bytes // count
         limits.check_bytes(most * count // 8)

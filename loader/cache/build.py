@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 from ...query.parts import Part
 from ...schema.arrays import Columns, Floats, Indices
 from ...schema.arrow import from_arrow
-from ...schema.format.files import column_positions, open_checked, read_finals
+from ...schema.format.files import column_of, column_positions, open_checked, read_finals
 from ...schema.layout import TIME, Field
 from ..returns import returns_in_pieces
 from .draft import Draft
+from .frames import FrameWriter, final_frames, is_camera
 from .groups import MOST_REWARDS_IN_MEMORY, CacheFile, RunningGroup
 
 Chunk = tuple[int, Indices, Columns]
@@ -39,11 +40,20 @@ def build(targets: Mapping[CacheFile, Path], scratch: Path) -> dict[CacheFile, i
 def _build(targets: Mapping[CacheFile, Path], scratch: Path, stack: contextlib.ExitStack) -> dict[CacheFile, int]:
     """Files that have the same rows, in one pass."""
     first, fields = next(iter(targets)), {field.name: field for file in targets for field in file.group.fields}
-    finals = first.view.finals(list(fields)) if first.view else read_finals(first.store, first.segment, first.layout)
-    drafts = [Draft(file, stack.enter_context(path.open("wb")), *finals) for file, path in targets.items()]
+    has_final, finals = (
+        first.view.finals(list(fields)) if first.view else read_finals(first.store, first.segment, first.layout)
+    )
+    drafts = [
+        Draft(file, stack.enter_context(path.open("wb")), has_final, final_frames(file.group, finals))
+        for file, path in targets.items()
+    ]
     returns = _Returns([draft for draft in drafts if draft.file.group.returns], scratch.parent, stack)
     forwards = [
-        _RunningSums(draft, group.stride) if isinstance(group, RunningGroup) else draft
+        _RunningSums(draft, group.stride)
+        if isinstance(group, RunningGroup)
+        else FrameWriter(draft)
+        if is_camera(group)
+        else draft
         for draft in drafts
         if (group := draft.file.group).returns is None
     ]
@@ -131,7 +141,10 @@ def _row_groups(file: CacheFile, fields: list[Field], scratch: Path) -> Iterator
         wanted = [positions["step"], *(positions[field.name] for field in fields)]
         for group in range(parquet.num_row_groups):
             steps, *arrays = parquet.reader.read_row_group(group, column_indices=wanted, use_threads=False).columns
-            columns = {field.name: from_arrow(array, field.shape) for field, array in zip(fields, arrays, strict=True)}
+            columns = {
+                field.name: column_of(file.store, file.segment, field, array)
+                for field, array in zip(fields, arrays, strict=True)
+            }
             yield len(steps), np.flatnonzero(from_arrow(steps) == 0), columns
 
 

@@ -12,6 +12,7 @@ from ...query.parts import Part
 from ...schema.arrays import Indices
 from ...schema.format.manifest import Segment
 from ...schema.layout import Field, Layout
+from ...schema.packets import POINTER_WIDTH
 from ...schema.storage import Store, is_url
 
 MOST_REWARDS_IN_MEMORY = 1 << 16
@@ -41,6 +42,26 @@ class RunningGroup(Group):
     """Each episode's running sum of one field, over the steps at multiples of `stride`."""
 
     stride: int = 1
+
+
+@dataclass(frozen=True)
+class ResizedGroup(Group):
+    """One camera's frames, at this height and width."""
+
+    size: tuple[int, int] = (0, 0)
+
+    @cached_property
+    def width(self) -> int:
+        return math.prod((*self.size, *self.fields[0].shape[2:]))
+
+
+@dataclass(frozen=True)
+class PointerGroup(Group):
+    """Where one encoded camera's frames lie, for decoding them as they are drawn."""
+
+    @cached_property
+    def width(self) -> int:
+        return POINTER_WIDTH
 
 
 @dataclass(frozen=True, eq=False)

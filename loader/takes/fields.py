@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from ...query.selection import Selection
 from ...schema.arrays import Indices, Mask
 from ...schema.errors import DataError, listing, unknown_name
-from ...schema.layout import TIME, Field, Layout
+from ...schema.layout import TIME, VIDEO, Field, Layout
 from ...schema.union import United, unite
 from ..cache.draft import narrowed
 from ..columns import Column, batch_dtype, members_by_key, reward_members
 from ..gather import Offsets, Positions
+from .cameras import Cameras, find_cameras, is_picture
 from .take import Take
 
 VECTORS = ("obs", "action", "reward", "rtg")
@@ -88,13 +89,20 @@ class EpisodeColumn:
         return values.repeat(len(offsets), axis=1), self._is_present[positions.episodes]
 
 
-Source = StepColumns | StepFact | EpisodeColumn
+Source = StepColumns | Cameras | StepFact | EpisodeColumn
 
 
 def find_field(take: Take, selection: Selection) -> Source:
     """A name is an exact step column, then a built-in, then a column of the episodes, then a glob."""
     layouts, name, episodes = list(selection.layouts.values()), take.field, selection.episodes
     steps = _step_columns(layouts)
+    if (name in steps or name not in (*VECTORS, *STEP_FACTS, *episodes.columns)) and (
+        cameras := find_cameras(take, selection)
+    ):
+        return cameras
+    if take.size:
+        pictures = dict.fromkeys(f.name for layout in layouts for f in layout.fields if is_picture(f))
+        raise DataError(f"size= is for cameras. {unknown_name('camera', name, pictures)}")
     if isinstance(name, str):
         if name in steps:
             return _single(take, layouts, name, steps[name])
@@ -112,6 +120,8 @@ def find_field(take: Take, selection: Selection) -> Source:
     found: dict[str, Mapping[str, Field]] = {}
     for pattern in [name] if isinstance(name, str) else name:
         matches = [pattern] if pattern in steps else [key for key in steps if fnmatch.fnmatchcase(key, pattern)]
+        # As in a raw window, a glob over plain numbers passes over video.
+        matches = [key for key in matches if key == pattern or steps[key].field.encoding != VIDEO] or matches
         if not matches:
             known = [*VECTORS, *STEP_FACTS, *episodes.columns, *steps] if pattern is name else list(steps)
             why = "These episodes have no clock. " * (pattern == TIME)

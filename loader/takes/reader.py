@@ -9,16 +9,20 @@ from numpy.typing import NDArray
 
 from ...query.lake import Lake, selection_of
 from ...query.selection import Selection
-from ...query.stats import Stats
+from ...query.stats import Stats, with_quantiles
 from ...schema.arrays import Floats, Mask
 from ...schema.errors import DataError, listing
 from ...schema.layout import Field, is_default_key, qualified
+from ..columns import Column
 from ..gather import Positions, has_final_obs
 from ..readings import check_float32, has_gaps
+from .cameras import Cameras
 from .fields import Clock, StepColumns, find_field
 from .take import Take
 
 Features = Mapping[str, Mapping[str, Field]]
+
+_PERCENTILES = {"p1": 0.01, "p99": 0.99}
 
 
 class TakeReader:
@@ -38,13 +42,14 @@ class TakeReader:
             if take.scale:
                 if not isinstance(source, StepColumns) or not source.features:
                     raise DataError(f"{take.field!r} has no statistics: only plain step columns do. Leave out scale.")
-                self._scale_by(_training_stats(selection, source.features) if stats is None else stats)
+                self._scale_by(_training_stats(selection, source.features, take.scale) if stats is None else stats)
             elif not take.dtype:
                 check_float32(selection, source.columns)
         except DataError as error:
             raise DataError(f"takes[{name!r}]: {error}") from None
-        self.columns = list(source.columns)
-        self.sample_bytes = len(steps) * 8 * max((column.width for column in self.columns), default=1)
+        self.cameras = source if isinstance(source, Cameras) else None
+        widest = max((column.width for column in self.columns), default=1)
+        self.sample_bytes = len(steps) * (self.cameras.step_bytes if self.cameras else 8 * widest)
         final = take.final and source.has_final_row
         self._has_final = has_final_obs(selection) if final else None
         self._present, self._has_gaps = None, False
@@ -53,7 +58,13 @@ class TakeReader:
             if not column.present.all() and not any(f.shape for g in column.groups if g for f in g.fields):
                 self._present = column.present.reshape(-1, 1, *column.shape)
             self._has_gaps = has_gaps(selection, column, final=final)
+        elif self.cameras and self.cameras.is_stacked and not self.cameras.present.all():
+            self._present = self.cameras.present[:, None]
         self._gives_known = (self._has_gaps or self._present is not None) and f"{name}_known" not in taken
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(self._source.columns)
 
     def _scale_by(self, stats: Stats) -> None:
         if self._take.scale and isinstance(source := self._source, StepColumns):
@@ -62,7 +73,8 @@ class TakeReader:
 
     def scaled_by(self, stats: Stats) -> "TakeReader":
         reader = copy.copy(self)
-        reader._scale_by(stats)
+        if self._take.scale != "quantile":  # No loader state from before splits had their own statistics has one.
+            reader._scale_by(stats)
         return reader
 
     def read(self, positions: Positions) -> dict[str, Any]:
@@ -72,6 +84,8 @@ class TakeReader:
         if self.scaling:
             values = values - self.scaling[0]
             values /= self.scaling[1]
+            if self._take.scale == "quantile":
+                np.clip(values, -1, 1, out=values, where=np.isfinite(values))
             if self._present is not None:
                 values = np.where(self._present[positions.layouts], values, 0)
         if is_present is not None:
@@ -101,7 +115,7 @@ class TakeReader:
         return known
 
 
-def _training_stats(selection: Selection, features: Features) -> Stats:
+def _training_stats(selection: Selection, features: Features, kind: str) -> Stats:
     stats = Stats(selection.training.moments)
     if selection.training_side:
         trained, own = (_rows(features, table) for table in (stats, Stats(selection.moments)))
@@ -111,12 +125,13 @@ def _training_stats(selection: Selection, features: Features) -> Stats:
                 "Take only columns that both sides have, or pass stats= of episodes that have these too, such as the "
                 "lake before the split, for both sides."
             )
-    return stats
+    names = {field.name for own in features.values() for field in own.values()}
+    return with_quantiles(selection.training, names, [*_PERCENTILES.values()]) if kind == "quantile" else stats
 
 
-def _rows(features: Features, stats: Stats) -> dict[str, tuple[Any, ...]]:
-    """The count, mean, std, min and max of those that the statistics have."""
-    table = stats.table.select("feature", "count", "mean", "std", "min", "max")
+def _rows(features: Features, stats: Stats, *more: str) -> dict[str, tuple[Any, ...]]:
+    """The count, mean, std, min, max and `more` of those that the statistics have."""
+    table = stats.table.select("feature", "count", "mean", "std", "min", "max", *more)
     rows, found = {row[0]: row[1:] for row in table.rows()}, {}
     for name, fields in features.items():
         layout, field = next(iter(fields.items()))
@@ -133,11 +148,16 @@ def _scaling(kind: str, features: Features, stats: Stats) -> tuple[Floats, Float
         raise TypeError(f"stats must be what lake.stats() returns, not a {type(stats).__name__}.")
     if stats.table["feature"].is_duplicated().any():
         raise DataError("these statistics are by group, and a take has one scale. Pass stats() without `by`.")
-    rows, found = _rows(features, stats), []
+    percentiles = list(_PERCENTILES) if kind == "quantile" else []
+    if not set(percentiles) <= set(stats.table.columns):
+        raise DataError("scale='quantile' needs percentiles. Pass stats=lake.stats(quantiles=[0.01, 0.99]).")
+    rows, found = _rows(features, stats, *percentiles), []
     for name in features:
         if name not in rows:
             raise DataError(f"the statistics have no {name!r}. Pass stats= of episodes that have it, or leave it out.")
-        mean, std, low, high = (value or 0.0 for value in rows[name][1:])
+        mean, std, low, high, *inner = (value or 0.0 for value in rows[name][1:])
+        if inner and inner[0] < inner[1]:  # Else the whole range, so that a gripper that seldom moves still shows.
+            low, high = inner
         offset, scale = (mean, std) if kind == "standard" else (low / 2 + high / 2, high / 2 - low / 2)
         found.append((offset, scale or 1.0))
     offsets, scales = np.array(found, np.float64).T

@@ -1,6 +1,7 @@
 """`Take`: which rows of which field a sample holds."""
 
 import itertools
+import math
 import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ...schema.columns import is_number_dtype
-from ...schema.errors import unknown_name
+from ...schema.decoding import MOST_PIXELS
+from ...schema.errors import unknown_name, whole_number
 from ..limits import MOST_STEPS
 
 _PADS = ("zero", "edge")
-_SCALES = ("standard", "minmax")
+_SCALES = ("standard", "minmax", "quantile")
 
 
 @dataclass(frozen=True, init=False)
@@ -21,7 +23,8 @@ class Take:
     """Rows of `field` at `offsets` from a sample's start. A single offset drops the time axis.
 
     `field` is obs, action, reward or rtg; a step column, or a list or glob of them; step, time, is_first, is_last or
-    is_terminal; or a column of `lake.episodes()`. docs/samples.md describes the options.
+    is_terminal; or a column of `lake.episodes()`. `size` is the (height, width) to which cameras are resized.
+    docs/samples.md describes the options.
     """
 
     field: str | tuple[str, ...]
@@ -30,6 +33,7 @@ class Take:
     scale: str | None = None
     final: bool = False
     dtype: str | None = None
+    size: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -40,6 +44,7 @@ class Take:
         scale: str | None = None,
         final: bool = False,
         dtype: Any = None,
+        size: Sequence[int] | None = None,
     ) -> None:
         names = list(field) if isinstance(field, Iterable) and not isinstance(field, str) else [field]
         if not names or not all(isinstance(name, str) for name in names):
@@ -53,11 +58,13 @@ class Take:
             raise ValueError(f"Scaled values are fractions, which dtype={dtype!r} cannot hold. Leave one of them out.")
         field = field if isinstance(field, str) else tuple(map(str, names))
         vars(self).update(field=field, offsets=_offsets(offsets), pad=pad, scale=scale, final=bool(final), dtype=dtype)
+        vars(self).update(size=None if size is None else _size(size))
 
     def _described(self) -> list[Any]:
         """For a loader state. The options appear only if any is set."""
         plain = [list(value) if isinstance(value, tuple) else value for value in (self.field, self.offsets)]
         options = [self.pad, self.scale, self.final, self.dtype]
+        options += [list(self.size)] if self.size else []
         return plain if options == ["zero", None, False, None] else plain + options
 
 
@@ -72,6 +79,14 @@ def _offsets(given: Any) -> int | tuple[int, ...]:
     if max(map(abs, offsets)) >= 1 << 48:
         raise ValueError("A Take's offsets must lie within 2**48 steps of the start.")
     return offsets[0] if is_single else offsets
+
+
+def _size(given: Any) -> tuple[int, int]:
+    sides = list(itertools.islice(given, 3)) if isinstance(given, Iterable) else []
+    if len(sides) != 2:
+        raise ValueError(f"size must be (height, width), such as (224, 224), not {given!r}.")
+    height, width = (whole_number("size", side, most=math.isqrt(MOST_PIXELS)) for side in sides)
+    return height, width
 
 
 def _dtype_name(dtype: Any) -> str:

@@ -28,7 +28,7 @@ def render(
     length: int,
 ) -> str:
     offline, path = require("plotly.offline", "report", "The report"), selection.path
-    from . import figures
+    from . import cameras, figures
 
     if selection.rows.is_empty():
         raise DataError(f"{path}: the selection is empty, so there is nothing to report.")
@@ -40,6 +40,7 @@ def render(
         ("Returns", *figures.distributions(population), None),
         ("Audit", "What may go wrong in training on these episodes.", None, findings),
         ("One episode", *figures.over_time(selection, chosen), None),
+        *(("Cameras", *figure, None) for figure in cameras.frames(selection, chosen)),
         ("Feature ranges", *figures.ranges(stats), stats),
     ]
     if comparison := compared(selection, population, baseline):

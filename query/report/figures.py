@@ -12,6 +12,7 @@ from ...schema.arrays import Indices
 from ...schema.errors import listing
 from ..pareto import front
 from ..selection import Selection
+from .cameras import is_shown
 from .population import Population
 from .style import PALETTE, plain, styled
 from .trends import trends
@@ -188,8 +189,8 @@ def over_time(selection: Selection, episode: str) -> Figure:
     selection = selection.only([episode])
     (layout,), source = selection.layouts.values(), selection.rows["source"].item()
     caption = f"{episode}, from {source or 'a recording'}. Drag to zoom."
-    if layout.tensors:
-        caption += f" Tensors are not drawn: {listing(field.name for field in layout.tensors)}."
+    if hidden := [field.name for field in layout.tensors if not is_shown(field)]:
+        caption += f" Tensors are not drawn: {listing(hidden)}."
     return caption, trends(selection, None, None) if layout.features else None
 
 

@@ -132,7 +132,7 @@ class Formula:
             absent = [name for name in self.named if name not in schema]
             for selector in self._selectors:
                 # A pattern means the step columns, so that obs_x and next_obs_x are not both taken.
-                fields = {field.name: schema[field.name] for field in part.layout.fields}
+                fields = {field.name: schema[field.name] for field in part.layout.tabular}
                 found = matches(selector, fields) or matches(selector, schema)
                 names += found
                 absent += [] if found else [str(selector)]

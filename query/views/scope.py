@@ -65,8 +65,8 @@ class Scope:
             self._shared = None
 
     def _own_names(self, layout: Layout) -> dict[str, str]:
-        own = {field.name: field.name for field in layout.fields} | ({TIME: TIME} if self._clocks else {})
-        return own | {_NEXT + field.name: field.name for field in layout.observed}
+        own = {field.name: field.name for field in layout.tabular} | ({TIME: TIME} if self._clocks else {})
+        return own | {_NEXT + field.name: field.name for field in layout.observed if field.name in own}
 
     def _read(self, part: Part, names: Sequence[str], with_finals: bool) -> dict[str, pl.Series]:
         own = self.own(part)

@@ -92,7 +92,7 @@ def _zones(layout: Layout, pattern: str, orders: dict[frozenset[Field], Layout])
     for zone in found.own:
         renaming = found.renaming(zone)
         olds = {renaming[old]: old for old in sorted(renaming, key=places.__getitem__)}
-        own = [Field(new, fields[old].dtype, fields[old].shape) for new, old in olds.items()]
+        own = [replace(fields[old], name=new) for new, old in olds.items()]
         roles = {field.role for field in own if field.name != TOTAL}
         for role, word in {"obs": "observation", "action": "action", "reward": "objective"}.items():
             if role not in roles and (role != "reward" or has_own_total):

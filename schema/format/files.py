@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +15,9 @@ from numpy.typing import NDArray
 from ..arrays import Columns, Indices
 from ..arrow import from_arrow
 from ..errors import DataError
-from ..layout import TIME, Layout
+from ..frames import Frames
+from ..layout import TIME, Field, Layout
+from ..packets import POINTER_WIDTH
 from ..storage import Store
 from .manifest import DataFile, Manifest, Segment
 
@@ -97,24 +100,52 @@ def open_checked(store: Store, file: DataFile, scratch: Path) -> Iterator[Any]:
         scratch.unlink(missing_ok=True)
 
 
+@dataclass(frozen=True)
+class StoredReel:
+    """A segment's file of frames. It is opened for each read, so a loader holds no descriptor for it."""
+
+    store: Store = field(compare=False)
+    file: DataFile
+    root: str
+    is_stored = True
+
+    @staticmethod
+    def of(store: Store, segment: Segment) -> "StoredReel":
+        assert segment.frames
+        return StoredReel(store, segment.frames, store.root)
+
+    @property
+    def name(self) -> str:
+        return self.store.address(self.file.path)
+
+    def read(self, start: int, stop: int) -> bytes:
+        stop = min(stop, self.file.size)
+        return _follow(self.store, self.file, lambda key: self.store.read(key, start, stop)) if start < stop else b""
+
+
+def column_of(store: Store, segment: Segment, field: Field, column: pa.Array | pa.ChunkedArray) -> Any:
+    """From the segment's file of steps or details. An encoded camera is `Frames`, and any other column an array."""
+    if field.encoding:
+        return Frames.stored(field, StoredReel.of(store, segment), from_arrow(column, (POINTER_WIDTH,)))
+    return from_arrow(column, field.shape)
+
+
 def read_finals(store: Store, segment: Segment, layout: Layout) -> tuple[NDArray[np.bool_], Columns]:
     """Which episodes have a final observation, and those observations, a row per episode."""
     details = read_table(store, segment.details)
     has_final = from_arrow(details["has_final"])
-    return has_final, {f.name: from_arrow(details[f.name], f.shape) for f in layout.observed} if has_final.any() else {}
+    fields = layout.observed if has_final.any() else ()
+    return has_final, {field.name: column_of(store, segment, field, details[field.name]) for field in fields}
 
 
 class StepReader:
     """Rows of one steps file, read a row group at a time and checked against the page checksums."""
 
-    def __init__(self, store: Store, file: DataFile, layout: Layout) -> None:
+    def __init__(self, store: Store, file: DataFile) -> None:
         self._store, self._file = store, file
-        self._group: tuple[int, Columns] = (-1, {})
         with self._opened() as parquet:
             self._positions = column_positions(parquet)
-            times = [TIME] if TIME in self._positions else []
             groups = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
-        self._shapes = {field.name: field.shape for field in layout.fields} | dict.fromkeys(times, ())
         self._bounds = np.cumsum([0, *groups])
 
     @contextlib.contextmanager
@@ -129,11 +160,6 @@ class StepReader:
                 raise
             except (pa.ArrowException, OSError, KeyError):
                 raise damaged(store, file) from None
-
-    def _by_group(self, rows: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
-        cuts = np.searchsorted(rows, self._bounds)
-        for group in np.flatnonzero(np.diff(cuts)).tolist():
-            yield group, rows[cuts[group] : cuts[group + 1]] - self._bounds[group]
 
     def groups(
         self, firsts: Indices, lengths: Indices, names: list[str]
@@ -150,15 +176,32 @@ class StepReader:
                 table = parquet.reader.read_row_group(group, column_indices=positions, use_threads=len(names) > 4)
                 yield table, starts - begin, np.minimum(ends[runs], end) - starts
 
+
+class SegmentRows(StepReader):
+    """All columns of a segment's steps."""
+
+    def __init__(self, store: Store, segment: Segment, layout: Layout) -> None:
+        super().__init__(store, segment.steps)
+        self._segment, self._fields = segment, [*layout.fields, *([Field(TIME, "int64")] if segment.clock else [])]
+        self._group: tuple[int, Columns] = (-1, {})
+
+    def _by_group(self, rows: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
+        cuts = np.searchsorted(rows, self._bounds)
+        for group in np.flatnonzero(np.diff(cuts)).tolist():
+            yield group, rows[cuts[group] : cuts[group + 1]] - self._bounds[group]
+
     def __call__(self, rows: NDArray[np.int64]) -> Columns:
         """Fresh arrays holding `rows`, which ascend."""
         parts = []
         for group, inside in self._by_group(rows):
             if self._group[0] != group:
-                positions = [self._positions[name] for name in self._shapes]
+                positions = [self._positions[field.name] for field in self._fields]
                 with self._opened() as parquet:
                     table = parquet.reader.read_row_group(group, column_indices=positions, use_threads=False)
-                self._group = group, {name: from_arrow(table[name], shape) for name, shape in self._shapes.items()}
+                self._group = (
+                    group,
+                    {f.name: column_of(self._store, self._segment, f, table[f.name]) for f in self._fields},
+                )
             parts.append({name: array[inside] for name, array in self._group[1].items()})
         if len(parts) == 1:
             return parts[0]

@@ -17,6 +17,7 @@ RETIRED = "_meta/retired"
 VACUUMED = "_meta/vacuumed"
 LOGS = "_meta/logs"
 SAVED = "_meta/saved"
+FRAMES = "frames"
 _KINDS = ("steps", "episodes", "stats", "details")
 # The parts of a change and of a manifest that are tables by name. A later entry stands over an earlier one.
 _FACTS = ("layouts", "labels", "constants")
@@ -41,7 +42,10 @@ class DataFile(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """Four files about the same episodes, in the same order. With a `clock`, their steps have a `time`."""
+    """Four files about the same episodes, in the same order. With a `clock`, their steps have a `time`.
+
+    Where the layout has encoded cameras, a fifth file holds their `frames`.
+    """
 
     layout: str
     partition: tuple[str, ...]
@@ -52,6 +56,7 @@ class Segment(NamedTuple):
     stats: DataFile
     details: DataFile
     clock: str | None = None
+    frames: DataFile | None = None
 
     @property
     def key(self) -> str:
@@ -59,7 +64,12 @@ class Segment(NamedTuple):
 
     @property
     def files(self) -> tuple[DataFile, ...]:
-        return self.steps, self.episodes, self.stats, self.details
+        tables = self.steps, self.episodes, self.stats, self.details
+        return (*tables, self.frames) if self.frames else tables
+
+    def with_files(self, files: Iterable[DataFile]) -> "Segment":
+        """`files` stand for its own, in their order."""
+        return self._replace(**dict(zip((*_KINDS, "frames"), files, strict=False)))
 
 
 @dataclass(frozen=True)
@@ -124,12 +134,15 @@ class Change:
 
 
 def segment_json(segment: Segment) -> dict[str, Any]:
-    return segment._asdict() | {kind: getattr(segment, kind)._asdict() for kind in _KINDS}
+    row = segment._asdict() | {kind: getattr(segment, kind)._asdict() for kind in _KINDS}
+    frames = row.pop("frames")
+    return row | {"frames": frames._asdict()} if frames else row
 
 
 def segment_from_json(row: dict[str, Any]) -> Segment:
     files, counts = (data_file(row[kind]) for kind in _KINDS), (row["episode_count"], row["step_count"])
-    return Segment(row["layout"], tuple(row["partition"]), *counts, *files, clock=row.get("clock"))
+    frames = data_file(row["frames"]) if "frames" in row else None
+    return Segment(row["layout"], tuple(row["partition"]), *counts, *files, clock=row.get("clock"), frames=frames)
 
 
 def data_file(row: dict[str, Any]) -> DataFile:
@@ -182,5 +195,5 @@ class Manifest:
 
     def as_change(self) -> Change:
         """The one change that leads from an empty lake to this one."""
-        parts = {part: dict(getattr(self, part)) for part in (*_FACTS, *_NAMED_FILES)}
+        parts: dict[str, Any] = {part: dict(getattr(self, part)) for part in (*_FACTS, *_NAMED_FILES)}
         return Change(tuple(self.segments.values()), **parts)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -16,11 +16,12 @@ from ..arrow import arrow_field, from_arrow, parquet_options, time_type, to_arro
 from ..block import Block, repeated, rows_of
 from ..errors import DataError
 from ..labels import HIDDEN, is_reserved, label_kinds, merge_label_kinds
-from ..layout import TIME, Layout
+from ..layout import TIME, Field, Layout
 from ..moments import Moments
+from ..packets import POINTER_WIDTH, ReelWriter
 from ..storage import Store
-from .files import StepReader, read_finals, read_table
-from .manifest import Segment
+from .files import SegmentRows, read_finals, read_table
+from .manifest import FRAMES, Segment
 from .staging import Stage
 
 SEGMENT_BYTES = 128 << 20  # Decoded. Few enough files for terabytes, small enough to fetch or rewrite one.
@@ -42,13 +43,13 @@ _Group = tuple[str, tuple[str, ...], str | None]
 
 
 def step_cost(layout: Layout) -> int:
-    """Decoded bytes of one step, with its id and number."""
-    return layout.step_bytes + 40
+    """Bytes of one step in memory, with its id and number."""
+    return layout.stored_bytes + 40
 
 
 def episode_cost(layout: Layout) -> int:
     """Decoded bytes that an episode takes beside its steps: its row, statistics and final observation."""
-    return 200 + 40 * len(layout.features) + layout.step_bytes
+    return 200 + 40 * len(layout.features) + layout.stored_bytes
 
 
 @dataclass
@@ -74,7 +75,7 @@ def stored_block(store: Store, segment: Segment, layout: Layout) -> Block:
     about |= {name: from_arrow(details[name]) for name in details.column_names} | {"has_final": has_final}
     names = [name for name in table.column_names if not is_reserved(name) or name in HIDDEN]
     labels = {name: np.array(table[name].to_pylist(), dtype=object) for name in names}
-    return Block(layout, about, labels, StepReader(store, segment.steps, layout), rows_of(final), segment.clock)
+    return Block(layout, about, labels, SegmentRows(store, segment, layout), rows_of(final), segment.clock)
 
 
 def partition_folder(name: str, value: object) -> str:
@@ -202,6 +203,11 @@ def _joined(layout: Layout, parts: Sequence[Columns], starts: Indices, count: in
     return {name: columns[name] for name in names}, Moments(*moments)
 
 
+def _zeros(column: Field, count: int) -> NDArray[Any]:
+    shape, dtype = ((POINTER_WIDTH,), "int64") if column.encoding else (column.shape, column.dtype)
+    return np.zeros((count, *shape), dtype)
+
+
 class _SegmentWriter:
     def __init__(
         self, stage: Stage, layout: Layout, partition: tuple[str, ...], clock: str | None, folder: str
@@ -210,6 +216,11 @@ class _SegmentWriter:
         self._key, self._clock = stage.new_key(), clock
         self._times: list[Indices] = []
         self._file: pq.ParquetWriter | None = None
+        self._reel_key, self._reel_size, self._setups = (
+            stage.new_key("packets") if layout.encoded else "",
+            0,
+            dict[Any, int](),
+        )
         self._moments: list[Moments] = []
         self._owners: list[Indices] = []
         self._ids: list[str] = []
@@ -226,6 +237,8 @@ class _SegmentWriter:
         first, ends, cost = len(self._ids), block.lengths.cumsum(), step_cost(self._layout)
         final = block.read_final(np.arange(len(block))) if block.about["has_final"].any() else {}
         about = dict.fromkeys(ORIGIN, repeated("", len(block))) | block.about
+        if self._layout.encoded:
+            block, final = self._with_frames_written(block, final)
         # Copied so that a view does not keep a whole source file in memory.
         self._described.append((about, block.labels, {name: rows.copy() for name, rows in final.items()}))
         self._ids += block.about["episode_id"].tolist()
@@ -236,6 +249,22 @@ class _SegmentWriter:
             self.pending_bytes += len(steps) * cost
             if self.pending_bytes >= _ROW_GROUP_BYTES * 7 // 8:
                 self.flush()
+
+    def _with_frames_written(self, block: Block, final: dict[str, Any]) -> tuple[Block, Columns]:
+        """With pointers into this segment's file in place of the cameras. Episodes are written whole, since a part of
+        one would repeat the packets since its key frame."""
+        steps: dict[str, Any] = block.read(np.arange(count := block.step_count))
+        steps, final = dict(steps), dict(final)
+        with self._stage.store.draft(self._reel_key).open("ab") as sink:
+            reel = ReelWriter(sink, self._setups)
+            for name in (camera.name for camera in self._layout.encoded):
+                frames: Any = np.concatenate([steps[name], final[name]]) if name in final else steps[name]
+                pointers = reel.add(frames.reels, frames.pointers)[:, :POINTER_WIDTH]
+                steps[name] = pointers[:count]
+                if name in final:
+                    final[name] = pointers[count:]
+        self.size, self._reel_size = self.size + reel.size - self._reel_size, reel.size
+        return replace(block, read=rows_of(steps)), final
 
     def flush(self) -> None:
         """Write what is pending as one row group."""
@@ -308,6 +337,7 @@ class _SegmentWriter:
             stats=self._stage.write(stats, "_meta/stats"),
             details=self._stage.write(pa.table(details), "_meta/details"),
             clock=self._clock,
+            frames=self._stage.seal(self._reel_key, FRAMES) if self._layout.encoded else None,
         )
         return Staged([segment], {self._layout.id: self._layout}, label_kinds(labels))
 
@@ -322,10 +352,7 @@ class _SegmentWriter:
         """Episodes with no final observation get zeros, which `has_final` marks as absent."""
         return {
             f.name: np.concatenate(
-                [
-                    final[f.name] if final else np.zeros((len(about["length"]), *f.shape), f.dtype)
-                    for about, _, final in self._described
-                ]
+                [final[f.name] if final else _zeros(f, len(about["length"])) for about, _, final in self._described]
             )
             for f in self._layout.observed
         }

@@ -41,7 +41,7 @@ class Store(ABC):
         """With `via`, a key to use on the way, the file is replaced whole or not at all."""
 
     @abstractmethod
-    def read(self, key: str) -> bytes: ...
+    def read(self, key: str, start: int = 0, end: int | None = None) -> bytes: ...
 
     @abstractmethod
     def open(self, key: str, later: Sequence[str] = ()) -> Any:

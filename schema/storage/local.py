@@ -22,9 +22,11 @@ class LocalStore(Store):
         path = Path(self.root, folder)
         return [absent for absent in (path, *path.parents) if not absent.exists()]
 
-    def read(self, key: str) -> bytes:
+    def read(self, key: str, start: int = 0, end: int | None = None) -> bytes:
         try:
-            return Path(self.root, key).read_bytes()
+            with open(os.path.join(self.root, key), "rb") as file:
+                file.seek(start)
+                return file.read(-1 if end is None else end - start)
         except NotADirectoryError:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.address(key)) from None
 

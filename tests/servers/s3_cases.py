@@ -8,14 +8,16 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+from robot_files import robot
 from torch.utils.data import DataLoader
 
 from trajlake.cli import SAMPLE
 from trajlake.ingest import Writer, compact, export, ingest, remove, vacuum, verify
-from trajlake.loader import Tokenizer, WindowDataset
+from trajlake.loader import Samples, Take, Tokenizer, WindowDataset
 from trajlake.query import Lake
 from trajlake.query.lake import selection_of
 from trajlake.schema import DataError
@@ -35,13 +37,13 @@ def server(tmp_path_factory):
 
 def upload(folder, prefix):
     store = open_store(f"s3://bucket/{prefix}")
-    for path in folder.rglob("*.*"):
+    for path in filter(Path.is_file, folder.rglob("*.*")):
         assert store.create(path.relative_to(folder).as_posix(), path.read_bytes(), via="")
 
 
 def assert_tidy(url):
     lake, store = Lake(url), open_store(url)
-    published = {entry.key for folder in ("steps", "episodes") for entry in store.entries(folder)}
+    published = {entry.key for folder in ("steps", "episodes", "frames") for entry in store.entries(folder)}
     assert published == {
         file.path for file in selection_of(lake).snapshot.manifest.files() if not file.path.startswith("_meta")
     }
@@ -66,6 +68,22 @@ def test_urls_work_wherever_paths_do(sample, cache):
     compact(url)
     assert vacuum(url) > 0 and sum(map(len, Lake(url))) == 28 * 432
     assert_tidy(url)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_cameras_from_a_bucket_into_a_bucket(tmp_path, cache, monkeypatch, version):
+    frames, url = robot(tmp_path / "robot", "hevc", version=version)["top"], f"s3://bucket/cameras{version}"
+    upload(tmp_path / "robot", f"robot{version}")
+    assert ingest(f"s3://bucket/robot{version}", url).steps == len(frames)
+    Lake(url).cut(5).save("pieces")
+    remove(url, Lake(url).episodes()["episode_id"][:1], force=True)
+    vacuum(url)
+    assert_tidy(url)
+    for limit, lake in itertools.product(["40KB", "40MB"], [Lake(url), Lake(url, "pieces")]):
+        monkeypatch.setenv("TRAJLAKE_CACHE_LIMIT", limit)
+        samples = Samples(lake, {"index": Take("obs_index"), "x": Take("obs_images.top")})
+        (batch,) = DataLoader(samples, batch_size=64, num_workers=1, multiprocessing_context="fork")
+        np.testing.assert_array_equal(batch["x"], frames[batch["index"].long()])
 
 
 @pytest.mark.parametrize(("folder", "steps"), [("sinergym", 382), ("lerobot", 1000), ("minari", 3000)])

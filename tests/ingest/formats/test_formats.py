@@ -105,7 +105,7 @@ def test_minari_dict_spaces_and_images_read_as_minari_reads_them(tmp_path, stora
     assert np.array_equal(episodes[0].final_columns["obs_image"], theirs["image"][3])
 
 
-def test_lerobot_decodes_images_and_reports_videos(tmp_path):
+def test_lerobot_reads_images_beside_an_ignored_video(tmp_path):
     features = {"observation.images.top": {"dtype": "video"}, "observation.images.arm": {"dtype": "image"}}
     for folder in ("meta", "data/chunk-000"):
         (tmp_path / "set" / folder).mkdir(parents=True)
@@ -114,7 +114,7 @@ def test_lerobot_decodes_images_and_reports_videos(tmp_path):
     columns = {"observation.state": OBS.tolist(), "action": ACTIONS, "episode_index": [0, 0, 0, 1, 1]}
     columns["observation.images.arm"] = [{"bytes": png.getvalue(), "path": "x"}] * 5
     pq.write_table(pa.table(columns), tmp_path / "set/data/chunk-000/file-000.parquet")
-    assert "not ingested: video stream 'observation.images.top'" in str(ingest(tmp_path / "set", tmp_path / "lake"))
+    ingest(tmp_path / "set", tmp_path / "lake", keys={"ignore": "observation.images.top"})
     episodes = in_order(Lake(tmp_path / "lake"))
     assert lengths(episodes) == [3, 2] and (episodes[1].columns["obs_images.arm"] == np.full((2, 4, 4, 3), 7)).all()
 
