@@ -125,11 +125,11 @@ def _types(manifest: Manifest, index: EpisodeIndex) -> dict[str, str]:
 
 
 def with_pins(stage: Stage, manifest: Manifest, change: Change) -> Change:
-    """`change`, which also pins the selections of formats 1 and 2 if it drops a segment."""
+    """`change`, which also pins the selections of formats 1 and 2 if it drops a segment or brings a label."""
     loose = {
         n: f for n, f in manifest.selections.items() if not f.path.startswith(SAVED) and n not in change.selections
     }
-    if not (change.drop and loose):
+    if not (loose and (change.drop or change.labels.keys() - manifest.labels.keys())):
         return change
     index = EpisodeIndex(stage.store)
     found = {name: pinned(Saved.read(stage.store, file), manifest, index).staged(stage) for name, file in loose.items()}
