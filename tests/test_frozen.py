@@ -13,12 +13,12 @@ import torch
 
 from trajlake.cli import SAMPLE
 from trajlake.ingest import compact, ingest, verify
-from trajlake.loader import Mix, ReplayBuffer, Tokenizer, Transitions, WindowDataset
+from trajlake.loader import Mix, ReplayBuffer, Samples, Take, Tokenizer, Transitions, WindowDataset
 from trajlake.query import Lake
 
 from support import LABELS, ROOT, assert_same
 
-FROZEN, CLOCKED = ROOT / "tests/frozen/1", ROOT / "tests/frozen/2"
+FROZEN, CLOCKED, THIRD = (ROOT / f"tests/frozen/{version}" for version in (1, 2, 3))
 PUBLIC = {
     "schema": "DataError Episode Field FragmentIndex FragmentMetadata Layout SampleFragment StepRecord",
     "ingest": "Answer ExportReport Format Fragmenter IngestReport Limits Question RayExecutor Recorder Writer "
@@ -119,3 +119,25 @@ def test_objects_that_were_pickled_beside_format_1():
     assert tokenizer.vocabulary.equals(Tokenizer.load(FROZEN / "tokenizer.json").vocabulary)
     assert scaler(torch.tensor([5.0])).item() == 3 and buffer.sample(9)["index"].tolist() == [2] * 9
     assert next(iter(WindowDataset(Lake(FROZEN / "lake"), takes={"past": take})))["past_mask"].shape == (2,)
+
+
+def test_a_format_3_lake_keeps_its_saved_views_cameras_and_readings(tmp_path):
+    path = shutil.copytree(THIRD / "lake", tmp_path / "lake")
+    train, val = Lake(path, "train"), Lake(path, "val")
+    assert verify(path) == [] and [item.obs[0].tolist() for item in train] == [[0, 0, 0], [4, -4, -8]]
+    assert next(iter(val)).rewards["total"].tolist() == [-8, -9, -10, -11]
+    scaled = Samples(val, {"x": Take("obs_ZN-T", scale="standard")}, numpy=True)[0]["x"]
+    assert scaled.item() == pytest.approx((8 - 3.5) / np.std(range(8)))
+    (robot,) = Lake(path).filter("length = 5")
+    for camera in ("obs_images.top", "obs_images.wrist"):
+        assert np.mean(robot.columns[camera], axis=(1, 2, 3)) == pytest.approx([20, 60, 100, 140, 180], abs=3)
+    ingest([], path, replace=True, **LOG_OPTIONS | {"every": "1h"})
+    assert next(iter(Lake(path).filter("start_time IS NOT NULL"))).obs[:, 0].tolist() == [0, 4, 8, 12]
+
+
+def test_a_format_3_tokenizer_and_state_give_the_same_next_batch():
+    lake, tokenizer = Lake(THIRD / "lake", "train"), Tokenizer.load(THIRD / "tokenizer.json")
+    dataset = WindowDataset(lake, tokenizer, length=3, batch_size=2, windows=8, seed=5)
+    dataset.load_state_dict(json.loads((THIRD / "state.json").read_text()))
+    expected = {name: torch.from_numpy(array) for name, array in np.load(THIRD / "next_batch.npz").items()}
+    assert_same(next(iter(dataset)), expected, atol=1e-6)
