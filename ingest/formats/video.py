@@ -1,6 +1,5 @@
 """An mp4 file as a reel. Its packets are listed and checked, but not decoded, and stay in the file until copied."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -96,36 +95,43 @@ def _setup(stream: Any) -> Setup:
 
 def _listed(container: Any, stream: Any, setup: Setup, limits: Limits) -> Indices:
     """A row for each packet, in the order of decoding."""
-    rows, is_sound, count = [], _structure_check(setup), len(stream.index_entries)
+    rows, width, count = [], _nal_width(setup), len(stream.index_entries)
     for packet in container.demux(stream):
         if not packet.size:
             continue
         content = memoryview(packet)
-        if packet.is_corrupt or packet.pts is None or not is_sound(content):
+        starts = _nal_starts(content, width) if width else []
+        is_sound = bool(starts) if width else setup.codec != "av1" or _is_chain_of_obus(content)
+        if packet.is_corrupt or packet.pts is None or not is_sound:
             raise VideoError(f"is cut short or damaged, at its packet {len(rows):,}")
-        rows.append((packet.pos, packet.size, crc32(content), packet.pts, packet.is_keyframe, packet.is_discard))
+        is_key = packet.is_keyframe and (setup.codec != "h264" or _is_intra(content, starts))
+        rows.append((packet.pos, packet.size, crc32(content), packet.pts, is_key, packet.is_discard))
     check_frame_count(len(rows), limits)
     if len(rows) < max(count, 1):
         raise VideoError(f"is cut short: it has {len(rows):,} of its {count:,} packets")
     return np.array(rows, np.int64)
 
 
-def _structure_check(setup: Setup) -> Callable[[memoryview], bool]:
-    """A packet of the usual codecs is a chain of units that give their sizes, which damage mostly breaks."""
-    if setup.codec == "av1":
-        return _is_chain_of_obus
-    place = {"h264": 4, "hevc": 21}.get(setup.codec)
-    if place is None or len(setup.extradata) <= place or setup.extradata[0] != 1:
-        return lambda _: True
-    width = (setup.extradata[place] & 3) + 1
+def _nal_width(setup: Setup) -> int:
+    """The bytes that give each unit's size in H.264 and HEVC, or else 0."""
+    place = {"h264": 4, "hevc": 21}.get(setup.codec, len(setup.extradata))
+    return (setup.extradata[place] & 3) + 1 if place < len(setup.extradata) and setup.extradata[0] == 1 else 0
 
-    def is_chain_of_nals(content: memoryview) -> bool:
-        at = 0
-        while at < len(content) and (size := int.from_bytes(content[at : at + width])):
-            at += width + size
-        return at > 0 and (at == len(content) or (at < len(content) and not any(content[at:])))
 
-    return is_chain_of_nals
+def _nal_starts(content: memoryview, width: int) -> list[int]:
+    """Empty unless the packet is a whole chain of units, which damage mostly breaks."""
+    starts, at = [], 0
+    while at < len(content) and (size := int.from_bytes(content[at : at + width])):
+        starts.append(at + width)
+        at += width + size
+    return starts if at <= len(content) and not any(content[at:]) else []
+
+
+def _is_intra(content: memoryview, starts: list[int]) -> bool:
+    """H.264 with intra refresh marks frames as key frames from which the picture only heals over time."""
+    first = next((at for at in starts if content[at] & 0x1F in (1, 5) and at + 1 < len(content)), None)
+    # A slice's header begins with its place, 0, and its type, 2 or 7 if it is intra, in exponential Golomb codes.
+    return first is None or content[first] & 0x1F == 5 or content[first + 1] == 0x88 or content[first + 1] >> 4 == 0xB
 
 
 def _is_chain_of_obus(content: memoryview) -> bool:

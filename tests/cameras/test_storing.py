@@ -60,6 +60,15 @@ def test_each_frame_alone_is_that_of_a_decode_from_the_start(made):
     any_rows()
 
 
+@pytest.mark.parametrize("codec", ["av1-long", "h264", "h264-open", "hevc"])
+def test_a_late_frame_is_decoded_from_a_key_frame_near_it(tmp_path, codec):
+    robot(tmp_path / "robot", codec, [40])
+    ingest(tmp_path / "robot", tmp_path / "lake")
+    column = next(iter(Lake(tmp_path / "lake"))).columns[TOP]
+    late, whole = (len(frames.in_memory().reels[0].content) for frames in (column[33:34], column))
+    assert late < 0.6 * whole
+
+
 def test_frames_stand_for_an_array(made):
     item = next(item for item in made[0] if len(item) == 13)
     column, frames = pickle.loads(pickle.dumps(item)).columns[TOP], made[1][:13]
