@@ -126,13 +126,18 @@ def _bytes(folder: Path) -> int:
 
 
 def _building(space: Workspace, lake: Lake, source: Path) -> Iterator[Result]:
+    cache = space.folder()
+
     def build() -> None:
-        with mock.patch.dict(os.environ, TRAJLAKE_CACHE=str(folder := space.folder())):
+        with mock.patch.dict(os.environ, TRAJLAKE_CACHE=str(cache)):
             Samples(lake, {"x": Take(CAMERA, size=SIZE)}, numpy=True)
-        shutil.rmtree(folder)
 
     peer, frames = OpenContainer(video_path(source), SIZE), sum(LENGTHS)
-    contenders = {"build": build, "ingest": lambda: ingest(source, space.folder(), workers=1)}
+    contenders = {
+        "build": build,
+        "clear": partial(shutil.rmtree, cache),
+        "ingest": lambda: ingest(source, space.folder(), workers=1),
+    }
     contenders |= {name: partial(peer.from_the_start, convert=name == "resize") for name in ("resize", "decode")}
     taken = seconds(contenders, rounds=3)
     what, basis = (

@@ -1,5 +1,6 @@
 """LeRobot datasets with moving pictures, for the benchmarks and tests of cameras."""
 
+import contextlib
 import io
 import json
 import os
@@ -21,6 +22,7 @@ CODECS = {
     "av1-long": ("libsvtav1", {"g": "16", "preset": "12"}),
     "h264": ("libx264", {"x264-params": _X264}),
     "h264-open": ("libx264", {"x264-params": f"{_X264}:open-gop=1"}),
+    "h264-refresh": ("libx264", {"x264-params": "keyint=8:intra-refresh=1:bframes=0:threads=1"}),
     "hevc": ("libx265", {"x265-params": f"{_X265}:open-gop=1"}),
 }
 os.environ.setdefault("SVT_LOG", "0")
@@ -47,10 +49,20 @@ def write_video(path: Path, frames: Iterable[Any], codec: str, first_pts: int = 
         for number, pixels in enumerate(frames):
             if not number:
                 stream.height, stream.width = pixels.shape[:2]
+                container.start_encoding()
+                _leave_real_time()
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts = first_pts + number
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
+
+
+def _leave_real_time() -> None:
+    """Run as root, SVT-AV1 puts its caller and its threads at real-time priority, which starves all other work."""
+    for task in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(ProcessLookupError):
+            if os.sched_getscheduler(int(task.name)) == os.SCHED_FIFO:
+                os.sched_setscheduler(int(task.name), os.SCHED_OTHER, os.sched_param(0))
 
 
 def from_the_start(path: Path) -> Any:
