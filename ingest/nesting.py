@@ -52,7 +52,18 @@ class _Search:
         if self._is_step(items[0]):
             return self.runs(transposed(items), path)
         roles = (self._roles(leaves_of(item, self._limits)) for item in items)
-        return self._numbered(items, path) if any(found.obs and found.action for found in roles) else []
+        if any(found.obs and found.action for found in roles):
+            return self._numbered(items, path)
+        return self._of_nested_steps(items, path)
+
+    def _of_nested_steps(self, episodes: Any, path: _Path) -> Iterator[Arrays]:
+        """Each dict may hold an episode's list of steps, beside values that describe it."""
+        lists = [key for key, value in episodes[0].items() if _is_list_of_dicts(value) and self._is_step(value[0])]
+        if len(lists) == 1 and all(_is_list_of_dicts(episode.get(lists[0])) for episode in episodes):
+            for index, episode in enumerate(episodes):
+                about = {key: value for key, value in episode.items() if key != lists[0]}
+                tree = about | transposed(episode[lists[0]])
+                yield _labelled(flatten(tree, self._limits), "episode", (*path, str(index)))
 
     def _of_mapping(self, node: Mapping[Any, Any], path: _Path) -> Iterable[Arrays]:
         roles = self._roles(leaves := leaves_of(node, self._limits))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..schema.errors import DataError, counted
+from .arrays import NotTrajectoriesError
 
 _PAIR_FLAGS = {"keys": "--key", "values": "--value", "how": "--how", "hold": "--hold", "rules": "--rule"}
 _LIMIT_FLAGS = {"decoded_bytes": "bytes"}
@@ -58,6 +59,10 @@ class Question(DataError):
 
     def with_files(self) -> str:
         return f"{some_files(self.files)}: {self}"
+
+
+class UnnamedError(Question, NotTrajectoriesError):
+    """No name has a role. In a folder such a file is passed over, unless nothing else is found there."""
 
 
 def some_files(paths: list[str]) -> str:

@@ -109,7 +109,18 @@ class Run:
         key = ("boundaries", id(signs), rules.step_cuts, rules.breaks, rules.goal_flag, rules.late_flags)
         if key not in self.cache:
             self.cache[key] = _boundaries(signs, self.roles, rules, self.arrays.extent)
-        return self.cache[key]
+        return _without_copies(self.cache[key], signs) if rules.repeated_steps else self.cache[key]
+
+
+def repeated_steps(bounds: Boundaries, step: Indices) -> Indices:
+    """The steps that have the number of the one before, in the same episode."""
+    return np.setdiff1d(np.flatnonzero(np.diff(step) == 0) + 1, bounds.ends, assume_unique=True)
+
+
+def _without_copies(bounds: Boundaries, signs: Signs) -> Boundaries:
+    if signs.step is None:
+        return bounds
+    return bounds.keeping(np.bincount(repeated_steps(bounds, signs.step), minlength=len(signs.step)) == 0)
 
 
 def goal_role(signs: Signs) -> str | None:

@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ...schema.errors import DataError
-from ..arrays import Arrays
+from ..arrays import Arrays, NotTrajectoriesError
 from ..options import Options
+from ..questions import Question, UnnamedError
 from ..reading import Reading
 from .base import Format
 from .compressed import suffixed_within
@@ -54,7 +55,12 @@ def load_csv(
     names: list[str] | None = None,
 ) -> Table:
     """`check` sees the header before the rest of the file is parsed. `names` replace those that it has."""
-    text = measure_text(path, options, LINE_BYTES)
+    try:
+        text = measure_text(path, options, LINE_BYTES)
+    except Question as question:
+        if check and not options.keys and _is_aside(path, question, options, reading, check):
+            raise UnnamedError(question.text, question.answers) from None
+        raise
     header = find_header(lambda count: _heads(text, count), options, reading)
     header = replace(header, names=names) if names else header
     if check:
@@ -67,6 +73,18 @@ def load_csv(
     table = tidy_table(grid, header, options, reading)
     table.cut_off = table.cut_off or cut_off
     return table
+
+
+def _is_aside(
+    path: Path, question: Question, options: Options, reading: Reading, check: Callable[[Header], None]
+) -> bool:
+    """Whether a file of an unknown encoding holds no steps. The usual names of roles read alike in all that fit."""
+    text = TextFile(path, options.limits, question.answers[0].options["encoding"], False, False)
+    try:
+        check(find_header(lambda count: _heads(text, count), options, reading))
+    except DataError as error:
+        return isinstance(error, NotTrajectoriesError)
+    return False
 
 
 def _heads(text: TextFile, count: int) -> dict[str, list[Line]]:

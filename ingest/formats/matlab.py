@@ -30,8 +30,7 @@ _MANY = 4  # An axis that is this many times as long as the other is time.
 
 def read(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays]]:
     is_hdf5 = first_bytes(path, 32).startswith(VERSION_7_3)
-    with looking_into("a MATLAB file"):
-        library = require("h5py" if is_hdf5 else "scipy", "matlab", "Reading MATLAB files")
+    library = require("h5py" if is_hdf5 else "scipy", "matlab", "Reading MATLAB files")
     options.limits.check_bytes(path.stat().st_size)
     if is_hdf5:
         with library.File(path, "r", locking=False) as file:

@@ -18,6 +18,8 @@ from .blame import looking_into
 from .unpickle import Refused, unpickle
 
 _PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+# A pickled string has its length before it, and is then memoised.
+_PICKLED_ROLES = [re.compile(rb"[\0-\r]_?(%s)s?[\x94qr]" % name) for name in (b"obs|observation|state", b"act|action")]
 _SIDE_FIELD = re.compile(r"(\w+_)?infos?|meta(data)?", re.I)
 
 
@@ -35,14 +37,19 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[Any]:
 
 def _tree(content: bytes, options: Options, reading: Reading) -> Any:
     if b"joblib.numpy_pickle" in content[:4096]:
-        raise UnopenedError("it was saved with joblib. Load it with joblib.load, and save it with numpy.savez.")
+        raise _unopened(content, "it was saved with joblib. Load it with joblib.load, and save it with numpy.savez.")
     tree = unpickle(content, options.limits)
     if isinstance(tree, Refused):
         if sb3.is_buffer(tree):
             return sb3.buffer_arrays(tree, options, reading)
-        raise UnopenedError(f"it {tree.cause}")
+        raise _unopened(content, f"it {tree.cause}")
     check_contents(tree, options)
     return tree
+
+
+def _unopened(content: bytes, cause: str) -> DataError:
+    """A model beside the episodes is passed over, but not an object that names observations and actions."""
+    return (DataError if all(name.search(content) for name in _PICKLED_ROLES) else UnopenedError)(cause)
 
 
 def check_contents(tree: Any, options: Options) -> None:

@@ -30,21 +30,14 @@ def confirmed_format(
     if by_name or is_named:  # Even under a general name, it may stand for steps.
         refuse_pointer(start)
     fitting = _fitting(path, start, formats)
-    chosen, asked = by_name, formats.get(asked_for or "")
+    asked = formats.get(asked_for or "")
     if asked and asked.companions:
         if is_named and asked.name == "rlds":
             return asked
         raise NotTrajectoriesError(
             f"it is not part of a {asked.name} dataset. Give the dataset's folder, or drop --format."
         )
-    if by_name and is_general and fitting and by_name.name not in fitting and is_named:
-        chosen = None  # A pickle is often named .pt, and plain HDF5 .mat.
-    # Exports of building systems are often text under the name .xls.
-    may_be_text = not by_name or (by_name.name == "excel" and not fitting)
-    if asked and (is_named or asked.name in fitting or (asked.signatures == () and may_be_text)):
-        chosen = asked
-    if chosen is None and fitting and not asked:
-        chosen = formats[fitting[0]]
+    chosen = _chosen(by_name, asked, fitting, formats, is_named)
     is_strange = chosen is None or (chosen.signatures is not None and b"\0" in start)
     if is_strange and not fitting and (cause := unread_cause("" if chosen else path.name, start)):
         raise (fault if chosen else NotTrajectoriesError)(cause)
@@ -58,6 +51,19 @@ def confirmed_format(
             f"it is mislabelled: it holds {fitting[0]}, not {chosen.name}. Rename it, or pass --format {fitting[0]}."
         )
     return chosen
+
+
+def _chosen(
+    by_name: Format | None, asked: Format | None, fitting: list[str], formats: Mapping[str, Format], is_named: bool
+) -> Format | None:
+    """The format that was asked for, where it can be meant; else that of the name; else that of the content."""
+    # Exports of building systems are often text under the name .xls.
+    may_be_text = not by_name or (by_name.name == "excel" and not fitting)
+    if asked and (is_named or asked.name in fitting or (asked.signatures == () and may_be_text)):
+        return asked
+    # A pickle is often named .pt, and plain HDF5 .mat.
+    is_misnamed = by_name and by_name.name in GENERAL and by_name.name not in fitting and is_named
+    return formats[fitting[0]] if fitting and not asked and (is_misnamed or not by_name) else by_name
 
 
 def _fitting(path: Path, start: bytes, formats: Mapping[str, Format]) -> list[str]:

@@ -88,15 +88,10 @@ def zone_of(tally: Tally, *, is_log: bool) -> str | None:
     if not zones and not marked:
         return _check_daylight_saving(tally)
     names = {mark for mark, _ in marked if isinstance(mark, str)}
-    uses = {name: meanings(name, names) for name in sorted(names)}
-    for name, users in uses.items():
-        if len(users) > 1:
-            raise _zone_question(f"{name} stands for several time zones.", list(users))
+    uses = _users_of(names)
     if not all(uses.values()):
         return None  # Placing them names the abbreviation.
-    offset_of = {name: offset for name, users in uses.items() for offset in users.values()}
-    offset_of |= {mark: mark for mark, _ in marked if mark not in names}
-    samples = {(wall - offset_of[mark], offset_of[mark]) for mark, wall in marked}
+    samples = _instants(marked, uses)
     offsets = {offset for _, offset in samples}
 
     def fitting(candidates: list[str]) -> list[str]:
@@ -116,6 +111,21 @@ def zone_of(tally: Tally, *, is_log: bool) -> str | None:
     if is_log and not is_known:
         raise _zone_question("the times have several offsets from UTC, which name no one zone.", [*likely[:3], "UTC"])
     return next(iter(likely), "UTC")
+
+
+def _users_of(abbreviations: set[str]) -> dict[str, dict[str, int]]:
+    """By abbreviation, the one zone that uses it, if any does, with its offset there."""
+    uses = {name: meanings(name, abbreviations) for name in sorted(abbreviations)}
+    for name, users in uses.items():
+        if len(users) > 1:
+            raise _zone_question(f"{name} stands for several time zones.", list(users))
+    return uses
+
+
+def _instants(marked: list[tuple[Any, int]], uses: dict[str, dict[str, int]]) -> set[tuple[int, int]]:
+    """Each wall time as an instant, with the offset that its mark gives."""
+    offset_of = {name: offset for name, users in uses.items() for offset in users.values()}
+    return {(wall - offset, offset) for mark, wall in marked for offset in [offset_of.get(mark, mark)]}
 
 
 def _zone_question(text: str, zones: list[str], *others: Answer) -> Question:

@@ -10,7 +10,7 @@ from ..cut.checks import within
 from ..options import Options
 from ..plan import Plan
 from ..reading import Reading
-from . import buffers, endings, fillers, flags, order, owners, resets
+from . import buffers, endings, fillers, flags, order, owners, resets, unclaimed
 from .clock import decide_clock
 from .doubts import settled_roles
 from .roles import checked_roles
@@ -63,6 +63,7 @@ def _clock(runs: list[Run], options: Options, reading: Reading) -> Decisions:
 
 
 _BEFORE_RESHAPING: dict[object, Decider] = {
+    cut.with_values: unclaimed.check_side_columns,
     cut.filled_slots: buffers.decide_pointer,
     cut.by_environment: buffers.decide_time_axis,
     cut.by_owner: owners.decide_owner,
@@ -78,6 +79,8 @@ _OF_RUNS: tuple[Decider, ...] = (
     flags.decide_late_flags,
     _clock,
     order.check_steps_rise,
+    order.decide_repeated_steps,
+    unclaimed.check_marks,
     flags.check_flagged_rows,
     fillers.decide_shift,
     resets.decide_reset_rows,

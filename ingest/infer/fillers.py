@@ -59,7 +59,7 @@ def decide_shift(runs: list[Run], options: Options, reading: Reading) -> Decisio
     seen = tally("fillers", runs, lambda run: _count(run, episodes_of(run, reading)[0]), reading)
     if not seen["episodes"]:
         return {}
-    if options.action_row is None and (shift := _by_names(runs[0]) or _by_gaps(seen)):
+    if options.action_row is None and (shift := _by_names(runs[0]) or _by_gaps(seen) or _by_sign(seen, reading)):
         return shift
     if options.rules.final_row is None and seen["lasts without action"] and (runs[0].roles.reward or seen["lasts"] > 1):
         return {"final_row": True}
@@ -88,6 +88,18 @@ def _by_gaps(seen: Tally) -> Decisions:
     if seen["firsts without reward"] == seen["episodes"] and seen["empty last actions"] == seen["lasts"]:
         return {"action_row": "same", "reward_row": "next"}
     return {}
+
+
+def _by_sign(own: Tally, reading: Reading) -> Decisions:
+    """Where actions count from 0, a writer may fill in -1."""
+    if own["negative firsts"] < own["episodes"]:
+        return {}
+    seen = reading.of_kind("fillers")
+    if seen["negative firsts"] < seen["episodes"]:
+        return {}
+    if seen["episodes"] < 3:
+        raise Question("only the first row has an action of -1, which may be a filler for the reset.", [_NEXT, _SAME])
+    return {"action_row": "next"}
 
 
 def _only_rewards_are_late(own: Tally, reading: Reading) -> bool:
@@ -247,6 +259,8 @@ def _count_zeros(run: Run, bounds: Boundaries, starts: Indices) -> dict[Any, Any
             is_open = len(starts) > 2 and not (bounds.is_marked or "first" in signs.flags)
             counts["openings"] = is_open and not (idle & unrewarded)[0]
     actions = matrix(arrays, roles.action, bounds.source_rows(sample))
+    if counts["unrewarded firsts"] == len(starts) and is_whole(actions) and (actions >= 0).all():
+        counts["negative firsts"] = (matrix(arrays, roles.action, bounds.source_rows(starts)) == -1).all(axis=1).sum()
     counts |= {
         "rewarded lasts": len(ended) - counts["unrewarded lasts"],
         "step ids": "stepid" in arrays.fields and "last" in signs.flags,

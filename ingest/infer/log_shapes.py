@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -131,37 +131,49 @@ def _beside_each_clock(
 def _shape(clock: ClockColumns, columns: Columns, clocks: list[ClockColumns], keys: Keys) -> Shape:
     points, values = (named_columns(list(columns), keys, role) for role in ("point", "value"))
     times = {name for other in clocks for name in other.names if other is clock or other.unit in (None, clock.unit)}
-    rest = [
-        name
-        for name, column in columns.items()
-        if name not in (*times, *points, *values) and not (pa.types.is_temporal(column.type) or column.type.num_fields)
-    ]
+    rest = [name for name, column in columns.items() if name not in (*times, *points, *values) and _is_flat(column)]
     # What is ignored is kept as a point all the same, but tells nothing of the shape.
     ignored = named_columns(rest, keys, "ignore")
     free = [name for name in rest if name not in ignored]
-    features = [part for role, value in keys.items() if role not in ("ignore", "time") for part in _parts(value)]
-    is_wide = not points and not values and any(name.casefold() in features for name in free)
-    main = values[0] if len(values) == 1 else None
-    if not values and not is_wide:
-        main = _first_named(free, _VALUE_NAMES) or (free[-1] if free and _has_no_header(columns) else None)
-    others = [name for name in free if name != main]
-    plain = [name for name in others if not _is_side(name) and not (main and _describes(name, columns[name]))]
-    if not points and not is_wide and (main or values or 2 in (len(plain), len(others))):
-        points = _point_column(columns, others, plain, has_values=bool(main or values))
-    plain = [name for name in plain if name not in points]
-    if points or (main and (values or all(_is_words(columns[name]) or _is_owner(name) for name in plain))):
-        left = plain or [name for name in others if name not in points]
-        main = main or (left[0] if len(left) == 1 and not values else None)
-        measured = values if len(values) > 1 else (main,) if main else tuple(left)
-        extra = [name for name in (*plain, *ignored) if name not in measured and not _is_side(name)]
-        shape = Shape(clock, (*measured, *extra), points, main)
-        shape = _with_sides(shape, measured, [name for name in others if name not in (*measured, *points)], columns)
-        return replace(shape, spare=tuple(name for name in others if name not in shape.used()))
+    features = _named_in({role: value for role, value in keys.items() if role not in ("ignore", "time")})
+    may_be_long = points or values or features.isdisjoint(map(str.casefold, free))
+    if may_be_long and (shape := _long_shape(Shape(clock, values, points), columns, free, ignored)):
+        return shape
     if not rest and not values:
         raise NotTrajectoriesError(f"it has a clock but no values, only {listing(columns)}.")
     sides = [name for name in free if name.casefold() not in features and _describes(name, columns[name])]
     measured = (*values, *(name for name in rest if name not in sides)) or tuple(rest)
     return _with_sides(Shape(clock, measured), measured, [name for name in sides if name not in measured], columns)
+
+
+def _long_shape(given: Shape, columns: Columns, free: list[str], ignored: Sequence[str]) -> Shape | None:
+    """That of a long table or of one point's, with the points and values that are `given`. None if it is wide."""
+    points, values, main = given.points, given.values, _main_column(columns, given.values, free)
+    others = [name for name in free if name != main]
+    plain = [name for name in others if not _is_side(name) and not (main and _describes(name, columns[name]))]
+    if not points and (main or values or 2 in (len(plain), len(others))):
+        points = _point_column(columns, others, plain, has_values=bool(main or values))
+    if points or (main and (values or all(_is_words(columns[name]) or _is_owner(name) for name in plain))):
+        others, plain = ([name for name in names if name not in points] for names in (others, plain))
+        return _with_values(replace(given, points=points, main=main), columns, others, plain, ignored)
+    return None
+
+
+def _main_column(columns: Columns, values: Sequence[str], free: list[str]) -> str | None:
+    if values:
+        return values[0] if len(values) == 1 else None
+    return _first_named(free, _VALUE_NAMES) or (free[-1] if free and _has_no_header(columns) else None)
+
+
+def _with_values(shape: Shape, columns: Columns, others: list[str], plain: list[str], ignored: Sequence[str]) -> Shape:
+    """`others` are the columns still free, and `plain` those of them that are no status, unit or note."""
+    left = plain or others
+    main = shape.main or (left[0] if len(left) == 1 and not shape.values else None)
+    measured = shape.values if len(shape.values) > 1 else (main,) if main else tuple(left)
+    extra = [name for name in (*plain, *ignored) if name not in measured and not _is_side(name)]
+    shape = replace(shape, values=(*measured, *extra), main=main)
+    shape = _with_sides(shape, measured, [name for name in others if name not in measured], columns)
+    return replace(shape, spare=tuple(name for name in others if name not in shape.used()))
 
 
 def _point_column(columns: Columns, others: list[str], plain: list[str], *, has_values: bool) -> tuple[str, ...]:
@@ -195,28 +207,12 @@ def _with_sides(shape: Shape, measured: Sequence[str], sides: list[str], columns
 
 def with_tags(shape: Shape, columns: Columns, wall: np.ndarray, keys: Keys) -> Shape:
     """With those of its columns as tags that say whose a row is, such as the device. `wall` has each row's time."""
-    features = [part for role, value in keys.items() for part in _parts(value)]
-    ignored = named_columns(shape.values, keys, "ignore")
-    free = [name for name in shape.values if name != shape.main and name.casefold() not in features]
-    free = [name for name in free if name not in ignored]
-    is_long = bool(shape.points or shape.main)
     if "entity_id" in shape.points and shape.main == "state":  # Home Assistant's are attributes.
         return shape
-    if "_field" in shape.points:  # InfluxDB's are tags.
-        tags = free
-    else:
-        texts = [name for name in free if _is_words(columns[name], every=True)]
-        tags = [name for name in texts if _is_owner(name)]
-        doubtful = [name for name in free if name not in tags and (name in texts or _is_owner(name))]
-        for name in doubtful:
-            if _tells_apart(columns, name, [*shape.points, *tags], wall, is_long=is_long):
-                tags.append(name)
-        # "Unit" may be an air handler, and "type" what was measured.
-        sides = dict.fromkeys([*shape.spare, *shape.units.values()])
-        wholes = [name for name in free if is_long and name not in doubtful and _is_whole(columns[name])]
-        for name in (name for name in (*sides, *wholes) if name.casefold() not in features):
-            if _tells_apart(columns, name, [*shape.points, *tags], wall, is_long=False, by_turns=_bare(name) == "id"):
-                tags.append(name)
+    features, taken = _named_in(keys), (shape.main, *named_columns(shape.values, keys, "ignore"))
+    free = [name for name in shape.values if name not in taken and name.casefold() not in features]
+    # InfluxDB's are all tags.
+    tags = free if "_field" in shape.points else _tags_among(free, shape, columns, wall, features)
     if set(tags) >= set(shape.values):
         return shape
     some = np.sort(wall[:10_000])
@@ -229,6 +225,23 @@ def with_tags(shape: Shape, columns: Columns, wall: np.ndarray, keys: Keys) -> S
         {n: u for n, u in shape.units.items() if u not in tags},
     )
     return replace(shape, values=values, units=units, tags=tuple(name for name in columns if name in tags))
+
+
+def _tags_among(free: list[str], shape: Shape, columns: Columns, wall: np.ndarray, features: set[str]) -> list[str]:
+    is_long = bool(shape.points or shape.main)
+    texts = [name for name in free if _is_words(columns[name], every=True)]
+    tags = [name for name in texts if _is_owner(name)]
+    doubtful = [name for name in free if name not in tags and (name in texts or _is_owner(name))]
+    for name in doubtful:
+        if _tells_apart(columns, name, [*shape.points, *tags], wall, is_long=is_long):
+            tags.append(name)
+    # "Unit" may be an air handler, and "type" what was measured.
+    sides = dict.fromkeys([*shape.spare, *shape.units.values()])
+    wholes = [name for name in free if is_long and name not in doubtful and _is_whole(columns[name])]
+    for name in (name for name in (*sides, *wholes) if name.casefold() not in features):
+        if _tells_apart(columns, name, [*shape.points, *tags], wall, is_long=False, by_turns=_bare(name) == "id"):
+            tags.append(name)
+    return tags
 
 
 def _tells_apart(
@@ -274,9 +287,13 @@ def are_periods(sheets: Sequence[str], spans: Sequence[tuple[int, int]]) -> bool
     return follow and all(_PERIOD.fullmatch(words_of(name)) for name in sheets)
 
 
-def _parts(value: Iterable[str]) -> list[str]:
-    items = [value] if isinstance(value, str) else list(value)
-    return [part.casefold() for item in items for part in (item, *item.split(","))]
+def _named_in(keys: Keys) -> set[str]:
+    items = (item for value in keys.values() for item in ([value] if isinstance(value, str) else value))
+    return {part.casefold() for item in items for part in (item, *item.split(","))}
+
+
+def _is_flat(column: pa.ChunkedArray) -> bool:
+    return not (pa.types.is_temporal(column.type) or column.type.num_fields)
 
 
 def _bare(name: str) -> str:

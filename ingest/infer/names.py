@@ -49,6 +49,11 @@ _SINGLE = {
     "action_keys": "action_keys act_keys action_names act_names",
     "reward_keys": "reward_keys reward_names objectives objective_names",
 }
+_RARER_FLAGS = {
+    "terminated": "term terms",
+    "truncated": "trunc truncs",
+    "done": "done_flag done_flags episode_done env_done episode_over",
+}
 
 # `obs_mean`, `action_mask` and `reward_to_go` describe a role's values; they are not more of them.
 _DESCRIPTIVE = re.compile(
@@ -147,6 +152,7 @@ def _assign_singles(roles: Roles, free: dict[str, str], keys: Keys, is_table: bo
         for name in (*free, *roles.used())
     ):
         words = {n: w[5:] if w.removeprefix("next_") in endings else w for n, w in words.items() if w not in endings}
+    words = _with_other_flags(words)
     for role, text in _SINGLE.items():
         spellings = text.split()
         found = sorted((name for name in words if words[name] in spellings), key=lambda n: spellings.index(words[n]))
@@ -159,6 +165,20 @@ def _assign_singles(roles: Roles, free: dict[str, str], keys: Keys, is_table: bo
         roles.single[role] = free[found[0]]
         for name in found:
             del free[name]
+
+
+def _with_other_flags(words: dict[str, str]) -> dict[str, str]:
+    """Rarer names for a flag count only where no usual one does. Without `trunc`, `term` may be a word for anything."""
+    found = set(words.values())
+    rarer = {
+        word: role
+        for role, text in _RARER_FLAGS.items()
+        for word in found.intersection(text.split())
+        if found.isdisjoint(_SINGLE[role].split())
+        and (role != "done" or found.isdisjoint(_SINGLE["terminated"].split()))
+        if role != "terminated" or not found.isdisjoint(_RARER_FLAGS["truncated"].split())
+    }
+    return {name: rarer.get(word, word) for name, word in words.items()}
 
 
 def _shared_suffix(names: Iterable[str]) -> str:

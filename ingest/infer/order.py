@@ -6,12 +6,14 @@ import numpy as np
 
 from ...schema.arrays import Indices
 from ..arrays import take_rows
-from ..cut.boundaries import Run
+from ..cut.boundaries import Run, repeated_steps
+from ..cut.rows import matrix
 from ..cut.runs import flagged_rows
 from ..cut.signs import ids_of, ranks_of, steps_of
 from ..options import Options
 from ..questions import Answer, Question
 from ..reading import Reading
+from .clock import clock_names
 from .tallies import SAMPLE_ENDS, Decisions, tally
 
 _SEARCHED_BYTES = 64 << 20
@@ -105,6 +107,28 @@ def _count_falls(run: Run) -> dict[str, Any]:
     falls = np.count_nonzero(change <= 0)
     repeats = 2 * falls > len(change) and len(np.unique(signs.step)) < len(signs.step)
     return {"changes": len(change), "no rise": falls, "moves": np.count_nonzero(change), "repeats": repeats}
+
+
+def decide_repeated_steps(runs: list[Run], options: Options, reading: Reading) -> Decisions:
+    """A clock shows its own copies."""
+    if options.rules.repeated_steps is not None or options.rules.step_cuts != "skips":
+        return {}
+    seen = tally("repeated steps", runs, _count_copies, reading)
+    if not seen["copies"] or seen["others"]:
+        return {}
+    reading.notes.add("left out: rows that repeat the step number and the values of the row before")
+    return {"repeated_steps": True}
+
+
+def _count_copies(run: Run) -> dict[str, Any]:
+    step, bounds = run.signs().step, run.boundaries()
+    if step is None or not len(again := repeated_steps(bounds, step)):
+        return {}
+    if run.spare or not run.arrays.is_table or clock_names(run.arrays, run.roles):
+        return {"others": 1}
+    values = {name: name for name in (*run.roles.obs.values(), *run.roles.action.values(), *run.roles.reward.values())}
+    before, after = (matrix(run.arrays, values, bounds.source_rows(steps)) for steps in (again - 1, again))
+    return {"copies" if np.array_equal(before, after, equal_nan=True) else "others": 1}
 
 
 def decide_breaks(runs: list[Run], options: Options, reading: Reading) -> Decisions:

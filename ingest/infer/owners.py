@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ...schema.arrays import Indices
 from ...schema.errors import listing
 from ..arrays import Array, take_rows
+from ..clocks.cells import spread
 from ..cut.boundaries import Run
 from ..cut.rows import matrix, next_obs_differs
 from ..cut.runs import flagged_rows, owner_ranks
@@ -20,7 +21,7 @@ from ..questions import Answer, Question
 from ..reading import Reading
 from .clock import clock_names
 from .names import snake_case
-from .tallies import SAMPLE_ROWS, Decisions, tally
+from .tallies import SAMPLE_ENDS, SAMPLE_ROWS, Decisions, count_leaps, distances, tally
 
 _ID = r"(id|ids|idx|index|name|no|num|number|serial|uuid)"
 _ALWAYS = (
@@ -42,6 +43,7 @@ _TIME_PART = re.compile(r"(\w+_)?(year|month|week|day|weekday|hour|minute|second
 _ALTERNATING = 0.4  # Two owners in random order change on half of the rows.
 _SMOOTHER = 3
 _MOST_TRIED = 6
+_MANY_ROUNDS = 10
 
 
 def decide_owner(runs: list[Run], options: Options, reading: Reading) -> Decisions:
@@ -90,7 +92,7 @@ def _count_owners(run: Run) -> dict[tuple[tuple[str, ...], bool], int]:
 
 
 def _candidates(run: Run) -> Iterator[str]:
-    """Columns of text or whole numbers that have such a name, or whose few values take turns."""
+    """Columns of text or whole numbers that have such a name, or whose few values take turns or lie in blocks."""
     head = np.arange(min(run.count, SAMPLE_ROWS))
     for name in run.roles.others:
         array: Array | None = run.arrays.fields.get(name)
@@ -101,8 +103,19 @@ def _candidates(run: Run) -> Iterator[str]:
         start = take_rows(array, head[:16]).reshape(-1)
         if start.dtype.kind == "f" and not is_whole(np.nan_to_num(start)):
             continue
-        if _sureness(name) or (np.mean(start[1:] != start[:-1]) > 0.5 and _takes_turns(take_rows(array, head))):
+        changes = np.mean(start[1:] != start[:-1])
+        if (
+            _sureness(name)
+            or (changes > 0.5 and _takes_turns(take_rows(array, head)))
+            or (changes < 0.25 and _lies_in_blocks(array))
+        ):
             yield name
+
+
+def _lies_in_blocks(array: Array) -> bool:
+    """Several values, none of which comes back."""
+    values = take_rows(array, spread(len(array), SAMPLE_ROWS)).reshape(-1)
+    return 0 < np.count_nonzero(values[1:] != values[:-1]) == len(set(values.tolist())) - 1
 
 
 def _takes_turns(values: NDArray[Any]) -> bool:
@@ -149,7 +162,10 @@ def _parting_the_moments(run: Run, clock: list[str], names: list[str]) -> tuple[
     # A counter that starts over with each episode repeats too, but not from one row to the next.
     is_adjacent = np.mean(np.diff(moments) == 0) > 0.25
     named = [name for name in names if _sureness(name) and clock] if not is_adjacent else names
-    choices = (*itertools.combinations(named, 1), *itertools.combinations(filter(_sureness, named), 2))
+    choices = (
+        *itertools.combinations(named, 1),
+        *(pair for pair in itertools.combinations(named, 2) if _sureness(pair[0])),
+    )
     for owner in choices if is_shared else ():
         ranks = owner_ranks(run, list(owner))
         # A reading differs between the rows of a moment too, but takes more values than there are owners.
@@ -166,18 +182,54 @@ def _verdict(run: Run, name: str, ranks: Indices, has_clock: bool) -> bool | Non
     # Beside a clock whose times are not shared, the name alone is no reason to ask.
     is_suspect = is_name and not has_clock and _NOUN.fullmatch(snake_case(name)) is not None
     if np.mean(np.diff(head) != 0) <= _ALTERNATING:
-        is_in_blocks = np.count_nonzero(np.diff(ranks)) == ranks.max()
-        return bool(is_in_blocks or not has_clock) if sureness == 2 else False if is_suspect and is_in_blocks else None
+        changes = np.flatnonzero(np.diff(ranks))
+        is_in_blocks = len(changes) == ranks.max()
+        if sureness == 2:
+            return bool(is_in_blocks or not has_clock)
+        return False if is_in_blocks and not has_clock and (is_suspect or _may_part(run, name, changes)) else None
     order = np.argsort(head, kind="stable")
     same = np.flatnonzero(np.diff(head[order]) == 0)
     if sureness == 2 or len(same) < 2:
         return sureness == 2 or None
     if run.roles.next_obs:
         return bool(next_obs_differs(run.arrays, run.roles, order[same], order[same + 1]).mean() < 0.5) or None
-    in_turn = bool((head[head.max() + 1 :] == head[: -head.max() - 1]).all())
+    in_turn = _is_in_rounds(head)
     if (is_name or in_turn) and _is_smoother(run, order[same], order[same + 1], len(head)):
         return bool(sureness)
-    return False if is_suspect or (in_turn and _NOUN.fullmatch(snake_case(name))) else None
+    if is_suspect or (in_turn and _NOUN.fullmatch(snake_case(name))):
+        return False
+    return False if in_turn and not has_clock and not _runs_on(run) else None
+
+
+def _is_in_rounds(ranks: Indices) -> bool:
+    """Whether each value comes once in every round, of which there are enough to rule out chance."""
+    count = int(ranks.max()) + 1
+    rounds = ranks[: len(ranks) // count * count].reshape(-1, count)
+    is_fixed = (ranks[count:] == ranks[:-count]).all()
+    return bool(is_fixed or (len(rounds) >= _MANY_ROUNDS and (np.sort(rounds) == np.arange(count)).all()))
+
+
+def _may_part(run: Run, name: str, changes: Indices) -> bool:
+    """For a column in blocks: the observation leaps at each change, or shows nothing and the name is an id's."""
+    if len(changes := changes[changes > 0]):
+        seen = count_leaps(run, None, changes, changes - 1)
+        if seen.get("great leaps") and seen["leaps"] == seen["compared"] and _moves(run):
+            return True
+    word = snake_case(name)
+    return bool(_NUMBERED.fullmatch(word) or (_NOUN.fullmatch(word) and len(changes) > 1)) and not _runs_on(run)
+
+
+def _moves(run: Run) -> bool:
+    """Where the observation mostly stands still, any change of it looks like a leap."""
+    rows = np.arange(min(run.count, SAMPLE_ENDS) - 1)
+    return bool(np.median(distances(run, rows, rows + 1)) > 0)
+
+
+def _runs_on(run: Run) -> bool:
+    """Whether the observation moves much less from row to row than over many rows, as one series does."""
+    rows = np.arange(min(run.count, SAMPLE_ROWS) - 1)
+    near, far = (np.median(distances(run, rows, other)) for other in (rows + 1, np.roll(rows, len(rows) // 2)))
+    return bool(2 * near <= far)
 
 
 def _is_smoother(run: Run, rows: Indices, following: Indices, count: int) -> bool:

@@ -11,29 +11,26 @@ from ...schema.errors import DataError, listing
 from ..arrays import Array, Arrays, NotTrajectoriesError, take_rows
 from ..cut.checks import check_types
 from ..options import Options
-from ..questions import Answer, Question
+from ..questions import Answer, Question, UnnamedError
 from ..roles import MissingKeyError, Roles
 from .names import assign_roles, is_descriptive, recognised, snake_case
 from .tallies import SAMPLE_ROWS
 
 _MOST_OFFERED = 6
 _MOST_NAMED = 40
-_NO_FEATURE = re.compile(r"(.*_)?(time\w*|date\w*|index|id|unnamed.*|column_\d+|epoch|return)(_.*)?|")
+_NO_FEATURE = re.compile(r"(.*_)?(time(?!outs?$)\w*|date\w*|index|id|unnamed.*|column_\d+|epoch|return)(_.*)?|")
 # In the order in which they are tried: `next_state` is no observation, and `obs_action` no action.
 _SOUNDS = {
     "next_obs": re.compile(r"(s|o|x)(2|_|'|p|_?next|_?prime|_tp1)|n(ext_?)?(s|o|x)|(.*_)?next_(obs|state).*"),
     "reward": re.compile(r"r|(.*_)?(rewards?|rews?)"),
     "done": re.compile(r"d|(.*_)?(dones?|terminals?)"),
+    "truncated": re.compile(r"(.*_)?(timeouts?|truncated|truncations?)"),
     "obs": re.compile(r"[sox]\d*|(.*_)?(obs\w*|states?)"),
     "action": re.compile(
         r"[au]\d*|(.*_)?(act|acts|actions?|sp)(_.*)?|.*(setpoint|valve|damper|command|cmd|control|ctrl|torque).*"
     ),
     "": re.compile(r"(.*_)?(reward|penalty)(_.*)?"),
 }
-
-
-class UnnamedError(Question, NotTrajectoriesError):
-    """No name has a role. In a folder such a file is passed over, unless nothing else is found there."""
 
 
 def checked_roles(arrays: Arrays, options: Options) -> Roles:
@@ -64,7 +61,7 @@ def _namings(arrays: Arrays, roles: Roles) -> list[Answer]:
     def sounding(*wanted: str | None) -> list[str]:
         return [name for name, role in sounds.items() if role in wanted]
 
-    missing = {"reward": not roles.reward, "done": "done" not in roles.single}
+    missing = {"reward": not roles.reward, **{role: role not in roles.single for role in ("done", "truncated")}}
     marks = {role: sounding(role)[0] for role in missing if missing[role] and len(sounding(role)) == 1}
     choices = [[]] if roles.action else [sounding("action")] if sounding("action") else [[n] for n in sounding(None)]
     observed = [] if roles.obs else sounding("obs", None) if arrays.is_table else sounding("obs") or sounding(None)

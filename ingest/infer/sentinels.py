@@ -15,7 +15,16 @@ from ..roles import Roles
 
 _NINES = (999, 9999, 99999, 999999, 999.9, 999.99, 9999.9, 9999.99, 99999.9)
 _REGISTER_ENDS = (-32768, -32767, 32767, 65535, -3276.8, 3276.7, 6553.5, -327.68, 327.67, -(2**31), 2**31 - 1)
-_USUAL = (*_NINES, *(-nines for nines in _NINES), -99, -99.9, -99.99, -6999, -7999, *_REGISTER_ENDS, 1e30, -1e30)
+_HUGE = (1e30, 9.9e37, 3.40282e38, 3.402823e38, 3.4028235e38)
+_USUAL = (
+    *(sign * size for size in (*_NINES, *_HUGE) for sign in (1, -1)),
+    -99,
+    -99.9,
+    -99.99,
+    -6999,
+    -7999,
+    *_REGISTER_ENDS,
+)
 
 
 def check_sentinels(arrays: Arrays, roles: Roles, options: Options, reading: Reading) -> None:

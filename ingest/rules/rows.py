@@ -20,6 +20,8 @@ class RowRules:
     """Rows are gathered by their episode's id, and sorted by their step."""
     step_cuts: Literal["never", "restarts", "skips"] | None = None
     """An episode ends where the step counter starts over, or also where it skips a number."""
+    repeated_steps: bool | None = None
+    """A row with the step number of the row before is a copy of it, and counts once."""
     breaks: bool | None = None
     """An episode ends where a next observation is not the following row's observation."""
     goal_flag: bool | None = None

@@ -18,6 +18,7 @@ from ...questions import Answer, Question
 from ...reading import Reading
 from .header import HEAD_ROWS, Header
 from .names import numbered
+from .numerals import plain_numbers
 from .rows import (
     VALUE,
     Row,
@@ -38,6 +39,8 @@ from .table import Table
 from .widths import UnevenRowError, check_short_rows
 
 _WHOLE_VALUE = rf"^\s*{VALUE}\s*$"
+_PLAIN_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_FEWEST_SUMMED = 4
 _ANNOTATIONS = ("#group", "#datatype", "#default")
 _RULE_OR_PAGE = re.compile(r"[\W_]{3,}|page \d+( ?(of|/) ?\d+)?", re.I)
 
@@ -194,6 +197,7 @@ class _Body:
                 or (is_worded and self._is_remark(cells))
                 or (is_misplaced and (is_note or is_summary(cells)))
                 or (is_summary(cells, totals_only=True) and not (is_timed or self._is_name(cells)))
+                or ((gap > 1 or not cells[0]) and not is_timed and self._sums_up(row, cells))
             ):
                 start = row
             elif not is_misplaced:
@@ -201,6 +205,24 @@ class _Body:
         if start is not None:
             self.left_out["the table ends above"] = [row for row in rows if row >= start]
             self.keep[start:] = False
+
+    def _sums_up(self, row: int, cells: Row) -> bool:
+        """Whether a row without a caption holds only the sums or means of the rows above it."""
+        numbers = {at: cell for at, cell in enumerate(cells) if cell}
+        if row < _FEWEST_SUMMED or not all(_PLAIN_NUMBER.fullmatch(cell) for cell in numbers.values()):
+            return False
+        has_variety = False
+        for at, cell in numbers.items():
+            above = plain_numbers(_kept(self._grid.columns[at][:row], self.keep[:row]), "," if "," in cell else ".")
+            if above is None or not len(above := above[~np.isnan(above)]):
+                return False
+            # As written, it may be rounded.
+            rounding = 0.51 / 10 ** len(cell.replace(",", ".").partition(".")[2])
+            within = max(min(rounding, float(above.std()) / 10), 1e-12 * float(np.abs(above).sum()))
+            if np.abs(np.array([above.sum(), above.mean()]) - float(cell.replace(",", "."))).min() > within:
+                return False
+            has_variety = has_variety or (len(np.unique(above)) > 2 and float(cell.replace(",", ".")) not in above)
+        return has_variety
 
     def _is_name(self, cells: Row) -> bool:
         """Whether the row begins with a name that other rows have too, such as that of a meter or a policy."""
@@ -292,7 +314,7 @@ def _is_meaningless(cells: Row, words: Words) -> bool:
 
 
 def _units(names: Row, cells: Row) -> dict[str, str]:
-    return {name: unit for name, unit in zip(_distinct(numbered(names)), cells, strict=False) if unit.strip("-[]()")}
+    return {name: unit for name, unit in zip(_distinct(numbered(names)), cells, strict=False) if unit.strip("-:[]()")}
 
 
 def _distinct(names: Row) -> Row:

@@ -16,6 +16,7 @@ from .rows import (
     Row,
     Words,
     filled,
+    has_values,
     is_labelled,
     is_moment,
     is_summary,
@@ -116,7 +117,7 @@ class _Head:
 
     def _holds_values(self, at: int) -> bool:
         cells = self._cells[at]
-        if not any(map(is_value, cells)):
+        if not has_values(cells):
             return at > 0 and all(cell.lower() in self._words for cell in cells) and not is_units(cells)
         below = self._cells[at + 1] if at + 1 < len(self._cells) else []
         if is_word(lead(cells), self._words) and is_value(lead(below)):

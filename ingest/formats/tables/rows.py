@@ -18,7 +18,7 @@ VALUE = rf"(?:[$€£]?{NUMBER}(?:\s*{UNIT})?|−{NUMBER}|{_MOMENT}|{_LIST})"
 """A pattern for both `re` and Arrow."""
 
 _IS_VALUE, _IS_MOMENT = re.compile(VALUE), re.compile(rf"(?=.*(?:\d[-/:]\w|\..*\.)){_MOMENT}")
-_UNIT_CELL = re.compile(rf"[(\[].*[)\]]|-|(?i:units?|unitless|none|counts?|ts|rn)|{UNIT}")
+_UNIT_CELL = re.compile(rf"[(\[].*[)\]]|:?-+:?|(?i:units?|unitless|none|counts?|ts|rn)|{UNIT}")
 _TOTAL = r"((grand|sub|daily)[ -]?)?totals?|sum|summe|gesamt"
 _STATISTIC = rf"{_TOTAL}|average|avg|mean|median|mittelwert|min(imum)?|max(imum)?|count|st(d|andard)?\.? ?dev\w*|std"
 _LABEL = re.compile(r"#(?!(n/a|\w+/0!|\w+[!?])$).*|.*:|(\w+ )?(id|serial( no\.?| number)?|s/n|address)", re.I | re.S)
@@ -28,6 +28,12 @@ _TIME_WORD = re.compile(r"time|date|zeit|datum|when|heure|fecha|stamp", re.I)
 def is_value(cell: str) -> bool:
     """A number, perhaps with a unit, a time, or a list of numbers."""
     return _IS_VALUE.fullmatch(cell) is not None and not cell.isalpha()
+
+
+def has_values(cells: Row) -> bool:
+    """Among units such as [°C], [1] is the unit of a ratio."""
+    values = set(filter(is_value, cells))
+    return bool(values) and not (values == {"[1]"} and any(re.fullmatch(rf"\[{UNIT}\]", cell) for cell in cells))
 
 
 def is_moment(cell: str) -> bool:
@@ -59,7 +65,7 @@ def named_width(cells: Row) -> int:
 def is_units(cells: Row) -> bool:
     """Whether most cells are like °C and [kW]. The first is often a caption, or the form of a date."""
     named = [cell for cell in cells[1:] or cells if cell]
-    return 2 * sum(bool(_UNIT_CELL.fullmatch(cell)) for cell in named) > len(named) and not any(map(is_value, cells))
+    return 2 * sum(bool(_UNIT_CELL.fullmatch(cell)) for cell in named) > len(named) and not has_values(cells)
 
 
 def is_labelled(cells: Row) -> bool:
