@@ -50,6 +50,11 @@ class Roles:
         groups = (self.obs, self.next_obs, self.action, self.reward, self.single)
         return [name for group in groups for name in group.values()]
 
+    def unclaimed(self) -> list[str]:
+        """The `others` of which neither `keys` nor their names say anything."""
+        named = {*self.extra, *self.clock, *self.owner}
+        return [name for name in self.others if name not in named and not name.startswith(EXTRA_PREFIX)]
+
     def named(self, roles: Iterable[str]) -> list[str]:
         """The arrays that have these single roles."""
         return [self.single[role] for role in roles if role in self.single]

@@ -48,8 +48,8 @@ def some_cells(column: pa.ChunkedArray, most: int) -> pa.ChunkedArray:
 
 
 def encoded(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
-    """The different values of a column without nulls, and which of them each row has."""
-    chunks = pc.dictionary_encode(column).chunks
+    """The different values of a column, null among them, and which of them each row has."""
+    chunks = pc.dictionary_encode(column, null_encoding="encode").chunks
     if not chunks:
         return pa.array([], column.type), np.zeros(0, np.int32)
     return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...schema.errors import listing
-from ..arrays import EXTRA_PREFIX, Array, Arrays, take_rows, whole
+from ..arrays import Array, Arrays, take_rows, whole
 from ..cut.rows import next_obs_differs
 from ..questions import Answer, Question
 from ..roles import FLAGS, Keys, Roles, plain
@@ -34,13 +34,10 @@ def settled_roles(arrays: Arrays, roles: Roles, keys: Keys) -> Roles:
     return _with_mask(arrays, roles)
 
 
-def _free(roles: Roles) -> list[str]:
-    named = {*roles.extra, *roles.clock, *roles.owner}
-    return [name for name in roles.others if name not in named and not name.startswith(EXTRA_PREFIX)]
-
-
 def _check_next_features(roles: Roles) -> None:
-    if not roles.next_obs and (ahead := [n for n in _free(roles) if n.lower().startswith("obs") and is_next_obs(n)]):
+    if not roles.next_obs and (
+        ahead := [n for n in roles.unclaimed() if n.lower().startswith("obs") and is_next_obs(n)]
+    ):
         raise Question(
             f"{listing(map(repr, ahead), 6)} may be next observations, though not every observation has one.",
             [
@@ -54,7 +51,9 @@ def _with_all_observed(arrays: Arrays, roles: Roles) -> Roles:
     """Beside `state` or `image`, other pictures and sensors are observed too. Beside `obs` they need not be."""
     taken = list(roles.obs.values())
     is_named_obs = any("obs" in name.lower() for name in taken)
-    looks = {name: _looks_observed(name, arrays, taken, is_named_obs) for name in _free(roles) if name in arrays.fields}
+    looks = {
+        name: _looks_observed(name, arrays, taken, is_named_obs) for name in roles.unclaimed() if name in arrays.fields
+    }
     if not (sensed := [name for name, look in looks.items() if look is not False]):
         return roles
     if None in looks.values() or is_named_obs or roles.next_obs or "obs_keys" in roles.single:
@@ -131,7 +130,7 @@ def _rises_with(first: Array, second: Array) -> bool:
 
 def _with_mask(arrays: Arrays, roles: Roles) -> Roles:
     """A mask that is 0 only on an episode's last row says, as in jaxrl, that the episode terminated there."""
-    name = next((name for name in _free(roles) if plain(name) in _MASKS and name in arrays.fields), None)
+    name = next((name for name in roles.unclaimed() if plain(name) in _MASKS and name in arrays.fields), None)
     if name is None or set(roles.single) & set(FLAGS) - {"last", "truncated"}:
         return roles
     count, mask = len(arrays.fields[next(iter(roles.action.values()))]), arrays.fields[name]

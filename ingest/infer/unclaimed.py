@@ -11,7 +11,7 @@ from ...schema.arrays import Mask
 from ...schema.errors import listing
 from ...schema.statuses import is_bad
 from ...schema.units import converts, standard
-from ..arrays import EXTRA_PREFIX, whole
+from ..arrays import whole
 from ..cut.boundaries import Run
 from ..cut.signs import is_whole
 from ..options import Options
@@ -42,7 +42,7 @@ def check_marks(runs: list[Run], options: Options, reading: Reading) -> Decision
     """Only where nothing else says where episodes end."""
     for run in runs:
         is_told = run.roles.next_obs or run.roles.named([*FLAGS, "ends", "lengths", "episode_id"]) or run.spare > 1
-        if not is_told and run.arrays.extent == "flat" and len(run.boundaries().ends) == 1:
+        if not is_told and run.arrays.extent == "flat" and run.roles.others and len(run.boundaries().ends) == 1:
             for name in _free_columns(run, "biuf"):
                 values = whole(run.arrays.fields[name]).reshape(-1)
                 (_check_flag if len(values) >= run.count else _check_positions)(run, name, values)
@@ -50,11 +50,9 @@ def check_marks(runs: list[Run], options: Options, reading: Reading) -> Decision
 
 
 def _free_columns(run: Run, kinds: str) -> Iterator[str]:
-    named = {*run.roles.extra, *run.roles.clock, *run.roles.owner}
-    for name in run.roles.others:
+    for name in run.roles.unclaimed():
         array = run.arrays.fields.get(name)
-        is_column = array is not None and array.dtype.kind in kinds and array.ndim and array.shape[1:] in ((), (1,))
-        if is_column and name not in named and not name.startswith(EXTRA_PREFIX):
+        if array is not None and array.dtype.kind in kinds and array.ndim and array.shape[1:] in ((), (1,)):
             yield name
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ....schema.arrays import Floats
 from ....schema.errors import DataError, listing
 from ....schema.units import wanted_unit
 from ....schema.words import BLANK, mapped_words, word_values
@@ -15,7 +16,7 @@ from ...arrays import Array, TextArray
 from ...options import Options
 from ...questions import Answer, Question, as_flags
 from ...reading import Reading
-from .numerals import ANY_NUMBER, Floats, Numbers, Spelling, decimal_mark, numbers_in, plain_numbers
+from .numerals import ANY_NUMBER, Numbers, Spelling, decimal_mark, numbers_in, plain_numbers
 from .strings import blank_as_null, encoded, first_row, mask_of, pc, text_scalar, tidied, trimmed
 from .table import Table, is_string
 from .units import NO_UNIT, in_one_unit, unit_rows

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from ....schema.arrays import Floats
 from ....schema.errors import DataError
 from ....schema.words import MARKS, OTHER_MARK, SPACING, number_pattern
 from ...options import Options
@@ -15,8 +15,6 @@ from ...questions import Answer, Question, as_flags
 from ...reading import Reading
 from .strings import first_row, first_with, pc
 from .table import Table
-
-Floats = NDArray[np.float64]
 
 _TOPIC = "decimal mark"
 

@@ -21,6 +21,7 @@ _IS_VALUE, _IS_MOMENT = re.compile(VALUE), re.compile(rf"(?=.*(?:\d[-/:]\w|\..*\
 _UNIT_CELL = re.compile(rf"[(\[].*[)\]]|:?-+:?|(?i:units?|unitless|none|counts?|ts|rn)|{UNIT}")
 _TOTAL = r"((grand|sub|daily)[ -]?)?totals?|sum|summe|gesamt"
 _STATISTIC = rf"{_TOTAL}|average|avg|mean|median|mittelwert|min(imum)?|max(imum)?|count|st(d|andard)?\.? ?dev\w*|std"
+_IS_TOTAL, _IS_STATISTIC = (re.compile(f"({words}):?", re.I) for words in (_TOTAL, _STATISTIC))
 _LABEL = re.compile(r"#(?!(n/a|\w+/0!|\w+[!?])$).*|.*:|(\w+ )?(id|serial( no\.?| number)?|s/n|address)", re.I | re.S)
 _TIME_WORD = re.compile(r"time|date|zeit|datum|when|heure|fecha|stamp", re.I)
 
@@ -32,8 +33,9 @@ def is_value(cell: str) -> bool:
 
 def has_values(cells: Row) -> bool:
     """Among units such as [°C], [1] is the unit of a ratio."""
-    values = set(filter(is_value, cells))
-    return bool(values) and not (values == {"[1]"} and any(re.fullmatch(rf"\[{UNIT}\]", cell) for cell in cells))
+    if "[1]" in cells and any(re.fullmatch(rf"\[{UNIT}\]", cell) for cell in cells):
+        cells = [cell for cell in cells if cell != "[1]"]
+    return any(map(is_value, cells))
 
 
 def is_moment(cell: str) -> bool:
@@ -59,6 +61,8 @@ def filled(cells: Row) -> int:
 
 def named_width(cells: Row) -> int:
     """The number of cells, less the empty ones at the end."""
+    if cells and cells[-1]:
+        return len(cells)
     return next((index for index in range(len(cells), 0, -1) if cells[index - 1]), 0)
 
 
@@ -74,7 +78,7 @@ def is_labelled(cells: Row) -> bool:
 
 
 def is_summary(cells: Row, *, totals_only: bool = False) -> bool:
-    return re.fullmatch(rf"({_TOTAL if totals_only else _STATISTIC}):?", lead(cells), re.I) is not None
+    return (_IS_TOTAL if totals_only else _IS_STATISTIC).fullmatch(lead(cells)) is not None
 
 
 def share_names(first: Row, second: Row) -> bool:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute
 from numpy.typing import NDArray
 
-pc: Any = pyarrow.compute  # Its functions are made at import, so a type checker cannot see them.
+from ...clocks.cells import encoded as encoded_cells
+from ...clocks.cells import pc
 
 # Given a bare Python value, Arrow tries to import two time zone packages, each time, while it infers the type.
 TRUE, FALSE = pa.scalar(True, pa.bool_()), pa.scalar(False, pa.bool_())
@@ -58,10 +58,7 @@ def encoded(column: Any) -> tuple[pa.Array, NDArray[np.int32]]:
         distinct = pa.concat_arrays([column.dictionary.cast(pa.string()), pa.nulls(1, pa.string())])
         return distinct, column.indices.cast(pa.int32()).fill_null(pa.scalar(blank, pa.int32())).to_numpy()
     column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
-    chunks = pc.dictionary_encode(column.cast(pa.string()), null_encoding="encode").chunks
-    if not chunks:
-        return pa.array([], pa.string()), np.zeros(0, np.int32)
-    return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+    return encoded_cells(column.cast(pa.string()))
 
 
 def mask_of(flags: Any) -> NDArray[np.bool_]:

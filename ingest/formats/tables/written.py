@@ -6,12 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from ....schema.arrays import Floats
 from ....schema.errors import DataError
 from ....schema.statuses import IN_CELL
 from ....schema.units import UNIT
 from ...options import Options
 from ...reading import Reading
-from .numerals import NUMBER, Floats, Numbers, decimal_mark, numbers_in
+from .numerals import NUMBER, Numbers, decimal_mark, numbers_in
 from .strings import blank_as_null, encoded, pc, text_scalar, trimmed
 from .table import Table, is_string
 
