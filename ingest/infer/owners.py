@@ -211,7 +211,9 @@ def _is_in_rounds(ranks: Indices) -> bool:
 
 def _may_part(run: Run, name: str, changes: Indices) -> bool:
     """For a column in blocks: the observation leaps at each change, or shows nothing and the name is an id's."""
-    if len(changes := changes[changes > 0]):
+    # A number that switches once, such as occupancy, may well make a reading leap.
+    fewest = 1 if run.arrays.fields[name].dtype.kind in "USO" else 2
+    if len(changes := changes[changes > 0]) >= fewest:
         seen = count_leaps(run, None, changes, changes - 1)
         if seen.get("great leaps") and seen["leaps"] == seen["compared"] and _moves(run):
             return True
@@ -227,7 +229,7 @@ def _moves(run: Run) -> bool:
 
 def _runs_on(run: Run) -> bool:
     """Whether the observation moves much less from row to row than over many rows, as one series does."""
-    rows = np.arange(min(run.count, SAMPLE_ROWS) - 1)
+    rows = spread(run.count - 1, SAMPLE_ENDS)
     near, far = (np.median(distances(run, rows, other)) for other in (rows + 1, np.roll(rows, len(rows) // 2)))
     return bool(2 * near <= far)
 
