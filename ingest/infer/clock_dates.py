@@ -125,7 +125,8 @@ def _users_of(abbreviations: set[str]) -> dict[str, dict[str, int]]:
 def _instants(marked: list[tuple[Any, int]], uses: dict[str, dict[str, int]]) -> set[tuple[int, int]]:
     """Each wall time as an instant, with the offset that its mark gives."""
     offset_of = {name: offset for name, users in uses.items() for offset in users.values()}
-    return {(wall - offset, offset) for mark, wall in marked for offset in [offset_of.get(mark, mark)]}
+    offset_of |= {mark: mark for mark, _ in marked if mark not in uses}
+    return {(wall - offset_of[mark], offset_of[mark]) for mark, wall in marked}
 
 
 def _zone_question(text: str, zones: list[str], *others: Answer) -> Question:

@@ -115,7 +115,7 @@ def _candidates(run: Run) -> Iterator[str]:
 def _lies_in_blocks(array: Array) -> bool:
     """Several values, none of which comes back."""
     values = take_rows(array, spread(len(array), SAMPLE_ROWS)).reshape(-1)
-    return 0 < np.count_nonzero(values[1:] != values[:-1]) == len(set(values.tolist())) - 1
+    return 0 < int(np.count_nonzero(values[1:] != values[:-1])) == len(set(values.tolist())) - 1
 
 
 def _takes_turns(values: NDArray[Any]) -> bool:
