@@ -1,84 +1,97 @@
-"""Hand-written controllers of mixed quality. Each makes a function from an observation, by name, to two set points."""
+"""Hand-written controllers. Each makes a function from an observation, by name, to two set points for each zone."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import count
 
-import gymnasium as gym
 import numpy as np
-from buildings import facts
+from buildings import BANDS, BUILDINGS
+from numpy.typing import ArrayLike
 from weeks import STEPS_AN_HOUR, Period
 
-Act = Callable[[Mapping[str, Any]], Any]
-Controller = Callable[[gym.Env, Period], Act]
+Act = Callable[[Mapping[str, float]], np.ndarray]
+Controller = Callable[[Period], Act]
+
+SETBACK = 8
+LATELY, LAST_DAYS = 24 * STEPS_AN_HOUR, 72 * STEPS_AN_HOUR
 
 
-def hour_of_week(obs: Mapping[str, Any]) -> Any:
-    """Hours since Monday began, on the clock on the wall. The values may be numbers or polars expressions."""
-    clock = obs["hour"] + obs["zone_time_step_number"] / STEPS_AN_HOUR + obs["daylight_savings_time_indicator"]
-    return (24 * (obs["day_of_week"] + 5) + clock) % 168  # EnergyPlus counts Sunday as 1.
-
-
-def rule_based(env: gym.Env, period: Period) -> Act:
-    """Sinergym's own, which holds the comfort band day and night."""
-    from sinergym.utils.controllers import RBC5Zone
-
-    controller = RBC5Zone(env.unwrapped)
-    return lambda obs: controller.act(np.float32(list(obs.values())))
+def setpoints(period: Period, heating: ArrayLike, cooling: ArrayLike) -> np.ndarray:
+    """[zones, 2] in °C, to a quarter of a kelvin. The arguments say how far inside the comfort band each one lies."""
+    (low, high), zones = BANDS[period.season], len(BUILDINGS[period.building].zones)
+    inside = np.column_stack([np.broadcast_to(side, zones) for side in (heating, cooling)]).clip(-SETBACK, 1.25)
+    return np.round(4 * inside) / 4 * [1, -1] + [low, high]
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Holds the band from `lead` hours before opening until closing, and widens it by `setback` kelvin otherwise.
+    """It goes by the clock alone, and treats all zones alike.
 
-    It aims `margin` kelvin inside the band while open, and `boost` kelvin inside it beforehand.
+    While people are in, it heats and cools to `margins` kelvin inside the band. After that it widens the band by
+    `setback`. It comes back by `ramp` kelvin an hour, to be `boost` inside the band `lead` hours before opening.
     """
 
-    lead: float
-    margin: float = 0.0
-    boost: float = 0.0
-    setback: float = 8.0
+    lead: float = 0
+    ramp: float = 99
+    boost: float = 0
+    setback: float = SETBACK
+    margins: tuple[float, float] = (0, 0)
 
-    def __call__(self, env: gym.Env, period: Period) -> Act:
-        known = facts(period)
-
-        def act(obs: Mapping[str, Any]) -> list[float]:
-            day, hour = divmod(hour_of_week(obs), 24)
-            inside = -self.setback
-            if day < known["open_days"] and known["opens"] - self.lead <= hour < known["closes"]:
-                inside = self.margin if hour >= known["opens"] else self.boost
-            return [known["low"] + inside, known["high"] - inside]
+    def __call__(self, period: Period) -> Act:
+        def act(obs: Mapping[str, float]) -> np.ndarray:
+            if not (until := obs["hours_to_open"]):
+                return setpoints(period, *self.margins)
+            inside = max(self.boost - self.ramp * max(until - self.lead, 0), -self.setback)
+            return setpoints(period, inside, inside)
 
         return act
 
 
-def erratic(env: gym.Env, period: Period) -> Act:
-    """Other set points every two hours or so, whoever is in."""
-    known, rng = facts(period), np.random.default_rng(period.start.toordinal())
-    inside = np.zeros(2)
+@dataclass(frozen=True)
+class EarlyStart:
+    """The colder the last day was, the earlier it heats. At `limit` °C outdoors it heats all night.
 
-    def act(obs: Mapping[str, Any]) -> list[float]:
-        if rng.random() < 1 / (2 * STEPS_AN_HOUR):
-            inside[:] = rng.integers(-6, 2, 2)
-        return [known["low"] + inside[0], known["high"] - inside[1]]
+    It expects to gain `rate` kelvin an hour for each kelvin above that. A zone that was too cold or too warm in the
+    last three days gets a margin on that side: `caution` kelvin for each kelvin-hour, up to two of those.
+    """
 
-    return act
+    rate: float
+    limit: float
+    caution: float = 0
+
+    def __call__(self, period: Period) -> Act:
+        (low, high), zones = BANDS[period.season], BUILDINGS[period.building].zones
+        outdoors, missed, steps = deque(maxlen=LATELY), np.zeros((LAST_DAYS, 2, len(zones))), count()
+
+        def act(obs: Mapping[str, float]) -> np.ndarray:
+            until, indoors = obs["hours_to_open"], np.array([obs[f"{zone}_temperature"] for zone in zones])
+            outdoors.append(obs["outdoor_temperature"])
+            missed[next(steps) % LAST_DAYS] = np.maximum([low - indoors, indoors - high], 0) * (until == 0)
+            heating, cooling = self.caution * np.minimum(missed.sum(0) / STEPS_AN_HOUR, 2) + (0.5 if until else 0)
+            ramp = self.rate * max(sum(outdoors) / len(outdoors) - self.limit, 0)
+            return setpoints(period, heating - ramp * until, cooling - 2 * until)
+
+        return act
 
 
-SCHEDULES: dict[str, Controller] = {
-    "lead 0": Schedule(0),
-    "lead 1": Schedule(1),
-    "lead 2": Schedule(2),
-    "lead 4": Schedule(4),
-    "lead 7": Schedule(7),
-    "lead 1, margin": Schedule(1, margin=0.5, boost=0.5),
-    "lead 1, boost": Schedule(1, boost=1.25),
-    "lead 3, boost": Schedule(3, boost=1.25),
-    "lead 3, boost, margin": Schedule(3, margin=0.5, boost=1.25),
-    "lead 6, boost, margin": Schedule(6, margin=0.5, boost=1.25),
-    "lead 10, boost, margin": Schedule(10, margin=0.5, boost=1.25),
-    "lead 2, shallow": Schedule(2, setback=2),
-    "lead 5, shallow": Schedule(5, setback=2),
-    "late and loose": Schedule(-2, margin=-1.5),
-}
-FAMILY: dict[str, Controller] = {"rule_based": rule_based, "erratic": erratic, **SCHEDULES}
+ALWAYS_ON = Schedule(setback=0)
+_RAMPS = {setback: Schedule(ramp=3, boost=1, setback=setback) for setback in (8, 6, 5, 4, 3, 2)}
+
+TEACHERS = [
+    *(ALWAYS_ON, Schedule(), _RAMPS[8], _RAMPS[4], replace(_RAMPS[8], margins=(0.5, 0.5))),
+    *(EarlyStart(0.6, -3), EarlyStart(0.6, 3), EarlyStart(0.3, 3)),
+    *(EarlyStart(0.6, -3, caution=0.25), EarlyStart(0.6, 3, caution=0.25), EarlyStart(0.6, 3, caution=0.5)),
+]
+"""They record the training data."""
+
+SCHEDULES = [
+    *(Schedule(lead=1), Schedule(lead=3), Schedule(ramp=1, boost=1), Schedule(margins=(-0.5, -0.5))),
+    *(_RAMPS[6], _RAMPS[4], _RAMPS[2]),
+    *(
+        replace(schedule, margins=margins)
+        for schedule in (Schedule(), _RAMPS[8], _RAMPS[5], _RAMPS[3], ALWAYS_ON)
+        for margins in ((0, 0), (0, 0.5), (0.5, 0.5), (0, 1), (1, 1))
+    ),
+]
+"""They make the baseline."""

@@ -1,7 +1,5 @@
 """A small decision transformer. Like every model in these examples, it maps a batch to logits [B, L, T, bins]."""
 
-from collections.abc import Collection
-
 import torch
 from torch import Tensor, nn
 
@@ -9,23 +7,19 @@ from trajlake.loader import Tokenizer
 
 
 class DecisionTransformer(nn.Module):
-    """A step's tokens and return-to-go make one vector, which attends to the steps before it.
+    """A step's tokens and its return-to-go, if any, make one vector, which attends to the steps before it.
 
     It is not shown earlier actions. Set points seldom change, so a model that sees them learns to repeat them.
-    `goals` are the objectives whose return-to-go it sees: by default all.
     """
 
-    def __init__(
-        self, tokenizer: Tokenizer, length: int, goals: Collection[str] | None = None, width: int = 32
-    ) -> None:
+    def __init__(self, tokenizer: Tokenizer, length: int, width: int = 32) -> None:
         super().__init__()
         is_action = torch.zeros(tokenizer.vocab_size, dtype=torch.bool)
         is_action[tokenizer.vocabulary.filter(role="action")["feature_id"].to_list()] = True
         self.register_buffer("is_action", is_action)
-        self.register_buffer("is_goal", torch.tensor([goals is None or name in goals for name in tokenizer.objectives]))
         self.feature, self.slope = (nn.Embedding(tokenizer.vocab_size, width) for _ in range(2))
         self.zone, self.time = nn.Embedding(tokenizer.num_zones, width), nn.Embedding(length, width)
-        self.goal = nn.Linear(len(tokenizer.objectives), width)
+        self.goal = nn.Linear(len(tokenizer.objectives), width) if tokenizer.objectives else None
         self.pool = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
         layer = nn.TransformerEncoderLayer(width, 2, 2 * width, dropout=0.0, batch_first=True, norm_first=True)
         self.steps = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
@@ -39,9 +33,8 @@ class DecisionTransformer(nn.Module):
         names = self.feature(ids[:, :1]) + 0.1 * self.zone(batch["zone_ids"][:, :1])
         tokens = torch.tanh(names + self.slope(ids[:, :1]) * batch["feature_values"].clamp(-4, 4)[..., None])
         seen = (tokens * (batch["attention_mask"] * ~acts)[..., None]).sum(2)
-        steps = (
-            self.pool(seen) + self.goal(batch["rtg"].clamp(-1.5, 1.5) * self.is_goal) + 0.1 * self.time.weight[:length]
-        )
+        goal = self.goal(batch["rtg"].clamp(-1.5, 1.5)) if self.goal else 0
+        steps = self.pool(seen) + goal + 0.1 * self.time.weight[:length]
         steps = self.steps(steps, nn.Transformer.generate_square_subsequent_mask(length), is_causal=True)
         window, step, token = acts.nonzero(as_tuple=True)
         logits = self.head(steps[window, step] + names[window, 0, token])

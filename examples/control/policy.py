@@ -1,47 +1,36 @@
-"""A trained model as a controller."""
+"""A trained model as a controller: each zone has a window of its own, and all go through the model together."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
-from typing import Any
 
-import gymnasium as gym
+import numpy as np
 import torch
-from buildings import facts
-from controllers import Act
+from buildings import BUILDINGS, facts
+from controllers import Act, setpoints
 from model import median_bins
 from train import LENGTH, load
-from views import OBSERVATIONS, OFFSETS
-from weeks import WEEK, Period
+from views import OFFSETS
+from weeks import Period
 
 from trajlake.loader import LiveWindow, Tokenizer
-
-OFFSET_KEYS = [name.removeprefix("action_") for name in OFFSETS]
 
 
 @dataclass(frozen=True)
 class Policy:
-    """`target` is the energy and comfort that it is asked for in each week."""
-
     tokenizer: Tokenizer
     checkpoint: Path
-    target: dict[str, float]
 
-    def __call__(self, env: gym.Env, period: Period) -> Act:
-        model, known, steps = load(self.tokenizer, self.checkpoint), facts(period), count()
-        keys = env.get_wrapper_attr("observation_variables")
-        live = LiveWindow(self.tokenizer, keys, OFFSET_KEYS, LENGTH, self.target, columns=OBSERVATIONS)
+    def __call__(self, period: Period) -> Act:
+        model, building = load(self.tokenizer, self.checkpoint), BUILDINGS[period.building]
+        labels = facts(period) | {"zone": building.zones}
+        live = LiveWindow(self.tokenizer, building.obs_keys, OFFSETS, LENGTH, labels=labels)
 
         @torch.inference_mode()
-        def act(obs: Mapping[str, Any]) -> Any:
-            # A target that is run down is soon spent in colder weather than it came from, and the policy then stops
-            # heating. So it is asked for the share of the target that belongs to the rest of the week.
-            share = 1 - next(steps) % WEEK / WEEK
-            inputs = live.observe({**obs, **known}, target_return={n: share * v for n, v in self.target.items()})
-            logits = model(inputs)[0, live.position, live.action_slots]
-            offsets = self.tokenizer.decode(median_bins(logits).numpy(), OFFSET_KEYS)
-            live.confirm(offsets, dict.fromkeys(self.target, 0.0))
-            return offsets + [known["low"], known["high"]]  # noqa: RUF005
+        def act(obs: Mapping[str, float]) -> np.ndarray:
+            logits = model(live.observe(obs))[:, live.position, live.action_slots]
+            offsets = self.tokenizer.decode(median_bins(logits).numpy(), OFFSETS)
+            live.confirm(offsets)
+            return setpoints(period, offsets[:, 0], -offsets[:, 1])
 
         return act

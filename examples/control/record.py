@@ -1,35 +1,29 @@
 """Run a controller in a building, and record the episode in a lake."""
 
-import contextlib
-import io
 from pathlib import Path
 
 import numpy as np
-from buildings import ACTION_KEYS, SETPOINTS, facts, simulator
+from buildings import BUILDINGS, facts
 from controllers import Controller
+from simulator import simulate
 from weeks import WEEK, Period
 
-from trajlake.ingest import record_env
-from trajlake.query import Lake
+from trajlake.ingest import Writer
+from trajlake.schema import Episode
 
 
-def is_recorded(lake: Path, period: Period, labels: dict[str, str | int]) -> bool:
-    """An episode that was interrupted does not count."""
-    if not lake.exists():
-        return False
-    wanted = period.labels | labels | {"length": period.weeks * WEEK}
-    return any(wanted.items() <= row.items() for row in Lake(lake).episodes().iter_rows(named=True))
+def record(lake: Path, period: Period, controller: Controller, labels: dict[str, str]) -> None:
+    """The episode has no rewards: energy and comfort are defined afterwards, as views."""
+    building, steps, act, obs, actions = BUILDINGS[period.building], period.weeks * WEEK, controller(period), [], []
+    keys = {"obs_keys": building.obs_keys, "action_keys": building.action_keys}
 
+    def step(readings: list[float]) -> np.ndarray:
+        obs.append(np.float32(readings))
+        if len(actions) < steps:
+            actions.append(np.float32(act(dict(zip(keys["obs_keys"], obs[-1].tolist(), strict=True)))).ravel())
+        return actions[-1]
 
-def record(lake: Path, period: Period, controller: Controller, labels: dict[str, str | int]) -> None:
-    with contextlib.redirect_stdout(io.StringIO()):  # Sinergym's progress bar.
-        env = simulator(period)
-        keys = env.get_wrapper_attr("observation_variables")
-        labelled = period.labels | facts(period) | labels | {"planned": period.weeks * WEEK}
-        with record_env(env, lake, labels=labelled, obs_keys=keys, action_keys=ACTION_KEYS) as env:
-            act, obs = controller(env, period), env.reset()[0]
-            for step in range(1, period.weeks * WEEK + 1):
-                setpoints = np.float32(act(dict(zip(keys, obs, strict=True))))
-                obs, _, _, truncated, _ = env.step(setpoints.clip(SETPOINTS.low, SETPOINTS.high))
-                if truncated and step < period.weeks * WEEK:
-                    raise RuntimeError("Sinergym gave up waiting for EnergyPlus, as on a busy machine. Run again.")
+    simulate(period, step)
+    labelled = period.labels | facts(period) | labels
+    with Writer(lake) as writer:
+        writer.add(Episode(np.stack(obs[:steps]), np.stack(actions), final_obs=obs[steps], labels=labelled, **keys))

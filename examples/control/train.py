@@ -8,20 +8,20 @@ from model import DecisionTransformer, loss_of
 from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.query import Lake
 
-LENGTH, BATCH, SAVE_EVERY = 4, 128, 500
+LENGTH, BATCH, SAVE_EVERY = 2, 128, 500
 
 
-def fit_tokenizer(weeks: Lake) -> Tokenizer:
+def fit_tokenizer(zones: Lake) -> Tokenizer:
     """Bins a quarter of a kelvin wide, so that each set point of the controllers is met exactly."""
     ranges = {"heating_offset": (-8, 2), "cooling_offset": (-2, 8)}
-    tokens = max(len(layout.obs_keys + layout.action_keys) for layout in weeks.layouts.values())
-    return Tokenizer.fit(weeks, bins=41, action_range=ranges, max_tokens=tokens, vocab_size=32, num_zones=1)
+    tokens = max(len(layout.obs_keys + layout.action_keys) for layout in zones.layouts.values())
+    return Tokenizer.fit(zones, bins=41, action_range=ranges, max_tokens=tokens, vocab_size=32, num_zones=1)
 
 
-def train(weeks: Lake, tokenizer: Tokenizer, checkpoint: Path, *, goals: list[str], seed: int, steps: int) -> None:
+def train(zones: Lake, tokenizer: Tokenizer, checkpoint: Path, *, seed: int, steps: int) -> None:
     torch.manual_seed(seed)
-    model = DecisionTransformer(tokenizer, LENGTH, goals)
-    data = WindowDataset(weeks, tokenizer, length=LENGTH, batch_size=BATCH, windows=steps * BATCH, seed=seed)
+    model = DecisionTransformer(tokenizer, LENGTH)
+    data = WindowDataset(zones, tokenizer, length=LENGTH, batch_size=BATCH, windows=steps * BATCH, seed=seed)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=steps + 1)
     parts = {"data": data, "model": model, "optimizer": optimizer, "schedule": schedule}

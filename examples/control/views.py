@@ -1,76 +1,59 @@
-"""What is scored and what the policy sees, as views of the recorded steps."""
-
-from pathlib import Path
+"""What is scored, which weeks are learnt from, and what a zone's policy sees, as views of the recorded steps."""
 
 import polars as pl
-from controllers import hour_of_week
+from controllers import ALWAYS_ON, LAST_DAYS, LATELY
 from weeks import STEPS_AN_HOUR, WEEK
 
 from trajlake.query import Lake
 
-LOW, HIGH = pl.col("low"), pl.col("high")  # The comfort band and the opening hours are labels of each episode.
-
-
-def _rewards() -> dict[str, pl.Expr]:
-    """An action shows in the next observation. In each of these buildings, people use all zones at the same hours."""
-    zones = pl.col("^next_obs_zone_.*_temperature$")
-    outside_band = pl.sum_horizontal((zones.clip(LOW, HIGH) - zones).abs())
-    occupied = pl.max_horizontal(pl.col("^next_obs_zone_.*_people$")) > 0
-    return {
-        "reward_energy": -pl.sum_horizontal(pl.col("^next_obs_.*_joules$")) / 3.6e6,  # kWh
-        "reward_comfort": -outside_band * occupied / STEPS_AN_HOUR,  # Kelvin-hours, summed over the zones.
-    }
-
-
-def _observations() -> dict[str, pl.Expr]:
-    """They mean the same in every building and season."""
-    clock = ("day_of_week", "hour", "zone_time_step_number", "daylight_savings_time_indicator")
-    now = hour_of_week({key: pl.col(f"obs_{key}") for key in clock})
-    day, hour, opens, closes, days = now // 24, now % 24, pl.col("opens"), pl.col("closes"), pl.col("open_days")
-    zones = pl.col("^obs_zone_.*_temperature$")
-    return {
-        "obs_hours_to_open": pl.when((day < days) & (hour < closes)).then((opens - hour).clip(0, 12)).otherwise(12),
-        "obs_open": ((day < days) & hour.is_between(opens, closes, "left")).cast(pl.Float32),
-        "obs_coldest": pl.min_horizontal(zones) - LOW,
-        "obs_warmest": pl.max_horizontal(zones) - HIGH,
-        "obs_band": LOW,
-        "obs_opens": opens,
-        "obs_outdoor_lately": pl.col("obs_outdoor_temperature").rolling_mean(24 * STEPS_AN_HOUR, min_samples=1),
-    }
-
-
-OBSERVATIONS = _observations()
-OFFSETS = {
-    "action_heating_offset": pl.col("action_heating_setpoint") - LOW,
-    "action_cooling_offset": pl.col("action_cooling_setpoint") - HIGH,
-}
-UNUSED = ["obs_zone_*", "obs_*_joules", "obs_month", "obs_day*", "action_*_setpoint"]
-
-
-def weeks_of(path: Path) -> Lake:
-    """An episode for each week, with the returns `energy` and `comfort`."""
-    recorded = Lake(path).filter("length = planned")
-    return recorded.with_columns(**_rewards(), **OBSERVATIONS, **OFFSETS).drop_columns(*UNUSED).cut(WEEK)
-
-
+LOW, HIGH = pl.col("low"), pl.col("high")  # The comfort band is a pair of labels.
 SAME_WEEK = ["building", "climate", "start", "first_step"]
+OFFSETS = ["heating_offset", "cooling_offset"]
+
+PRICE = 0.15
+"""What a kelvin-hour in each zone is worth, as a share of the energy of holding the band for an average week."""
 
 
-def with_baseline(weeks: Lake) -> Lake:
-    """Labels that set each week against the rule-based controller's, in the same building and weather."""
-
-    def baseline(column: str) -> pl.Expr:
-        return pl.col(column).filter(pl.col("policy") == "rule_based").first().over(SAME_WEEK)
-
-    return weeks.with_labels(
-        baseline_energy=baseline("return_energy"),
-        saving=1 - pl.col("return_energy") / baseline("return_energy"),
-        added_discomfort=baseline("return_comfort") - pl.col("return_comfort"),
+def _scored(runs: Lake) -> Lake:
+    """An action shows in the next observation. In each building, people use the zones at the same hours."""
+    zones, people = pl.col("^next_obs_zone_.*_temperature$"), pl.col("^next_obs_zone_.*_people$")
+    outside_band = pl.sum_horizontal((zones.clip(LOW, HIGH) - zones).abs())
+    return runs.with_columns(
+        reward_energy=-pl.sum_horizontal(pl.col("^next_obs_.*_joules$")) / 3.6e6,  # kWh
+        reward_comfort=-outside_band * (pl.max_horizontal(people) > 0) / STEPS_AN_HOUR,  # Kelvin-hours of all zones.
     )
 
 
-def curated(weeks: Lake) -> Lake:
-    """The Pareto front of energy and comfort in each building and weather, among the comfortable weeks."""
-    # The tolerance is not spent here: the policy needs it for weather that it has not seen.
-    comfortable = with_baseline(weeks).filter(pl.col("added_discomfort") <= 0)
-    return comfortable.pareto(["return_energy", "return_comfort"], within=SAME_WEEK)
+def weeks_of(runs: Lake) -> Lake:
+    """An episode for each week of a building, with the returns `energy` and `comfort`."""
+    return _scored(runs).cut(WEEK)
+
+
+def best_runs(runs: Lake) -> Lake:
+    """The controllers that did best in each building and weather. One price holds for all of a building's weather."""
+    always_on = pl.col("return_energy").filter(pl.col("policy") == str(ALWAYS_ON)).mean().over("building")
+    weekly_comfort = pl.col("return_comfort") / pl.col("zones") / (pl.col("length") / WEEK)
+    scored = _scored(runs).with_labels(score=PRICE * weekly_comfort - pl.col("return_energy") / always_on)
+    return scored.top_k(2, by="score", within=["building", "climate", "start"])
+
+
+def zones_of(runs: Lake) -> Lake:
+    """An episode for each zone, whose columns mean the same in every building and season."""
+    until, indoors = pl.col("obs_hours_to_open"), pl.col("obs_temperature")
+
+    def missed(kelvin: pl.Expr) -> pl.Expr:
+        return ((kelvin.clip(0) * (until == 0)).rolling_sum(LAST_DAYS, min_samples=1) / STEPS_AN_HOUR).clip(0, 2)
+
+    zones = runs.unstack("action_{zone}_heating_setpoint").with_columns(
+        obs_open=(until == 0).cast(pl.Float32),
+        obs_hours_to_open=until.log1p(),  # The last hours matter the most.
+        obs_open_hours=pl.col("open_hours"),
+        obs_band=LOW,
+        obs_above_band=indoors - LOW,
+        obs_too_cold=missed(LOW - indoors),
+        obs_too_warm=missed(indoors - HIGH),
+        obs_outdoor_lately=pl.col("obs_outdoor_temperature").rolling_mean(LATELY, min_samples=1),
+        action_heating_offset=pl.col("action_heating_setpoint") - LOW,
+        action_cooling_offset=pl.col("action_cooling_setpoint") - HIGH,
+    )
+    return zones.drop_columns("obs_temperature", "obs_people", "obs_*_joules", "action_*_setpoint", "reward_*")

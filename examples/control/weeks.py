@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import date
-from itertools import product
 
 STEPS_AN_HOUR = 4
 WEEK = 7 * 24 * STEPS_AN_HOUR
@@ -26,22 +25,16 @@ class Period:
         return {"building": self.building, "climate": self.climate, "season": self.season, "start": str(self.start)}
 
 
+_NEW_YORK = [("new york", 1, 12), ("new york", 4, 6), ("new york", 7, 6)]
+_ELSEWHERE = [("denver", 2, 2), ("denver", 9, 7), ("tokyo", 11, 9)]
 TRAINING = [
-    Period(building, climate, start, 2)
-    for building in ["5zone", "shop"]
-    for climate, start in [
-        ("hot", date(1991, 1, 5)),
-        ("hot", date(1991, 7, 6)),
-        ("mixed", date(1991, 3, 2)),
-        ("mixed", date(1991, 6, 1)),
-        ("mixed", date(1991, 11, 2)),
-    ]
+    Period(building, climate, date(1991, month, day), 2)
+    for buildings, weathers in [(["shop", "5zone"], _NEW_YORK + _ELSEWHERE), (["warehouse", "office"], _NEW_YORK)]
+    for building in buildings
+    for climate, month, day in weathers
 ]
 
-TUNING = [
-    Period(building, "nordic", start, 1)
-    for building, start in product(["5zone", "shop"], [date(1991, 4, 13), date(1991, 7, 13)])
-]
+TUNING = [Period("shop", "stockholm", date(1991, month, day), 2) for month, day in [(3, 2), (5, 4), (7, 13), (10, 12)]]
 
 # These were fixed before anything was tuned. Neither their climate nor officegrid is trained or tuned on.
 HELD_OUT = [

@@ -86,14 +86,27 @@ def test_the_loop_of_the_manual_runs_the_model_of_the_examples(folder, recorded)
     assert len(acted) == 95 and left == pytest.approx({name: target[name] - earned[name] for name in TERMS})
 
 
-@pytest.mark.filterwarnings("ignore:.*reward_total is now")
-@pytest.mark.parametrize("building", ["5zone", "shop", "warehouse"])
-def test_the_control_example_knows_when_people_are_in_each_zone(folder, building, monkeypatch):
+@pytest.mark.parametrize("building", ["5zone", "shop", "warehouse", "office", "officegrid"])
+def test_the_control_example_knows_when_people_are_in_and_drives_each_zone(folder, building, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples/control")
-    controllers, record, views, weeks = map(importlib.import_module, ["controllers", "record", "views", "weeks"])
-    period = weeks.Period(building, "mixed", date(1991, 6, 8), 1)  # With daylight saving, and no holiday.
-    record.record(folder / building, period, controllers.rule_based, {"policy": "rule_based"})
-    steps = Lake(folder / building).with_columns(**views.OBSERVATIONS).steps().collect()
-    assert len(steps) == 672 and set(steps["action_heating_setpoint"]) == {23}
-    for people in steps.select(pl.col("^obs_zone_.*_people$")):
-        assert (people[1:] > 0).to_list() == (steps["obs_open"][:-1] > 0).to_list()
+    buildings, record, weeks = map(importlib.import_module, ["buildings", "record", "weeks"])
+    period = weeks.Period(building, "new york", date(1991, 4, 13), 1)  # With daylight saving, and no holiday.
+    zones, heated = buildings.BUILDINGS[building].zones, {}
+    for heating in (12, 24):
+        setpoints = [[12, 30]] * (len(zones) - 1) + [[heating, 30]]
+        record.record(folder / f"{building}{heating}", period, lambda _, held=setpoints: lambda obs: held, {})
+        steps = Lake(folder / f"{building}{heating}").steps().collect()
+        heated[heating] = steps.select(pl.col(f"obs_{zone}_temperature").mean() for zone in zones).row(0)
+    warmer = np.subtract(heated[24], heated[12])
+    assert warmer[-1] == warmer.max() > 1
+    anybody = steps.select(pl.max_horizontal(pl.col("^obs_zone_.*_people$")) > 0).to_series()
+    assert len(steps) == 672 and anybody[1:].to_list() == (steps["obs_hours_to_open"][:-1] == 0).to_list()
+    assert min(steps.select(pl.col("^obs_.*_joules$").sum()).row(0)) > 0
+
+
+def test_a_controller_that_fails_stops_the_simulation_and_records_nothing(folder, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/control")
+    record, weeks = map(importlib.import_module, ["record", "weeks"])
+    with pytest.raises(KeyError, match="no such sensor"):
+        record.record(folder / "failed", weeks.TRAINING[0], lambda _: lambda obs: obs["no such sensor"], {})
+    assert not (folder / "failed").exists()
