@@ -86,8 +86,9 @@ def picture(buildings: dict[str, Lake]) -> go.Figure:
             figure.add_trace(
                 go.Scatter(x=x, y=y, name=name, mode=mode, marker_color=color, showlegend=column == 1), 1, column
             )
+        figure.update_xaxes(range=[0, 3 * means.filter(LEARNT)["discomfort"].max()], col=column)
     figure.update_xaxes(title="Discomfort (kelvin-hours a week)").update_yaxes(title="Energy (kWh a week)")
-    return figure.update_layout(template="simple_white", legend={"orientation": "h", "y": -0.2})
+    return figure.update_layout(template="simple_white", legend={"orientation": "h", "y": -0.2}, margin={"t": 55})
 
 
 def report(weeks: Lake, page: Path) -> None:

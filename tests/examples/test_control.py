@@ -51,7 +51,7 @@ def example(tmp_path_factory):
         found.lake, schedule = tmp_path_factory.mktemp("control") / "lake", found.controllers.Schedule
         found.always_on = str(found.controllers.ALWAYS_ON)
         family = {f"lead {lead}": schedule(lead) for lead in (0, 5, 6)} | {found.always_on: schedule(setback=0)}
-        for building in ("5zone", "warehouse"):
+        for building in ("shop", "warehouse"):
             for name, controller in family.items():
                 found.record.record(found.lake, found.period(building), controller, {"kind": "teacher", "policy": name})
                 found.truth[building, name] = found.toy.kwh, found.toy.kelvin_hours
@@ -62,7 +62,7 @@ def example(tmp_path_factory):
 
 def test_the_views_score_what_the_building_counted(example):
     weeks = example.views.weeks_of(Lake(example.lake)).episodes()
-    assert len(weeks) == 8 and example.truth["5zone", "lead 5"][1] == 0 < example.truth["5zone", "lead 0"][1]
+    assert len(weeks) == 8 and example.truth["shop", "lead 5"][1] == 0 < example.truth["shop", "lead 0"][1]
     for building, name, energy, comfort in weeks["building", "policy", "return_energy", "return_comfort"].rows():
         assert (-energy, -comfort) == pytest.approx(example.truth[building, name], abs=1e-2)
 
@@ -134,7 +134,7 @@ def test_resumed_training_ends_exactly_as_an_uninterrupted_one(example, tmp_path
 
 
 def test_a_policy_runs_a_building_that_it_never_saw_on_what_its_view_shows(example, tmp_path):
-    tokenizer, checkpoint, period = example.tokenizer, tmp_path / "model.pt", example.period("shop")
+    tokenizer, checkpoint, period = example.tokenizer, tmp_path / "model.pt", example.period("5zone")
     example.train.train(example.zones, tokenizer, checkpoint, seed=0, steps=150)
     example.record.record(tmp_path / "lake", period, example.policy.Policy(tokenizer, checkpoint), {})
     learnt = example.toy
@@ -142,9 +142,8 @@ def test_a_policy_runs_a_building_that_it_never_saw_on_what_its_view_shows(examp
     assert learnt.kwh < 0.9 * example.toy.kwh
     example.record.record(tmp_path / "others", period, example.controllers.Schedule(), {})
     assert learnt.kelvin_hours < example.toy.kelvin_hours / 5
-    batch = Samples(example.views.zones_of(Lake(tmp_path / "lake")), tokenizer=tokenizer, length=example.train.LENGTH)[
-        :
-    ]
+    zones = example.views.zones_of(example.views.weeks_of(Lake(tmp_path / "lake")))
+    batch = Samples(zones, tokenizer=tokenizer, length=example.train.LENGTH)[:]
     chosen = example.policy.median_bins(example.train.load(tokenizer, checkpoint)(batch))[:, -1]
     acted = batch["target_mask"][:, -1] > 0
     assert (chosen[acted] == batch["target_action_tokens"][:, -1][acted]).float().mean() > 0.999
