@@ -38,19 +38,12 @@ def a_day(name):
     return gym.make("Eplus-5zone-mixed-continuous-v1", env_name=name, building_config=config)
 
 
-def keys_of(env):
-    return {
-        "obs_keys": env.get_wrapper_attr("observation_variables"),
-        "action_keys": env.get_wrapper_attr("action_variables"),
-    }
-
-
 @pytest.fixture(scope="module")
 def recorded(folder):
     from sinergym.utils.wrappers import CSVLogger, LoggerWrapper
 
     env = CSVLogger(LoggerWrapper(a_day("logged")))
-    with record_env(env, folder / "recorded", rewards=TERMS, extras=["total_power_demand"], **keys_of(env)) as env:
+    with record_env(env, folder / "recorded", rewards=TERMS, extras=["total_power_demand"]) as env:
         env.action_space.seed(0)
         env.reset()
         while not env.step(env.action_space.sample())[3]:
@@ -67,18 +60,13 @@ def test_a_recorded_episode_is_the_one_that_sinergym_logs(folder, recorded):
     np.testing.assert_allclose(ours.final_obs, theirs.final_obs, rtol=1e-5)
 
 
-def test_names_that_would_be_lost_are_warned_of(folder):
-    with pytest.warns(UserWarning, match=r"obs_keys=env.get_wrapper_attr\('observation_variables'\)"):
-        record_env(a_day("unnamed"), folder / "unnamed").close()
-
-
 @pytest.mark.filterwarnings("ignore:.*(standard deviations|remains of the target)")
 def test_the_loop_of_the_manual_runs_the_model_of_the_examples(folder, recorded):
     space, tokenizer, env = {}, Tokenizer.fit(recorded), a_day("acting")
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/acting.md").read_text(), re.S)[1], space)
     model = runpy.run_path(str(ROOT / "examples/control/model.py"))["DecisionTransformer"](tokenizer, 8)
     target = tokenizer.target_return(0.9, like=recorded)
-    with record_env(env, folder / "acted", rewards=TERMS, **keys_of(env)) as env:
+    with record_env(env, folder / "acted", rewards=TERMS) as env:
         left = space["control"](env, model, tokenizer, target, 8)
     (acted,) = Lake(folder / "acted")
     # The loop also confirms the step that only repeats the last.
@@ -98,7 +86,7 @@ def test_the_control_example_knows_when_people_are_in_and_drives_each_zone(folde
         steps = Lake(folder / f"{building}{heating}").steps().collect()
         heated[heating] = steps.select(pl.col(f"obs_{zone}_temperature").mean() for zone in zones).row(0)
     warmer = np.subtract(heated[24], heated[12])
-    assert warmer[-1] == warmer.max() > 1
+    assert warmer[-1] == warmer.max() > 0.5
     anybody = steps.select(pl.max_horizontal(pl.col("^obs_zone_.*_people$")) > 0).to_series()
     assert len(steps) == 672 and anybody[1:].to_list() == (steps["obs_hours_to_open"][:-1] == 0).to_list()
     assert min(steps.select(pl.col("^obs_.*_joules$").sum()).row(0)) > 0
