@@ -9,6 +9,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core import config as numba_config
 from numba.extending import intrinsic
 from numba.misc.appdirs import user_cache_dir
 
@@ -44,7 +45,7 @@ def _typed_prefetch(_: Any, address: Any) -> Any:
 def _njit(function: Any, **options: Any) -> Any:
     """Left to itself, Numba keeps compiled code beside the source. There it outlives an uninstall, and the folder that
     is left hides the next editable install."""
-    config: Any = numba.config
+    config: Any = numba_config
     chosen = config.CACHE_DIR
     config.CACHE_DIR = chosen or user_cache_dir("numba")
     try:

@@ -201,7 +201,8 @@ class Lake:
         given = list(lakes.values() if isinstance(lakes, Mapping) else lakes)
         members = [(one if isinstance(one, Lake) else Lake(one))._selection for one in given]
         if isinstance(lakes, Mapping):
-            return _lake(concat(members, label or "lake", list(lakes)))
+            keys: list[Any] = list(lakes)
+            return _lake(concat(members, label or "lake", keys))
         return _lake(concat(members, label, folder_names(members) if label else ()))
 
     # Views

@@ -208,8 +208,9 @@ def _take_over(episode: Episode, name: str) -> None:
     if np.array_equal(given, current, equal_nan=all(side is not None for side in (given, current))):
         return
     holder = "final_columns" if name == "final_obs" else "columns"
-    if np.shape(given) != np.shape(current) or current is None:
-        raise DataError(f"{name} has the shape {np.shape(given)}, not {np.shape(current)}. Edit {holder} instead.")
+    shape, wanted = (None if side is None else np.shape(side) for side in (given, current))
+    if shape != wanted or current is None:
+        raise DataError(f"{name} has the shape {shape}, not {wanted}. Edit {holder} instead.")
     if as_handed_out not in (None, _checksum(current)):
         raise DataError(f"Both {name} and {holder} were edited, and they disagree. Edit only {holder}.")
     role, given, columns = "action" if name == "actions" else "obs", np.asarray(given), getattr(episode, holder)

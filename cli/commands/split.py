@@ -43,4 +43,5 @@ def run(args: argparse.Namespace) -> None:
         sides = lake.split(args.fraction, by=columns(args.by, lake), seed=args.seed, exact=args.exact)
     save(dict(zip(args.save, map(selection_of, sides), strict=True)), overwrite=args.overwrite)
     for name, side in zip(args.save, sides, strict=True):
-        print(f"Saved {counted(len(side), 'episode')} ({counted(side.episodes()['length'].sum(), 'step')}) as {name!r}")
+        steps = int(side.episodes()["length"].sum())
+        print(f"Saved {counted(len(side), 'episode')} ({counted(steps, 'step')}) as {name!r}")

@@ -45,8 +45,8 @@ def _own_names(env: Any, attribute: str, space: Any) -> list[list[str] | None]:
     if not isinstance(env, gymnasium.vector.VectorEnv):
         found = [env.get_wrapper_attr(attribute) if env.has_wrapper_attr(attribute) else ()]
     # Reading a name that is missing would end the processes of a vector environment.
-    elif hasattr(inner := env.unwrapped, "call") and all(inner.call("has_wrapper_attr", attribute)):
-        found = inner.call("get_wrapper_attr", attribute)
+    elif (call := getattr(env.unwrapped, "call", None)) and all(call("has_wrapper_attr", attribute)):
+        found = call("get_wrapper_attr", attribute)
     else:
         found = [()] * env.num_envs
     fits = [isinstance(space, spaces.Box) and space.shape == (len(names),) == (len(set(names)),) for names in found]
