@@ -24,6 +24,12 @@ def expects_the_rest() -> bool:
     return bool(frames_in(_STATEFUL)) and not frames_in(ACCELERATE, *_LIGHTNING)
 
 
+def drops_the_iterator() -> bool:
+    """Whether a StatefulDataLoader starts workers to restore a pass that had ended. It then makes another iterator."""
+    states = (frame.f_locals.get("next_iter_state") for frame in frames_in(_STATEFUL))
+    return any(state and state.get("_iterator_finished") for state in states)
+
+
 class Progress(NamedTuple):
     """`batches` of the epoch are done. `plain_loader` is the stream's DataLoader, if that has no state."""
 

@@ -67,6 +67,11 @@ class Position:
         self._run, self._newest = Run(0, 0), Pass(0, Run(0, 0))
         self._restored: Run | None = None
         """For the iterator that a StatefulDataLoader makes as it restores."""
+        self._is_dropped = False
+
+    def __getstate__(self) -> dict[str, object]:
+        # A spawned worker does not have the loader's calls on its stack, as a forked one does.
+        return self.__dict__ | {"_is_dropped": callers.drops_the_iterator()}
 
     @contextlib.contextmanager
     def _record(self) -> Iterator[_Record]:
@@ -124,6 +129,9 @@ class Position:
             if is_finished and record.epoch == epoch + 1:
                 if not (get_worker_info() and self._run_of_fellows(record, self._newest.number + 1)):
                     self._move(record, epoch + 1, 0)
+                # The workers of a dropped iterator read ahead all the same, which must not use up the epoch.
+                if get_worker_info() and (self._is_dropped or callers.drops_the_iterator()):
+                    self._run = self._restored = Run(epoch, window)
             elif get_worker_info() is None and not (is_finished and not record.is_set and callers.expects_the_rest()):
                 record.is_set &= record.epoch == epoch
                 self._move(record, epoch, window, is_finished=is_finished)

@@ -148,12 +148,17 @@ def test_resuming_on_another_number_of_ranks(sample, world_size, batch_size):
     assert picks(interleaved(ranks)) == picks(WindowDataset(sample, batch_size=8, windows=64))[16:]
 
 
-@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
-@pytest.mark.parametrize("stop", [3, 7, None])
-def test_resuming_through_a_stateful_dataloader(sample, workers, persistent, stop):
+@pytest.mark.parametrize(
+    ("stop", "workers", "options"),
+    [
+        *((stop, *loader) for stop in (3, 7, None) for loader in ((0, {}), (2, {}), (2, {"persistent_workers": True}))),
+        (None, 1, {"multiprocessing_context": "spawn"}),
+    ],
+)
+def test_resuming_through_a_stateful_dataloader(sample, workers, options, stop):
     def make():
         dataset = WindowDataset(sample, batch_size=4, windows=28)
-        return dataset, StatefulDataLoader(dataset, batch_size=None, num_workers=workers, persistent_workers=persistent)
+        return dataset, StatefulDataLoader(dataset, batch_size=None, num_workers=workers, **options)
 
     (dataset, loader), expected = make(), []
     for epoch in (1, 2):

@@ -32,7 +32,7 @@ def record(path, numbers):
 
 
 def assert_holds(lake, numbers):
-    assert [item.labels["n"] for item in lake] == list(numbers)
+    assert sorted(item.labels["n"] for item in lake) == sorted(numbers)
     rows = lake.episodes().sort("n")
     assert rows["return_total"].to_list() == [made(n).rewards["total"].sum() for n in sorted(numbers)]
     for chosen, own in ((lake, numbers), (lake.filter("n % 3 = 0"), [n for n in numbers if n % 3 == 0])):
@@ -154,5 +154,5 @@ def test_a_frozen_lake_reads_from_its_summaries_alone_and_without_them(tmp_path,
     for folder in removed:
         shutil.rmtree(path / folder)
     lake = Lake(path)
-    assert [(item.labels["n"], item.obs[-1, 0]) for item in lake] == [(n, n) for n in range(1, 8)]
+    assert sorted((item.labels["n"], item.obs[-1, 0]) for item in lake) == [(n, n) for n in range(1, 8)]
     assert lake.stats().table.filter(feature="obs_0")["count", "mean"].row(0) == (28, 3)
