@@ -10,7 +10,7 @@ from ..layout import Layout
 from .index import EpisodeIndex
 from .manifest import Change, Manifest, Segment
 from .segments import SegmentPool, stored_block
-from .selections import without_episodes
+from .selections import storing, without_episodes
 from .staging import Stage
 
 
@@ -32,17 +32,31 @@ def rewritten(
     return restage(stage, manifest, [block.take(np.flatnonzero(kept))])
 
 
-def removal(stage: Stage, manifest: Manifest, index: EpisodeIndex, ids: set[str]) -> Change:
-    """The change that takes these episodes out of the lake. Saved selections keep them."""
-    added, dropped = list[Segment](), list[str]()
+def _successors(stage: Stage, manifest: Manifest, index: EpisodeIndex, ids: set[str]) -> dict[str, list[Segment]]:
+    """By the key of each segment that holds some of these episodes, the new ones that hold its others."""
+    found = {}
     for segment in index.holding(manifest, ids) if ids else ():
         kept = np.array([name not in ids for name in index.ids_in(segment)])
-        dropped.append(segment.key)
-        added += rewritten(stage, manifest, segment, manifest.layouts[segment.layout], kept)
-    return Change(tuple(added), tuple(dropped))
+        found[segment.key] = rewritten(stage, manifest, segment, manifest.layouts[segment.layout], kept)
+    return found
+
+
+def _swap(successors: dict[str, list[Segment]]) -> Change:
+    return Change(tuple(segment for own in successors.values() for segment in own), tuple(successors))
+
+
+def removal(stage: Stage, manifest: Manifest, index: EpisodeIndex, ids: set[str]) -> Change:
+    """The change that takes these episodes out of the lake. Saved selections keep them."""
+    return _swap(_successors(stage, manifest, index, ids))
 
 
 def deletion(stage: Stage, manifest: Manifest, index: EpisodeIndex, ids: set[str], *, force: bool) -> Change | None:
     """The change that takes them out of saved selections too, which needs `force`."""
-    selections, change = without_episodes(stage, manifest, ids, force=force), removal(stage, manifest, index, ids)
-    return Change.joined([selections, change]) if change.drop or selections.selections else None
+    touched, successors = (
+        without_episodes(stage.store, manifest, ids, force=force),
+        _successors(stage, manifest, index, ids),
+    )
+    if not touched:
+        return _swap(successors) if successors else None
+    moved = {name: saved.following(successors) for name, saved in touched.items()}
+    return Change.joined([storing(stage, manifest, moved), _swap(successors)])

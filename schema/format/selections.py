@@ -68,6 +68,14 @@ class Saved:
         place = self.table.column_names.index(IS_REMOVED)
         return replace(self, table=self.table.set_column(place, IS_REMOVED, pa.array(is_leaving | ~self.is_kept)))
 
+    def following(self, successors: Mapping[str, list[Segment]]) -> "Saved":
+        """On the segments that a removal wrote anew, so that a vacuum frees the old. A view needs its rows in place."""
+        if self.about.get("view"):
+            return self
+        found = (successors.get(segment_from_json(part["segment"]).key, ()) for part in self.parts or ())
+        pairs = zip(self.parts or (), found, strict=True)
+        return replace(self, parts=[{"segment": segment_json(new[0])} if len(new) == 1 else old for old, new in pairs])
+
 
 def _files_of(part: Mapping[str, Any]) -> list[DataFile]:
     return [*segment_from_json(part["segment"]).files, *map(data_file, part.get("files", {}).values())]
@@ -166,7 +174,7 @@ def copied(stage: Stage, file: DataFile) -> DataFile:
 
 def trimmed(
     store: Store, manifest: Manifest, names: Iterable[str], leaving: Callable[[Saved], Mask]
-) -> dict[str, Saved | None]:
+) -> dict[str, Saved]:
     """Those of these selections that hold some `leaving` rows, without those."""
     index, found = EpisodeIndex(store), {}
     for name in names:
@@ -177,14 +185,14 @@ def trimmed(
     return found
 
 
-def without_episodes(stage: Stage, manifest: Manifest, ids: set[str], *, force: bool) -> Change:
-    found = trimmed(stage.store, manifest, listed(manifest), lambda saved: among(saved.table[STORED_ID], ids))
+def without_episodes(store: Store, manifest: Manifest, ids: set[str], *, force: bool) -> dict[str, Saved]:
+    found = trimmed(store, manifest, listed(manifest), lambda saved: among(saved.table[STORED_ID], ids))
     if found and not force:
         raise DataError(
-            f"{stage.store.root}: that would take episodes out of the saved selections {listing(map(repr, found))}. "
+            f"{store.root}: that would take episodes out of the saved selections {listing(map(repr, found))}. "
             "Nothing was changed. To go ahead, pass --force (force=True)."
         )
-    return storing(stage, manifest, found) if found else Change()
+    return found
 
 
 def without_files(stage: Stage, manifest: Manifest, paths: set[str]) -> Change:
@@ -196,4 +204,4 @@ def without_files(stage: Stage, manifest: Manifest, paths: set[str]) -> Change:
 
     lost = [e for name, file in manifest.selections.items() if file.path in paths for e in entries_of(manifest, name)]
     found = trimmed(stage.store, manifest, manifest.selections.keys() - lost, needs_one)
-    return storing(stage, manifest, found | dict.fromkeys(lost))
+    return storing(stage, manifest, {**found, **dict.fromkeys(lost)})
