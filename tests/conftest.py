@@ -12,7 +12,8 @@ from support import LABELS, shared
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
-settings.load_profile("quick")
+settings.register_profile("few", settings.get_profile("quick"), max_examples=8)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 @pytest.fixture(scope="session", autouse=True)

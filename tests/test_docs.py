@@ -16,7 +16,8 @@ from trajlake.schema import Episode
 from support import ROOT, lake_of, run_examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NOT_RUN = ("performance.md", "control.md", "glossary.md")  # The first two take many minutes; the last has no code.
+# The first two take many minutes; the others have no code.
+NOT_RUN = ("performance.md", "control.md", "glossary.md", "clocks.md")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.name not in NOT_RUN], ids=lambda page: page.name)
@@ -25,7 +26,7 @@ def test_the_examples_run(page, tmp_path, cache):
     assert run_examples(page, tmp_path) > 0
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / target).exists(), target

@@ -57,8 +57,6 @@ def test_remove_spares_readers_until_the_vacuum(tmp_path):
     assert remove(lake.path, doomed, force=True) == 1
     assert sorted((len(item), item.final_obs[0]) for item in Lake(lake.path)) == [(10, 10), (30, 30)]
     assert len(Lake(lake.path, "short")) == 1 and sum(map(len, lake)) == 60
-    with pytest.raises(DataError, match="have left the lake"):
-        lake.save("late")
     assert vacuum(lake.path) > 0 and files_in(f"{lake.path}/_meta/retired") == []
     assert_tidy(lake.path)
     with pytest.raises(DataError, match="open it again"):

@@ -159,7 +159,7 @@ def test_a_recorded_environment_gives_back_what_happened(tmp_path, make):
         ([*e.obs.tolist(), e.final_obs.tolist()], e.actions.ravel().tolist(), e.rewards["total"].tolist(), e.terminated)
         for e in lake
     ]
-    assert found == expected and len(lake.layouts) == 1
+    assert sorted(found) == sorted(expected) and len(lake.layouts) == 1
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])

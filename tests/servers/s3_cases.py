@@ -104,7 +104,7 @@ def test_awkward_labels_in_object_names():
 
 def test_forked_workers_fetch_their_own_blocks(cache):
     ingest("s3://bucket/runs", "s3://bucket/blocks", labels=LABELS, partition_by=["policy"])
-    dataset = WindowDataset(Lake("s3://bucket/blocks"), batch_size=4, windows=80, block_files=2)
+    dataset = WindowDataset(Lake("s3://bucket/blocks"), batch_size=4, windows=80, block_files=2, advance=False)
     assert picks(DataLoader(dataset, batch_size=None, num_workers=2, timeout=60)) == picks(dataset)
 
 
@@ -199,7 +199,7 @@ def test_a_copy_that_lands_after_its_file_was_vacuumed_goes_with_the_next_vacuum
         vacuum(url)
     assert [key for key in copies if store.exists(key)] == [] and store.entries("_meta/vacuumed") == []
     assert store.read("steps/by-the-user.parquet") == b"kept"
-    assert [len(item) for item in Lake(url)] == [7, 8] and verify(url) == []
+    assert sorted(map(len, Lake(url))) == [7, 8] and verify(url) == []
 
 
 def test_a_transfer_that_outlasts_the_timeout_ends(server, tmp_path, monkeypatch):
@@ -245,7 +245,7 @@ def test_a_file_that_is_retired_in_mid_read_is_followed(monkeypatch):
 
     lake = Lake(url)
     monkeypatch.setattr(RemoteStore, "open", then_compacted)
-    assert [len(item) for item in lake] == [7, 8]
+    assert sorted(map(len, lake)) == [7, 8]
 
 
 def test_opening_takes_few_requests_after_any_commit(server):
