@@ -205,13 +205,14 @@ class Part:
             return known, {}
         stored = self._stored(list(fields))
         # Only these columns: a zone has few of its building's.
-        ends = read_table(self.store, self.segment.details, list(stored.values())) if stored else None
+        table = read_table(self.store, self.segment.details, list(stored.values())) if stored else None
+        ends = {} if table is None else dict(zip(table.column_names, table.columns, strict=True))
         following = self.following(list(stored.values()))
         found = {
             n: self._typed(n, origin.finals(self)) for n in fields if isinstance(origin := self.origin(n), Derived)
         }
         for name, origin in stored.items():
-            if ends is not None and origin in ends.column_names:
+            if origin in ends:
                 found[name] = column_of(self.store, self.segment, fields[name], ends[origin])[self.rows]
             else:
                 found[name] = blank(fields[name], len(known))
