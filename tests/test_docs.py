@@ -81,3 +81,11 @@ def test_the_closed_loop_beats_its_data():
 def test_offline_to_online_records_what_it_collects():
     text = example("offline_to_online", "--episodes", 3, "--updates", 20, "--online-episodes", 1)
     assert "offline: 3 episodes" in text and "online: 1 episodes" in text
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_readme_s_example_holds_out_a_climate_of_the_full_data(hvac, cache):
+    code, space = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1], {}
+    exec(code.replace('"lake/"', repr(hvac.path)), space)
+    assert next(iter(space["validation"]))["feature_values"].shape == space["batch"]["feature_values"].shape
+    assert not set(space["train"].episodes()["climate"]) & set(space["val"].episodes()["climate"])

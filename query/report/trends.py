@@ -37,13 +37,18 @@ def trends(selection: Selection, columns: str | Sequence[str] | None, episodes: 
     if selection.rows.is_empty():
         raise DataError("The selection is empty, so there is nothing to plot.")
     selection = selection if episodes is None else selection.only([episodes] if isinstance(episodes, str) else episodes)
+    if columns is not None:  # An episode that has none of them would take a line from one that has.
+        wanted = {field.name for field in _chosen(list(selection.layouts.values()), columns)}
+        having = [id for id, layout in selection.layouts.items() if any(f.name in wanted for f in layout.fields)]
+        selection = selection.of(selection.rows.filter(pl.col("layout").is_in(having)))
     clock, notes = _shared_clock(selection.rows), []
     members = _lines(selection, clock)
     if episodes is None and len(members) > _DEFAULT_LINES:
         members = dict(itertools.islice(members.items(), _DEFAULT_LINES))
         notes.append(f"{sum(map(len, members.values())):,} of {len(selection.rows):,} episodes")
     drawn = {name: selection.of(rows) for name, rows in members.items()}
-    fields = _chosen([layout for one in drawn.values() for layout in one.layouts.values()], columns)
+    sources = drawn.values() if columns is None else [selection]
+    fields = _chosen([layout for one in sources for layout in one.layouts.values()], columns)
     panels = _panels(fields, may_share=len(drawn) == 1)
     if len(panels) > _MOST_PANELS and columns is not None:
         raise DataError(f"That is {len(panels):,} panels, and a plot takes {_MOST_PANELS}. Name fewer columns.")

@@ -32,6 +32,7 @@ def test_buildings_that_share_their_time_get_a_line_each(tmp_path):
 def test_columns_and_episodes_are_chosen_and_what_is_left_out_is_said(sample):
     figure = sample.plot(["obs_outdoor_temperature", "reward_[ec]*"])
     assert len(figure.data) == 3 * 5 and figure.layout.title.text == "Drawn: 5 of 34 episodes."
+    assert [len(trace.y) for trace in sample.plot("*bulk_storage_air_temp*").data] == [433] * 4
     item = next(iter(sample))
     (trace,) = sample.plot("hour", item.id).data
     assert trace.y[:-1].tolist() == item.columns["obs_hour"].tolist() and trace.x[:-1].tolist() == list(range(432))
