@@ -49,6 +49,7 @@ def workbook_sheets(path: str, most_bytes: int) -> list[tuple[str, bool, list[in
     import python_calamine as calamine
 
     sheets, size = [], 0
+    unsupported: Any = getattr(calamine, "MergedCellsNotSupported", ())
     with open(path, "rb") as file:  # Given a path, calamine goes by the suffix.
         book = calamine.load_workbook(file)
     for about in book.sheets_metadata:
@@ -58,7 +59,9 @@ def workbook_sheets(path: str, most_bytes: int) -> list[tuple[str, bool, list[in
             size += 8 * len(rows) * sheet.width
             if size > most_bytes:
                 raise _TooLargeError(size)
-            _fill_merged(rows, sheet.merged_cell_ranges or [], sheet.start[1])
+            # For ODS, calamine 0.11 gives None, and later ones raise.
+            with contextlib.suppress(unsupported):
+                _fill_merged(rows, sheet.merged_cell_ranges or [], sheet.start[1])
             columns = [_as_plain(column) for column in zip(*rows.values(), strict=True)]
             is_hidden = about.visible != calamine.SheetVisibleEnum.Visible
             sheets.append((about.name, is_hidden, [at + 1 for at in rows], columns))

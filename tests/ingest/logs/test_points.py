@@ -296,6 +296,7 @@ def test_any_format_with_a_clock_can_be_a_log(tmp_path, monkeypatch):
     arrays = {"time": START + 5 * np.arange(7), "x": np.arange(7.0), "valve": np.ones((7, 2))}
     np.savez(tmp_path / "a.npz", **arrays)
     (tmp_path / "b.trend").write_text("made up")
+    monkeypatch.setattr("trajlake.ingest.formats._registered", {})
     register_format(Format("trend", lambda path: path.suffix == ".trend", lambda _: [arrays]))
     for name in ("a.npz", "b.trend"):
         assert rows_of((tmp_path / name, tmp_path / f"{name}.lake"), keys={"obs": "x", "action": "valve_*"}) == [
