@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torch.utils.data import get_worker_info
 
@@ -69,7 +70,7 @@ class Position:
         """For the iterator that a StatefulDataLoader makes as it restores."""
         self._is_dropped = False
 
-    def __getstate__(self) -> dict[str, object]:
+    def __getstate__(self) -> dict[str, Any]:
         # A spawned worker does not have the loader's calls on its stack, as a forked one does.
         return self.__dict__ | {"_is_dropped": callers.drops_the_iterator()}
 
