@@ -39,7 +39,7 @@ class Progress(NamedTuple):
 
 
 def lightning_progress() -> Progress | None:
-    """While Lightning sets up its training data. It asks for the length then, before any worker starts."""
+    """While Lightning sets up its training data. It asks for the length before workers start, and again after."""
     frames = [frame for frame in frames_in(*_LIGHTNING) if frame.f_code.co_name == "setup_data"]
     if not frames:
         return None

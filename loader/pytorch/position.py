@@ -4,7 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -99,15 +99,11 @@ class Position:
         with self._record() as record:
             return record.scaling
 
-    @property
-    def is_untouched(self) -> bool:
+    def follow(self, epoch: int, window: Callable[[], int]) -> None:
+        """Begin where a trainer is, unless a place has been chosen. Under one lock, since workers may be beginning."""
         with self._record() as record:
-            return not (record.epoch or record.resume or record.is_used or record.is_set)
-
-    def follow(self, epoch: int, window: int) -> None:
-        """Begin where a trainer is."""
-        with self._record() as record:
-            self._move(record, epoch if self._advance else 0, window)
+            if not (record.epoch or record.resume or record.is_used or record.is_set):
+                self._move(record, epoch if self._advance else 0, window())
 
     def set_epoch(self, epoch: int) -> None:
         """A position restored into this same epoch stays, so that a training loop may set the epoch first thing."""

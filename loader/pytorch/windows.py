@@ -159,23 +159,20 @@ class WindowDataset(IterableDataset[Tensors]):
     def __len__(self) -> int:
         """The batches, or single windows, that one rank yields in a whole epoch."""
         if progress := callers.lightning_progress():
-            self._follow(progress)
+            self._position.follow(progress.epoch, lambda: self._window_at(progress))
         return -(-self._rule.total // ((self.batch_size or 1) * self._ranks()[1]))
 
-    def _follow(self, progress: callers.Progress) -> None:
+    def _window_at(self, progress: callers.Progress) -> int:
         """Lightning keeps no state for a plain DataLoader, nor for one that it makes anew for each epoch."""
-        if not self._position.is_untouched:
-            return
-        loader, window = progress.plain_loader, 0
-        if loader is not None:
-            if loader.batch_size not in (None, 1) and progress.batches % max(loader.num_workers, 1):
-                raise ValueError(
-                    "Lightning saved no state for this DataLoader, and its workers had made unequal numbers of "
-                    "batches. Give batch_size to the WindowDataset and None to the DataLoader, or call "
-                    f"dataset.set_epoch({progress.epoch + 1}) first, to go on with new windows."
-                )
-            window = progress.batches * (loader.batch_size or 1) * (self.batch_size or 1) * self._ranks()[1]
-        self._position.follow(progress.epoch, window)
+        if (loader := progress.plain_loader) is None:
+            return 0
+        if loader.batch_size not in (None, 1) and progress.batches % max(loader.num_workers, 1):
+            raise ValueError(
+                "Lightning saved no state for this DataLoader, and its workers had made unequal numbers of "
+                "batches. Give batch_size to the WindowDataset and None to the DataLoader, or call "
+                f"dataset.set_epoch({progress.epoch + 1}) first, to go on with new windows."
+            )
+        return progress.batches * (loader.batch_size or 1) * (self.batch_size or 1) * self._ranks()[1]
 
     @property
     def scaling(self) -> dict[str, tuple[Floats, Floats]]:

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -9,6 +10,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from trajlake.loader import WindowDataset
+from trajlake.loader.pytorch import callers
 
 from support import count_in_child, picks, python
 
@@ -204,3 +206,21 @@ print([dataset.epoch for dataset in datasets] == list(range(1, 401)))
 
 def test_more_datasets_than_descriptors_each_keep_their_own_epoch(sample):
     assert python(MANY, sample.path).stdout.split() == ["True"]
+
+
+@pytest.mark.parametrize("locks", range(4))
+def test_workers_that_begin_while_lightning_asks_for_the_length_use_up_their_epoch(make, epochs, monkeypatch, locks):
+    dataset, passes, calls = make(), [], itertools.count()
+    locked = dataset._position._record
+
+    def after_a_pass():
+        if next(calls) == locks:
+            passes.append(picks(DataLoader(dataset, batch_size=None, num_workers=2)))
+        return locked()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(callers, "lightning_progress", lambda: callers.Progress(0, 0, None))
+        patch.setattr(dataset._position, "_record", after_a_pass)
+        while not passes:
+            len(dataset)
+    assert [*passes, picks(dataset)] == epochs[:2]
