@@ -66,10 +66,51 @@ def ingest(
     how: Mapping[str, str] | None = None,
     rules: Mapping[str, bool | float | str] | None = None,
 ) -> IngestReport:
-    """Add trajectory files to the lake `into`, making it if need be. docs/ingest.md describes the options.
+    """Add trajectory files to a lake, making it if need be. docs/ingest.md shows it in use.
 
-    Good files are always committed. If any is bad, or can be read in several ways, `DataError` then lists them, unless
-    `skip_bad`. Its `report` has the questions.
+    Good files are always committed, each one whole. A long ingest commits about every 10 seconds, and files that need
+    the others' evidence come last. With `replace`, it commits once. An ingest that adds nothing leaves no new lake
+    behind. Memory follows the largest file, except for formats that are read in pieces.
+
+    Args:
+        sources: Files, folders, globs or URLs. Another lake is a source too, and keeps its ids and labels.
+        into: The lake's folder or URL.
+        labels: A pattern on the path below the source folder. `{name}` takes a label, as text. `*` stays within a name,
+            and `**` crosses folders. For a file named outright, the pattern matches the end of the path.
+        partition_by: Labels that become folders. They are chosen when the lake is made, and never change.
+        keys: Which array, column or point has which role, as in `{"obs": "s"}`. docs/inference.md lists the roles.
+        format: The kind of file, if its name misleads. Or "flat", "autoreset" or "ogbench", which say which rows are
+            steps.
+        time_axis: For a batch: 0 if it is [steps, environments], and 1 if it is [episodes, steps].
+        skip_bad: Return normally although some files were rejected.
+        replace: Always read a file again, and swap in what differs. Use it for new content at a path that was ingested,
+            for other options, and after a reader was mended. Episodes with other steps get new ids, and those that only
+            get other labels keep theirs. Saved selections keep their episodes.
+        workers: How many threads to use. By default there is one for each core.
+        executor: Any `concurrent.futures` executor, or a `RayExecutor`. A process pool is faster for very many tiny
+            files.
+        force: Let a log go on without readings that the lake lacks and that you cannot give again.
+        rescan: Read known files again, and add those of their episodes that the lake lacks. A lake of format 1 has no
+            options stored, so only this and `replace` read its files again.
+        dry_run: Check every file and fill in the report, but write nothing.
+        decimal: The decimal mark of text files.
+        limits: Bounds on one file.
+        action_row: "next" if the action taken from an observation, and its reward, lie in the following row. "same" if
+            they lie in its own.
+        values: What words and sentinels stand for, as in `{"Occ": 1, "-999": None}`. None is a gap.
+        encoding: That of text files, such as "cp1252".
+        recipe: A TOML file of these options. An option that you pass overrides it.
+        timezone: Where local times were taken, and where instants are shown. See docs/clocks.md.
+        day_first: Whether 01/02 is 1 February.
+        max_gap: A longer jump of the clock ends an episode. In a log, a longer silence of all points is an outage. A
+            duration is written as in polars: "30s", "15m", "1h30m", "1d", "1w", "1mo".
+        every: The time between rows. It makes the files a log. See docs/readings.md.
+        hold: How long a log's reading stays good: one duration, or a dict of them by point or glob.
+        how: How a point's readings become a row's value, by point or glob, as in `{"meter*": "difference"}`.
+        rules: The finer rules of a plan, as in `{"padding": False}`. docs/inference.md lists them.
+
+    Raises:
+        DataError: Files were bad, or could be read in several ways. Its `report` lists them, with the questions.
     """
     try:
         report = ingest_with(sources, into, Options.of(locals()), executor)

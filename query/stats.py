@@ -20,7 +20,14 @@ _QUANTILE_VALUES = 1 << 21  # Kept at one time, over all features.
 
 @dataclass(frozen=True)
 class Stats:
-    """`table` has a row per feature: `feature`, `count`, `mean`, `std` (population), `min`, `max`."""
+    """What `Lake.stats` gives. `table` has a row per feature: `feature`, `count`, `mean`, `std`, `min` and `max`.
+
+    `std` is the population's, and gaps are left out. The figures are stored with the episodes, so only quantiles, and
+    the first call on a view, read any steps.
+
+    Features of the same name are pooled over layouts. Default keys (0, 1, ...) name nothing, so they are kept apart, as
+    `obs_0@<layout>`.
+    """
 
     table: pl.DataFrame
 

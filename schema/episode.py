@@ -26,13 +26,24 @@ Nested = ArrayLike | Mapping[str, Any]
 
 
 class Episode:
-    """Row t holds an observation, the action taken from it, and the reward that followed.
+    """An unbroken run of steps. Row t holds an observation, the action taken from it, and the reward that followed.
 
-    `obs` and `actions` are [T], [T, features], [T, *tensor shape] or nested dicts of those. With T + 1 observations
-    the last is the final one. `rewards` is [T], [T, objectives] or a dict by objective.
+    Args:
+        obs: [T], [T, features], [T, *tensor shape] or nested dicts of those. With T + 1 rows, the last is the final
+            observation.
+        actions: T rows, in the same forms.
+        rewards: [T], [T, objectives] or a dict by objective.
+        terminated: It reached a true end.
+        truncated: It was only stopped, as by a time limit.
+        extras: Any other arrays with a row for each step, by name.
 
-    `columns` holds every step column in its own dtype, and `final_columns` the final observation (empty if unknown).
-    An episode with a `clock` ("duration", "naive" or a time zone) also has `columns["time"]`, in UTC if it has a zone.
+    Attributes:
+        id (str | None): Its id, if it was read from a lake.
+        labels (dict): Facts about the whole episode.
+        columns (dict): Every step column, in its own dtype. A camera decodes only the frames that you index.
+        final_columns (dict): The final observation by column. It is empty if that is unknown.
+        clock: "duration", "naive" or a time zone. With a clock there is `columns["time"]`, a NumPy array, which is in
+            UTC if the clock has a zone.
     """
 
     clock: str | None = None
@@ -109,14 +120,17 @@ class Episode:
 
     @property
     def layout(self) -> Layout:
+        """The names, dtypes and shapes of its columns."""
         return Layout.of(self.columns)
 
     @property
     def obs_keys(self) -> list[str]:
+        """The names of the plain observations."""
         return list(self.layout.obs_keys)
 
     @property
     def action_keys(self) -> list[str]:
+        """The names of the plain actions."""
         return list(self.layout.action_keys)
 
     @cached_property
@@ -141,6 +155,7 @@ class Episode:
 
     @property
     def extras(self) -> Columns:
+        """The `extra_` columns, without that prefix."""
         return _ByKey(self, "extra")
 
     def _hand_out(self, name: str, array: NDArray[Any]) -> NDArray[Any]:

@@ -32,13 +32,15 @@ class StepRecord:
 
 @dataclass(frozen=True)
 class FragmentIndex:
+    """Names a fragment: its worker, and its number among that worker's."""
+
     worker_uuid: str
     fid_in_worker: int
 
 
 @dataclass(frozen=True)
 class FragmentMetadata:
-    """As of the fragment's first step."""
+    """Where a fragment came from, with the model version and the session of its first step."""
 
     model_version: int
     session_id: str
@@ -82,6 +84,7 @@ class SampleFragment:
 
     @property
     def index(self) -> FragmentIndex:
+        """Its key in a `FragmentDataDict`."""
         return FragmentIndex(self.worker_uuid, self.fid_in_worker)
 
     def __repr__(self) -> str:
@@ -93,4 +96,5 @@ class SampleFragment:
         )
 
     def print(self) -> None:
+        """Print its fields."""
         print(self)

@@ -93,6 +93,7 @@ class Layout:
 
     @cached_property
     def id(self) -> str:
+        """A hash of the fields."""
         # The letter keeps readers of hive paths from taking the id for a number.
         return "l" + hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:12]
 
@@ -134,10 +135,12 @@ class Layout:
 
     @cached_property
     def obs_keys(self) -> tuple[str, ...]:
+        """The names of the plain observations."""
         return tuple(field.key for field in self.scalars("obs"))
 
     @cached_property
     def action_keys(self) -> tuple[str, ...]:
+        """The names of the plain actions."""
         return tuple(field.key for field in self.scalars("action"))
 
     @cached_property

@@ -49,7 +49,15 @@ _registered: dict[str, Format] = {}
 
 
 def register_format(format: Format) -> None:
-    """Let `ingest` read one more format. It is asked before the built-in ones, and replaces any of its name."""
+    """Let `ingest` read one more format. It is asked before the built-in ones, and replaces any of its name.
+
+    For the `trajlake` command to find a format, name it in your package's `pyproject.toml` instead:
+
+    ```toml
+    [project.entry-points."trajlake.formats"]
+    rig = "my_package.formats:RIG"
+    ```
+    """
     if not isinstance(format, Format):
         raise TypeError(f"register_format takes a trajlake.ingest.Format, not a {type(format).__name__}.")
     _registered[format.name] = format

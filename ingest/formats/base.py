@@ -38,16 +38,21 @@ class Flaw:
 
 @dataclass(frozen=True)
 class Format:
-    """`recognise(path)` is asked of each folder and file. `read(path)` yields mappings of names to arrays.
+    """A kind of file that `ingest` can read. Roles and episodes are found in what it yields, as for any other file.
 
-    Roles and episodes are found in what `read` yields. A mapping may be nested, and may hold "@labels", a dict, and
-    "@notes", a list of text, for the episodes below it. Each is written before the next is asked for. A `read` with
-    a parameter `options` also gets the options of the ingest, and one with `reading` a place for evidence and fates.
-
-    `signatures` are the ways in which a file may begin, by which a misnamed one is known; text has none, `()`.
-    `companions(path)` names the other files of a source. Without it, a folder is all the files below it.
-    `promised(path)` is asked of each file. If that is metadata, it yields the files that must exist, each with the
-    cause to give if it does not.
+    Args:
+        name: What `--format` calls it.
+        recognise: `recognise(path)` is asked of each folder and file.
+        read: `read(path)` yields mappings of names to arrays, which may be nested. The key "@labels", a dict, gives
+            labels to the episodes below it, and "@notes" is a list of lines for the summary. Each mapping is written
+            before the next is asked for, so a large file can be yielded in parts, each of whole episodes. To reject a
+            file, raise `DataError` with the cause. A `read` with a parameter `options` also gets the options of the
+            ingest, and one with `reading` a place for evidence and fates.
+        signatures: The ways in which a file may begin, by which a misnamed one is known. Text has none, `()`.
+        companions: `companions(path)` names the other files of a source. Without it, a folder is all the files below
+            it.
+        promised: `promised(path)` is asked of each file. If that is metadata, it yields the files that must exist, each
+            with the cause to give if it does not.
     """
 
     name: str

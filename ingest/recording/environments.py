@@ -22,14 +22,21 @@ def record_env(
     session_id: str | None = None,
     commit_seconds: float = 5.0,
 ) -> Any:
-    """`env`, single or vector, wrapped so that its episodes go to a lake.
+    """Wrap a Gymnasium environment so that its episodes go to a lake, through a `Recorder`.
 
-    Features keep the names that the environment gives them, as Sinergym's do, unless `obs_keys` or `action_keys` gives
-    others.
+    It takes Box, Discrete, Dict and Tuple spaces, and vector environments in any autoreset mode. Set the wrapper's
+    `model_version` as the policy changes. Sinergym ends an episode with a step that only repeats the one before. That
+    is left out, as by Sinergym's own logger.
 
-    `rewards` maps objectives to keys of `info`, or is a function of `info` that gives a number for each. They take
-    the place of the environment's own reward. `extras` names keys of `info` to keep. Set the wrapper's `model_version`
-    as the policy changes.
+    Args:
+        labels: Labels for every episode.
+        obs_keys: Names for the observations. By default they are the environment's own, if it has them as Sinergym's
+            do. Else they are 0, 1 and so on, and are never united with another layout's.
+        action_keys: Names for the actions, likewise.
+        rewards: Objectives from each step's `info`: a dict such as `{"energy": "energy_term"}`, or a function of `info`
+            that gives a number for each. They replace the environment's reward, and `reward_total` is their sum.
+        extras: More keys of `info` to keep, as `extra_` columns.
+        commit_seconds: A finished episode is committed within this time, also while the program idles.
     """
     gymnasium = require("gymnasium", "gym", "Recording an environment")
     from .wrappers import RecordedEnv, RecordedVectorEnv, check_space

@@ -12,7 +12,11 @@ from .values import copied, stacked
 
 
 class Fragmenter:
-    """A fragment of `length` steps is complete on the record after it. A new session drops a worker's partial one."""
+    """Cuts each worker's `StepRecord`s into fragments of `length` steps, which may cross episodes.
+
+    A fragment is complete on the record after it, which gives its last reward and its `next_obs`. A new session id
+    drops that worker's partial fragment.
+    """
 
     def __init__(self, length: int) -> None:
         self.length = whole_number("length", length)
@@ -20,6 +24,7 @@ class Fragmenter:
         self._completed: Counter[str] = Counter()
 
     def push(self, record: StepRecord) -> tuple[SampleFragment, FragmentMetadata] | None:
+        """Add a record. Returns the fragment that it completes, with its metadata, or else None."""
         worker = record.worker_uuid
         records = self._partial.get(worker, [])
         if records and records[0].session_id != record.session_id:

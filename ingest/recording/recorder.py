@@ -33,11 +33,14 @@ class _Running:
 
 
 class Recorder:
-    """Episodes get the labels worker_uuid, session_id, episode_uuid and model_version (of their first step), and the
-    step column extra_model_version.
+    """Writes the `StepRecord`s of any number of workers to a lake, as episodes.
 
-    A finished episode is committed within `commit_seconds`. Closing, which the end of the program also does, keeps the
-    unfinished ones too, up to their last confirmed reward.
+    Episodes get the labels `worker_uuid`, `session_id`, `episode_uuid` and `model_version` (of their first step), and
+    the step column `extra_model_version`.
+
+    A finished episode is committed within `commit_seconds`. Closing keeps the unfinished ones too, up to their last
+    reward. So does the end of the program, by an exception or not. A kill loses the last `commit_seconds`, and the
+    episodes under way.
     """
 
     def __init__(
@@ -66,7 +69,7 @@ class Recorder:
         self.close()
 
     def push(self, record: StepRecord, extras: Mapping[str, Any] | None = None) -> None:
-        """`extras` are further values of this step, with the same keys in every step."""
+        """Add a worker's next record. `extras` are further values of this step, with the same keys in every step."""
         if self._closed:
             raise ValueError("This Recorder is closed. Open a new one.")
         worker, running = record.worker_uuid, self._running.get(record.worker_uuid)
@@ -113,6 +116,7 @@ class Recorder:
         self._writer.commit()
 
     def close(self) -> None:
+        """Commit all episodes, finished or not, and let go of the lake."""
         self._closed, refusals = True, []
         self._at_exit.cancel()
         try:

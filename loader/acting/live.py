@@ -32,11 +32,32 @@ _STATE_VERSION = 1
 
 
 class LiveWindow:
-    """Call `observe` and `confirm` in turn. A refused call changes nothing.
+    """Builds a policy's inputs from one observation at a time, with the code that built its training batches.
 
-    Until `length` steps have passed, the window is padded on the right; `position` is the row of the present step.
-    `labels` are those that the tokenizer's view names. A list of zones gives a batch with a window for each.
-    `columns` has the expressions that the tokenizer could not store, as `with_columns` was given them.
+    Call `observe` and `confirm` in turn. A call out of order, or with bad values, raises `ValueError` and changes
+    nothing. docs/acting.md shows the loop.
+
+    The calls of the tokenizer's view are done again at each step. A step's cost and the state's size do not grow with
+    the episode for shifts, rolling windows, `ewm_mean`, `forward_fill` and running sums. They do for an expression that
+    needs every step, as `first`, `over` and `map_batches` do. The table of a `join` is kept. Where it has no row, pass
+    the column by name, or it is a gap, with a warning.
+
+    A tokenizer keeps a few steps of training as a probe. The window refuses to start if they come out otherwise.
+
+    Args:
+        obs_keys: The observations that you will give. To compute a derived one yourself, add it here.
+        action_keys: The actions. For an unstacked view they are the zone's. In a new building, whatever has most of a
+            zone's sensors then counts as a zone. To be exact, pass the building's actions.
+        length: Steps in the window. Until so many have passed, it is padded on the right.
+        target_return: The return that you ask for: a number, or a dict by objective.
+        preference: The value of `pref_lambda`.
+        device: Where the tensors go.
+        layout: The layout's id, if the features have no names and several layouts have as many.
+        columns: Expressions that call a Python function, which a tokenizer cannot store, or that a newer polars cannot
+            load. Give a dict as for `with_columns`, or a list of those for several calls.
+        labels: Those that the view's expressions name, or that tell apart the logs and views of one tokenizer.
+            `{"zone": [...]}` gives a batch with a window for each zone, and `confirm` then takes a row for each.
+        numpy: Give arrays, and never import torch.
     """
 
     def __init__(
@@ -85,7 +106,11 @@ class LiveWindow:
         self.action_keys = observed.view.action_keys
 
     def reset(self, target_return: ByObjective | None = None) -> None:
-        """Begin a new episode, by default with the same target as the last. Readings that were pushed stay."""
+        """Begin a new episode, by default with the same target as the last.
+
+        Readings that were pushed stay. A rolling window that was derived before a `cut` runs on, if the next time
+        follows the last.
+        """
         if target_return is not None:
             lanes = self._window.lanes if self._window else None
             self._first_target = by_objective("target_return", target_return, self._objectives, lanes)
@@ -95,6 +120,7 @@ class LiveWindow:
 
     @property
     def position(self) -> int:
+        """The window's row that holds the present step."""
         return self._window.position if self._window else -1
 
     @property
@@ -115,7 +141,16 @@ class LiveWindow:
         return dict(zip(self._objectives, (left.T if lanes > 1 else left[0]).tolist(), strict=True))
 
     def push(self, time: Any, readings: Mapping[str, Any]) -> None:
-        """Readings of a log's points, as its files would have them. One with a status is a pair: (21.3, "Good")."""
+        """Take readings of a log's points, as its files would have them. Other points are passed over.
+
+        At the start, push the present value of each point that is logged on change. To fill a view's rolling windows
+        from the past, push those readings first, the actions too.
+
+        Args:
+            time: A `datetime`, ISO text, or NumPy's as in `episode.columns`. It is put in the zone of training. It must
+                name a zone if that clock had one, and must not otherwise.
+            readings: For each point a number, a word, text such as "70 °F {ok}", or a pair such as (21.3, "Good").
+        """
         if not isinstance(readings, Mapping):
             raise TypeError("push takes a time and a dict of readings by point, as in: push(time, {'ZN-T': 21.3})")
         self._observer.log.push(time, readings)
@@ -123,11 +158,20 @@ class LiveWindow:
     def observe(
         self, obs: Any = None, *, at: Any = None, target_return: ByObjective | None = None, forecast: Any = None
     ) -> dict[str, Any]:
-        """The model's inputs, as a batch of one. `obs` is an array in the order of `obs_keys`, or a dict by name.
+        """The model's inputs, as a batch of one.
 
-        With `at`, the observation is the log's row at that time, and `obs` is a dict of whatever else is needed.
-        `target_return` replaces what remains of the target. `forecast` gives the coming outdoor temperatures, or their
-        mean, to a tokenizer that uses them.
+        It warns once if the target has run past zero. It also warns once if an observation lies over ten standard
+        deviations from its mean, and well outside all that the fit saw.
+
+        Args:
+            obs: An array in the order of `obs_keys`, or a dict by name. A sensor that is out is NaN. The dict also
+                holds any label, extra or `time` that an expression names, and any column that cannot be computed live.
+                Such a column keeps its `obs_` if it took a sensor's name.
+            at: Take the log's last row at or before this time. `obs` is then a dict of whatever else is needed. If you
+                skip rows, the window begins anew, with a warning.
+            target_return: Replaces what remains of the target.
+            forecast: The coming outdoor temperatures, or their mean. A tokenizer that was fitted with `forecast=True`
+                needs it. A `compat` one only warns without it, and uses the window's mean.
         """
         if self._awaits_confirm:
             raise ValueError(
@@ -167,9 +211,11 @@ class LiveWindow:
         return earned
 
     def confirm(self, action: Any, rewards: ByObjective | None = None) -> None:
-        """Record the action that was really executed, in physical units, and the rewards that followed.
+        """Record the action that was really carried out, in physical units, and the rewards that followed.
 
-        Rewards that the view derives or the log holds may be left out. They are then computed at the next `observe`.
+        Actions are not converted: this takes the view's, as `Tokenizer.decode` gives them. Rewards that the view
+        derives or the log holds may be left out. They are then subtracted at the next `observe`. One that a gap leaves
+        unknown counts as zero, with a warning.
         """
         if not (self._awaits_confirm and self._window and self._last):
             raise ValueError("confirm was called with no observation waiting. Call observe first.")
@@ -208,6 +254,7 @@ class LiveWindow:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from where `state_dict` was taken."""
         if not isinstance(state, Mapping) or not state.keys() >= {"format", "of", "window", "observed"}:
             raise DataError("This is not the state of a LiveWindow. Make one with state_dict().")
         check_version("The state", state["format"], _STATE_VERSION)
