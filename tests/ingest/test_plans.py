@@ -13,12 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trajlake.ingest import cluster, ingest
-from trajlake.ingest.rules import Rules
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
 from reading import FLAT, OBS, assert_tidy, digest, write
-from support import ROOT
 
 FIELD = Path(__file__).with_name("field")
 CASES = json.loads((FIELD / "expected.json").read_text())
@@ -113,8 +111,3 @@ def test_other_processes_count_ask_and_take_back_what_they_assumed(tmp_path):
         report = ingest(tmp_path, tmp_path / "lake", executor=pool, skip_bad=True)
     assert [item.terminated for item in Lake(tmp_path / "lake")] == [True] * 6 and len(report.questions) == 1
     assert_tidy(tmp_path / "lake")
-
-
-def test_the_manual_names_every_rule():
-    page = (ROOT / "docs/inference.md").read_text()
-    assert [name for name in vars(Rules()) if f"`{name}`" not in page] == []

@@ -5,13 +5,14 @@ import signal
 
 import pytest
 import ray
+from manual import run_examples
 from ray.cluster_utils import Cluster
 
 from trajlake.cli import SAMPLE
 from trajlake.ingest import RayExecutor, cluster, ingest, verify
 from trajlake.query import Lake
 
-from support import LABELS, ROOT, files_in, run_examples, trajlake
+from support import LABELS, ROOT, files_in, trajlake
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +53,6 @@ def test_a_worker_killed_after_staging_costs_nothing(address, tmp_path, sample, 
     assert files_in(tmp_path / "lake/_meta/staging") == [] == verify(tmp_path / "lake")
 
 
-def test_the_manual_s_examples(address, tmp_path, monkeypatch):
+def test_the_manual_s_examples(address, sample, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", address)
-    run_examples(ROOT / "docs/scale.md", tmp_path, needs="ray")
+    run_examples(ROOT / "docs/scale.md", tmp_path, sample.path, needs="ray")

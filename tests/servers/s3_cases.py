@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import run_examples
 from robot_files import robot
 from torch.utils.data import DataLoader
 
@@ -25,7 +26,7 @@ from trajlake.schema.storage import open_store
 from trajlake.schema.storage.remote import RemoteStore
 
 from s3_server import Server
-from support import LABELS, ROOT, assert_same, episode, picks, python, run_examples, save, shared
+from support import LABELS, ROOT, assert_same, episode, picks, python, save, shared
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -285,8 +286,8 @@ def test_aws_profiles_give_keys_and_endpoints(tmp_path, monkeypatch, profile):
         Lake("s3://bucket/profiles")
 
 
-def test_the_manual_s_examples(tmp_path):
-    run_examples(ROOT / "docs/scale.md", tmp_path, needs="s3")
+def test_the_manual_s_examples(sample, tmp_path):
+    run_examples(ROOT / "docs/scale.md", tmp_path, sample.path, needs="s3")
 
 
 @pytest.mark.parametrize("patient", [True, False])

@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from trajlake.ingest import ingest
 from trajlake.loader import LiveWindow, Tokenizer
-from trajlake.query import Lake
 from trajlake.schema import Episode
 
 from support import ROOT, lake_of, python
@@ -37,7 +35,7 @@ def recipe(words):
 def test_an_exported_policy_acts_alike_with_only_numpy_polars_pyarrow_and_onnxruntime(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "docs/tutorial/office.csv", tmp_path)
-    space = {"ingest": ingest, "Lake": Lake, "LiveWindow": LiveWindow, "Tokenizer": Tokenizer}
+    space = {}
     exec(recipe("state_dict") + recipe("onnx.export"), space)
     report = "live.load_state_dict(live.state_dict()); print(set_point.item(), *logits.ravel())"
     set_point, *logits = map(float, python(ONLY_FOUR_PACKAGES + recipe("InferenceSession") + report).stdout.split())
