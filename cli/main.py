@@ -17,7 +17,7 @@ _COMMANDS = (
 )
 _EXAMPLES = """examples:
   trajlake demo
-  trajlake ingest runs/ --into lake/ --labels '{building}/{climate}/{policy}/*'
+  trajlake ingest runs/ --into lake/ --labels "{building}/{climate}/{policy}/*"
   trajlake episodes lake/ --top-k 0.5 --by return_energy --within climate --save best
   trajlake COMMAND --help"""
 
@@ -47,24 +47,33 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    parser = _parser()
-    args = parser.parse_args(argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Files and pipes get UTF-8, as tables and recipes are. Windows would give them its ANSI code page.
+            is_chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding=stream.encoding if is_chosen else "utf-8", errors="backslashreplace")
+    parser, words = _parser(), list(sys.argv[1:] if argv is None else argv)
+    if any(word.startswith("'") for word in words):
+        from ..schema.shell import as_meant
+
+        words = list(map(as_meant, words))
+    args = parser.parse_args(words)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"trajlake: warning: {message}", file=sys.stderr)
             status = args.run(args) if "run" in args else _without_command(parser, args)
         sys.stdout.flush()
         return status or 0
-    except BrokenPipeError:
-        # The reader has all it wants. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except KeyboardInterrupt:
         print("trajlake: interrupted", file=sys.stderr)
         return 130
     except (ValueError, OSError, ImportError) as error:
+        from ..schema.system import is_broken_pipe
+
+        if isinstance(error, OSError) and is_broken_pipe(error, sys.stdout):
+            # The reader has all it wants. Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
         print(f"trajlake: {_message(error)}", file=sys.stderr)
         return 1
 

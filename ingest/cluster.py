@@ -12,6 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ..schema.errors import require
+from ..schema.system import core_count
 from .options import Options
 from .sources import Source
 from .tasks import Job, Result, run_task
@@ -23,8 +24,7 @@ _RETRIES = 5
 
 
 def worker_count(options: Options, executor: Executor | None) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return options.workers or getattr(executor, "_max_workers", cores)
+    return options.workers or getattr(executor, "_max_workers", core_count())
 
 
 def run_tasks(job: Job, sources: list[Source], executor: Executor | None) -> Generator[Result]:

@@ -18,6 +18,7 @@ from ..schema.format.selections import Saved, check_listed, entries_of, pinned, 
 from ..schema.format.staging import Stage
 from ..schema.format.transaction import Transaction
 from ..schema.labels import FLOAT, LARGE
+from ..schema.patience import left_in_use
 from ..schema.storage import Entry, Location, Store, open_store
 from .logs.upkeep import dead_entries, trim_logs
 from .source_removal import remove_source
@@ -101,7 +102,8 @@ def _merge(transaction: Transaction, group: list[Segment]) -> None:
 def vacuum(lake: Location) -> int:
     """Delete retired files and old commits, and return the bytes freed. What a saved selection needs stays.
 
-    A `Lake` that was opened before its files were retired must be opened again.
+    A `Lake` that was opened before its files were retired must be opened again. On Windows, a file that some program
+    has open stays until the next vacuum.
     """
     with Transaction(open_store(lake)) as transaction:
         store = transaction.store
@@ -139,9 +141,9 @@ def _delete_retired(stage: Stage, retired: list[Entry], held: set[str], strays: 
         with contextlib.suppress(FileNotFoundError):
             names.update(store.read(entry.key).decode().splitlines())
     expired = [entry for entry in lists if entry.modified < time.time() - _REMEMBERED_SECONDS]
-    for entry in [entry for entry in strays if entry.name in names] + retired + expired:
-        store.delete(entry.key)
-    return sum(entry.size for entry in retired)
+    doomed = [entry for entry in strays if entry.name in names] + retired + expired
+    left = set(left_in_use(store.delete, [entry.key for entry in doomed]))
+    return sum(entry.size for entry in retired if entry.key not in left)
 
 
 def verify(lake: Location, *, selection: str | None = None, drop_damaged: bool = False) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from ..schema.errors import DataError, unknown_name, whole_number
 from ..schema.labels import check_label_names
 from ..schema.times import parse_duration
 from .clocks.zones import check_timezone
-from .patterns import FileSet, LabelPattern
+from .patterns import FileSet, LabelPattern, as_pattern
 from .questions import merged
 from .recipe import read_recipe
 from .roles import Keys, check_keys
@@ -166,6 +166,7 @@ def _checked(given: Mapping[str, Any]) -> Options:
         **dict(given)
         | {
             "limits": Limits(**{name: whole_number(name, most) for name, most in limits.items()}),
+            "labels": given.get("labels") and as_pattern(given["labels"]),
             "values": _checked_values(given.get("values", {})),
             "rules": Rules.of(given.get("rules", {})),
             "partition_by": (names,) if isinstance(names, str) else tuple(names),

@@ -2,11 +2,11 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..schema.errors import DataError, counted
+from ..schema.shell import command_line
 from .arrays import NotTrajectoriesError
 
 _PAIR_FLAGS = {"keys": "--key", "values": "--value", "how": "--how", "hold": "--hold", "rules": "--rule"}
@@ -83,7 +83,7 @@ def merged(given: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_flags(options: Mapping[str, Any]) -> str:
     """Options of `ingest` as a shell needs them."""
-    return shlex.join(word for name, value in options.items() for word in _words(name, value))
+    return command_line(word for name, value in options.items() for word in _words(name, value))
 
 
 def as_toml(options: Mapping[str, Any]) -> list[str]:

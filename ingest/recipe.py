@@ -1,5 +1,6 @@
 """Recipes: the options of an ingest in a TOML file."""
 
+import codecs
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
@@ -24,7 +25,9 @@ def read_recipe(
 ) -> tuple[dict[str, Any], list[tuple[list[str], dict[str, Any]]]]:
     """Its options, of those `names`; and the globs and options of each section, of those `for_files`."""
     try:
-        table = tomllib.loads(Path(local_path(path)).read_text(encoding="utf-8-sig"))
+        content = Path(local_path(path)).read_bytes()
+        # Windows PowerShell's > writes UTF-16.
+        table = tomllib.loads(content.decode("utf-16" if content.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"))
     except OSError as error:
         raise DataError(f"{path}: the recipe cannot be opened: {error.strerror}. Check the path.") from None
     except ValueError as error:

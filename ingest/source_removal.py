@@ -1,18 +1,19 @@
 """Taking out of a lake all that came from one file: its episodes, or its readings in a log."""
 
 import os
-import posixpath
 
 from ..schema.errors import DataError, unknown_name
 from ..schema.format.changes import deletion
 from ..schema.format.files import read_table
 from ..schema.format.history import load_manifest
 from ..schema.format.transaction import Transaction
-from ..schema.storage import Location, Store, is_url, local_path, open_store
+from ..schema.storage import Location, Store, holder_of, is_url, local_path
 from .arrays import as_text
 from .logs.commits import LogLake
 from .logs.upkeep import remove_file
+from .patterns import as_pattern, composed
 from .sources import Source
+from .walking import as_stored
 
 
 def remove_source(store: Store, source: Location, *, force: bool, dry_run: bool = False) -> tuple[bool, int]:
@@ -43,10 +44,10 @@ def _names_by_place(lake: LogLake) -> dict[str, str]:
 
 def _place(path: str, names: dict[str, str], store: Store) -> str:
     """By the path from which it was ingested, or else by its name in the lake."""
-    folder, key = posixpath.split(path.rstrip("/") if is_url(path) else os.path.abspath(local_path(path)))
-    if (place := Source(open_store(folder), key, key, 0).place) in names:
+    folder, key = holder_of(path if is_url(path) else as_stored(os.path.abspath(local_path(path))))
+    if (place := Source(folder, key, key, 0).place) in names:
         return place
-    found = [place for place, name in names.items() if f"/{name}".endswith(f"/{as_text(path)}")]
+    found = [place for place, name in names.items() if composed(f"/{name}").endswith(as_pattern(f"/{as_text(path)}"))]
     if not found:
         raise DataError(
             f"{store.root}: {unknown_name('source', path, sorted(set(names.values())))} Nothing was removed."

@@ -1,6 +1,7 @@
 """Finding the sources to ingest below paths, folders, globs and URLs, and the format of each."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import posixpath
@@ -16,15 +17,17 @@ from ..schema.format.history import load_manifest
 from ..schema.format.manifest import FORMAT_KEY, Segment
 from ..schema.layout import Layout
 from ..schema.storage import Location, Store, is_url, local_path, open_store
+from ..schema.system import IS_WINDOWS_SHELL, reachable, slashed, split_root
 from .arrays import as_text
 from .formats import Format, known_formats
 from .formats.compressed import SUFFIXES as COMPRESSED
 from .formats.signatures import GENERAL
 from .formats.unread import unread_cause
-from .patterns import LabelPattern, glob_regex
+from .patterns import LabelPattern, composed, glob_regex
 from .reading import Totals
 from .remote_paths import RemotePath
 from .trees import natural_order
+from .walking import as_stored, walk
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -58,7 +61,8 @@ class Source:
 
     @property
     def path(self) -> str:
-        return self.store.address(self.key)
+        """With forward slashes on Windows too, as patterns and recipes have them."""
+        return slashed(self.store.address(self.key))
 
     @property
     def place(self) -> str:
@@ -76,7 +80,8 @@ class Source:
     def fetched(self) -> Iterator[Path]:
         """A local folder with its files and context at their keys. Remote ones are copied."""
         if not is_url(self.store.root):
-            yield Path(self.store.root)
+            longest = max(map(self.store.address, (self.key, *self.files, *self.context)), key=len)
+            yield Path(reachable(self.store.root, deep=reachable(longest) != longest))
             return
         with tempfile.TemporaryDirectory(prefix="trajlake-") as scratch:
             for key in (*self.files, *self.context):
@@ -98,8 +103,11 @@ class Found:
 
 def find_sources(locations: Sequence[Location], into: Store, format: str | None) -> Found:
     found, formats = Found(), known_formats()
-    for location in locations:
-        _find(os.fspath(location), into, formats.get(format or ""), found)
+    names_in = functools.cache(os.listdir)
+    target = into.root if into.is_remote else as_stored(into.root, names_in)
+    for location in map(os.fspath, locations):
+        location = location if is_url(location) else as_stored(os.path.abspath(local_path(location)), names_in)
+        _find(location, target, formats.get(format or ""), found)
     # The first mention of a file counts, unless a later one names it outright.
     unique: dict[str, Source] = {}
     for source in found.sources:
@@ -109,12 +117,10 @@ def find_sources(locations: Sequence[Location], into: Store, format: str | None)
     return found
 
 
-def _find(location: str, into: Store, asked: Format | None, found: Found) -> None:
+def _find(location: str, into: str, asked: Format | None, found: Found) -> None:
     remote = is_url(location)
-    if not remote:
-        location = os.path.abspath(local_path(location))
     # One store above all of it, since a dataset's description may lie above the folder that was given.
-    root, key = re.findall(r"(.+?://[^/]*|)/?(.*)", location.rstrip("/"), re.S)[0] if remote else ("/", location[1:])
+    root, key = re.findall(r"(.+?://[^/]*|)/?(.*)", location.rstrip("/"), re.S)[0] if remote else split_root(location)
     store = open_store(root)
     if key and store.exists(key):
         folder, sizes = posixpath.dirname(key), {key: store.size(key)}
@@ -122,38 +128,26 @@ def _find(location: str, into: Store, asked: Format | None, found: Found) -> Non
         folder, sizes = key, _listing(store, key)
         if not sizes and (wildcard := _WILDCARD.search(key)):
             folder = posixpath.dirname(key[: wildcard.start()])
-            pattern = glob_regex(key)
-            sizes = {name: size for name, size in _listing(store, folder).items() if pattern.fullmatch(name)}
+            pattern = glob_regex(composed(key), ignore_case=IS_WINDOWS_SHELL and not remote)
+            sizes = {name: size for name, size in _listing(store, folder).items() if pattern.fullmatch(composed(name))}
         if not sizes:
             cause = "the folder is empty" if not remote and os.path.isdir(location) else "no such file or folder"
             raise DataError(f"{location}: {cause}. Check the path.")
-    if posixpath.join(key, FORMAT_KEY) in sizes and open_store(location).root != into.root:
+    if posixpath.join(key, FORMAT_KEY) in sizes and open_store(location).root != into:
         found.sources += _stored(open_store(location))
         return
     lakes = tuple(name.removesuffix(FORMAT_KEY) for name in sizes if f"/{name}".endswith(f"/{FORMAT_KEY}"))
-    own = f"{into.root.removeprefix(root).lstrip('/')}/"
+    own = f"{slashed(into).removeprefix(root).lstrip('/')}/"
     # The target may lie inside the source folder, or be that folder.
     inside = tuple(f"{lake}{part}/" for lake in (*lakes, own) for part in ("steps", "episodes", "_meta"))
-    found.passed_over += [(store.address(lake), "another lake") for lake in lakes if lake != own]
+    found.passed_over += [(slashed(store.address(lake)), "another lake") for lake in lakes if lake != own]
     _Folder(store, folder, key, {n: s for n, s in sizes.items() if not n.startswith(inside)}, asked).sort_into(found)
 
 
 def _listing(store: Store, folder: str) -> dict[str, int]:
     if is_url(store.root):
         return {entry.key: entry.size for entry in store.entries(folder) if not entry.key.endswith("/")}
-    return dict(_walk(f"/{folder}", set())) if os.path.isdir(f"/{folder}") else {}
-
-
-def _walk(folder: str, above: set[str]) -> Iterator[tuple[str, int]]:
-    """Follows links, but not in circles. A broken link is listed, so that it gets reported."""
-    if (real := os.path.realpath(folder)) in above:
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir():
-                yield from _walk(entry.path, above | {real})
-            elif entry.is_file() or entry.is_symlink():
-                yield entry.path.lstrip("/"), entry.stat().st_size if entry.is_file() else 0
+    return dict(walk(path, folder)) if os.path.isdir(path := reachable(store.address(folder))) else {}
 
 
 def _stored(store: Store) -> list[Source]:
@@ -192,7 +186,7 @@ class _Folder:
             else:
                 found.sources.append(source)
         left = (key for key in unused if key in self._sizes and key not in taken)
-        found.passed_over += [(self._store.address(key), unused[key]) for key in left]
+        found.passed_over += [(slashed(self._store.address(key)), unused[key]) for key in left]
         if self._folder == self._given:
             found.missing |= self._missing({*self._sizes, *(key for source in sources for key in source.context)})
 
@@ -218,13 +212,15 @@ class _Folder:
         paths = (self._path(key, self._sizes) for key in sorted(keys))
         promised = ((_key(file), cause) for path in paths for promise in promises for file, cause in promise(path))
         return {
-            self._store.address(key): cause
+            slashed(self._store.address(key)): cause
             for key, cause in promised
             if key not in self._sizes and f"{key}/".startswith(f"{self._folder}/".lstrip("/"))
         }
 
     def _path(self, key: str, listed: Any) -> Any:
-        return RemotePath(self._store, listed, key) if is_url(self._store.root) else Path("/", key)
+        if is_url(self._store.root):
+            return RemotePath(self._store, listed, key)
+        return Path(reachable(self._store.address(key)))
 
     def _source(self, key: str) -> Source | None:
         path = self._path(key, self._sizes if key in self._sizes else set(self._below[key]))
@@ -246,7 +242,7 @@ class _Folder:
         name = known_as.removeprefix(self._folder).lstrip("/") if is_below else posixpath.basename(known_as)
         size = sum(self._sizes.get(file, 0) for file in files)
         is_dataset = not is_file or bool(format and format.companions)
-        return Source(self._store, key, name, size, is_named, format, files, context, is_dataset)
+        return Source(self._store, key, composed(name), size, is_named, format, files, context, is_dataset)
 
 
 def _may_be_copy(source: Source) -> bool:
@@ -276,7 +272,7 @@ def _above(key: str, top: str) -> Iterator[str]:
 
 
 def _key(path: Path) -> str:
-    return path.as_posix().lstrip("/")
+    return "/".join(path.parts[1:])
 
 
 def _present(paths: Iterable[Path]) -> tuple[str, ...]:

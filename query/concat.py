@@ -1,5 +1,6 @@
 """Several lakes, selections and views, read as one."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -46,7 +47,7 @@ def concat(members: Sequence[Selection], label: str | None, values: Sequence[Lab
 
 
 def folder_names(members: Sequence[Selection]) -> list[str]:
-    names = [member.path.rstrip("/").rpartition("/")[2] for member in members]
+    names = [os.path.basename(member.path.rstrip("/")) for member in members]
     if len(set(names)) < len(names):
         raise DataError("Some of these lakes have folders of one name. Pass a dict, whose keys become the label.")
     return names

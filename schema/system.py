@@ -7,10 +7,9 @@ import os
 import re
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 if sys.platform == "win32":
     import _winapi
@@ -20,12 +19,13 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-T = TypeVar("T")
 AnyPath = str | os.PathLike[str]
 
 CAN_SEND_DESCRIPTORS = sys.platform != "win32"
 """To a process that is already running. On Windows a child can be given one only as it starts."""
-PATIENCE_SECONDS = 2.0
+IS_WINDOWS_SHELL = sys.platform == "win32"
+"""cmd or PowerShell, which quote in their own way, and leave wildcards to the program."""
+_LONGEST_PATH = 240  # Windows allows 259 letters, and 247 for a folder.
 _LIMITS = {"Max address space": "VmSize", "Max data size": "VmData"}
 
 
@@ -193,40 +193,70 @@ def flush_path(path: AnyPath) -> None:
     """Of a file or a folder. Windows cannot open a folder, and flushes only what is open for writing."""
     if sys.platform == "win32" and os.path.isdir(path):
         return
-    descriptor = patiently(os.open, path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         flush(descriptor)
     finally:
         os.close(descriptor)
 
 
-def is_in_use(error: BaseException) -> bool:
+def is_in_use(error: OSError) -> bool:
     """Windows neither renames nor deletes a file that is open or mapped, and nor does a share mounted from it.
 
     It gives no error of its own for that, so there a lack of rights looks the same.
     """
-    if sys.platform == "win32":
-        return isinstance(error, PermissionError)
-    return isinstance(error, OSError) and error.errno == errno.EBUSY
+    return error.errno == (errno.EACCES if sys.platform == "win32" else errno.EBUSY)
 
 
-def patiently(action: Callable[..., T], *args: Any) -> T:
-    """Outwait a reader or a virus scanner that has the file open for a moment, or a writer that is moving it."""
-    pause, deadline = 0.001, time.monotonic() + PATIENCE_SECONDS
-    while True:
+def is_broken_pipe(error: OSError, pipe: IO[Any]) -> bool:
+    """Windows calls it an invalid argument."""
+    if sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename:
         try:
-            return action(*args)
-        except OSError as error:
-            if not is_in_use(error) or time.monotonic() > deadline:
-                raise
-        time.sleep(pause)
-        pause = min(2 * pause, 0.02)
+            _winapi.WriteFile(msvcrt.get_osfhandle(pipe.fileno()), b"")
+        except OSError as again:
+            error = again
+    return isinstance(error, BrokenPipeError)
 
 
 def write_protect(path: Path) -> None:
     """Not on Windows, which could then not delete the file, and lets nobody cut a mapped one short anyway."""
     if sys.platform != "win32":
         path.chmod(path.stat().st_mode & 0o444)
+
+
+# Paths
+
+
+def slashed(path: str) -> str:
+    """With forward slashes, which Windows takes too. Elsewhere a backslash is part of a name."""
+    return path.replace(os.sep, "/")
+
+
+def split_root(path: str) -> tuple[str, str]:
+    """An absolute path's root, such as /, C:/ or //server/share/, and the rest with forward slashes."""
+    drive, rest = os.path.splitdrive(path)
+    return f"{slashed(drive)}/", slashed(rest).lstrip("/")
+
+
+def reachable(path: str, *, deep: bool = False) -> str:
+    """An absolute path, in the form that lifts Windows' limit on its length if it comes near that.
+
+    With `deep` always, for the sake of the paths below it.
+    """
+    if sys.platform != "win32" or (len(path) < _LONGEST_PATH and not deep):
+        return path
+    if (path := os.path.normpath(path)).startswith("\\\\?"):
+        return path
+    return "\\\\?\\" + (f"UNC{path[1:]}" if path.startswith("\\\\") else path)
+
+
+def path_of_url(host: str, path: str) -> str:
+    """From the decoded parts of a file: URL, such as file:///C:/runs or file://server/share/runs."""
+    if sys.platform != "win32":
+        return path
+    if host in ("", "localhost"):
+        return re.sub(r"^/(?=[A-Za-z]:)", "", path)
+    return host + path if host[1:2] == ":" else f"//{host}{path}"
 
 
 def user_cache_folder() -> Path:

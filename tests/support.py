@@ -37,6 +37,11 @@ def shared(name):
     return path
 
 
+def windows_files():
+    """A PYTHONPATH with which Python treats open files as Windows does."""
+    return os.pathsep.join(filter(None, [str(ROOT / "tests/windows_files"), os.environ.get("PYTHONPATH")]))
+
+
 def reference(name):
     """A fresh copy of one of the programs that trajlake replaces."""
     spec = importlib.util.spec_from_file_location(f"reference_{name}", shared(f"reference/{name}.py"))

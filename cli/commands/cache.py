@@ -2,7 +2,7 @@
 
 TRAJLAKE_CACHE names its folder, and TRAJLAKE_CACHE_LIMIT (such as 200GB) bounds it. Without
 that, unused files are deleted once it takes a quarter of the disk.
-With a lake, only that lake's files are meant.
+With a lake, only that lake's files are meant. On Windows, --clear leaves the files that a running loader has open.
 """
 
 import argparse

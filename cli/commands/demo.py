@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import tempfile
 import time
@@ -36,11 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     print("Ingesting the bundled sample of simulated buildings ...", flush=True)
-    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.ExitStack() as stack:
         if args.into is None and "TRAJLAKE_CACHE" not in os.environ:
             os.environ["TRAJLAKE_CACHE"] = str(Path(scratch, "cache"))
             stack.callback(os.environ.pop, "TRAJLAKE_CACHE")
         made: dict[str, Any] = {}
+        # Windows cannot delete the cache while the dataset has it mapped.
+        stack.callback(gc.collect)
+        stack.callback(made.clear)
         exec(_PROGRAM.replace('"lake"', "folder"), {"folder": args.into or Path(scratch, "lake")}, made)
         _show_selection(made["lake"], made["best"], made["stats"])
         _show_stream(made["dataset"], made["batch"])

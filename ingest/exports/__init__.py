@@ -12,6 +12,7 @@ from ...schema.episode import Episode, checked_episode, stored_episode
 from ...schema.errors import DataError, unknown_name
 from ...schema.exported import Exported
 from ...schema.labels import SHARE, WEIGHT
+from ...schema.patience import patiently
 from ...schema.storage import Location, is_url, local_path, open_store
 from . import arrays, lake, lerobot, minari
 
@@ -99,6 +100,8 @@ def _appearing(to: Location) -> Iterator[Path]:
     scratch.mkdir(parents=True)
     try:
         yield scratch / target.name
-        os.replace(scratch / target.name, target)
+        if target.is_dir():  # Windows renames nothing over a folder, even an empty one.
+            target.rmdir()
+        patiently(os.replace, scratch / target.name, target)
     finally:
         shutil.rmtree(scratch)

@@ -76,7 +76,7 @@ def write_npz(episodes: Iterable[Episode], folder: Path, notes: set[str]) -> Non
         listed.append({"file": name, "episode_id": identity, "labels": episode.labels})
         if episode.labels:
             notes.add("labels are in episodes.json, not in the npz files")
-    (folder / "episodes.json").write_text(json.dumps(listed, indent=1))
+    (folder / "episodes.json").write_bytes(json.dumps(listed, indent=1).encode())
 
 
 def of_one_layout(episodes: Iterable[Episode], format: str) -> Iterator[Episode]:

@@ -191,7 +191,7 @@ class _Dataset:
             "features": self._features,
         }
         for name, content in ((INFO, info), ("meta/stats.json", stats)):
-            self._made(name).write_text(json.dumps(content, indent=4))
+            self._made(name).write_bytes(json.dumps(content, indent=4).encode())
 
 
 _PICTURE = pa.struct({"bytes": pa.binary(), "path": pa.string()})

@@ -48,7 +48,7 @@ def parse_apart(function: str, path: Path, limits: Limits) -> Any:
         pickle.dump((function, os.path.abspath(path), limits.decoded_bytes), worker.process.stdin)
         worker.process.stdin.flush()
         status, result = pickle.load(worker.process.stdout)
-    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+    except (EOFError, OSError, pickle.UnpicklingError):
         status, result = "failed", "its parser crashed"
     if status == "read":
         _own.worker = worker

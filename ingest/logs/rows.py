@@ -10,9 +10,9 @@ from ...schema.errors import DataError, counted, listing
 from ...schema.grid import Uptime, grid_edges
 from ...schema.readings import Readings, Rule, Values, row_values
 from ...schema.sizes import size_text
+from ...schema.system import free_memory
 from ...schema.times import DAY, Times, parse_duration, time_text
 from ..infer.log_points import find_uptime
-from ..memory import free_memory
 from ..options import Options
 
 _STRAY_YEARS = 20

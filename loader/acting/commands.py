@@ -147,8 +147,8 @@ class CommandHistory:
         # Encoded before anything is written, so that a bad `call` leaves no half of an audit.
         line = json.dumps(entry, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
         np.savez_compressed(folder / f"combined_history_{counter:05d}.npz", current_public_state=state, **histories)
-        with (folder / "combined_history_audit.jsonl").open("a") as log:
-            log.write(line + "\n")
+        with (folder / "combined_history_audit.jsonl").open("ab") as log:
+            log.write(f"{line}\n".encode())
 
     def _check_session(self, session_id: object) -> None:
         if self.invalidated:

@@ -10,6 +10,7 @@ from pathlib import Path
 from ...query.cache.folder import check_space, locked, publish, writing_to
 from ...query.cache.holds import Hold
 from ...schema.checksums import crc32
+from ...schema.patience import meets_use, patiently
 from .build import build
 from .draft import SMALL_BYTES
 from .groups import CacheFile, scratch_room
@@ -20,10 +21,10 @@ def path_of(folder: Path, file: CacheFile) -> Path:
 
 
 def is_sound(folder: Path, file: CacheFile) -> bool:
-    """An untouched file is trusted. Any write moves its change time, and it is then checked against its checksum."""
+    """An untouched file is trusted. Any write moves one of its times, and it is then checked against its checksum."""
     path = path_of(folder, file)
     try:
-        stamp, version = json.loads(path.with_suffix(".json").read_bytes()), _version(path)
+        stamp, version = json.loads(patiently(path.with_suffix(".json").read_bytes)), _version(path)
         if stamp["version"] == version:
             return version[0] > SMALL_BYTES or stamp["crc32"] == _checksum(path)
         if stamp["version"][0] != version[0] or stamp["crc32"] != _checksum(path):
@@ -62,7 +63,7 @@ class Builder(Hold):
             drafts = {file: paths[file].with_suffix(".partial") for file in missing if not is_sound(folder, file)}
             try:
                 for file, draft in drafts.items():
-                    paths[file].unlink(missing_ok=True)
+                    meets_use(paths[file].unlink, True)
                     draft.unlink(missing_ok=True)
                 check_space(folder, _space(drafts))
                 for file, checksum in build(drafts, self._scratch).items():
@@ -113,5 +114,5 @@ def _checksum(path: Path) -> int:
 
 def _stamp(path: Path, checksum: int) -> None:
     draft = path.with_suffix(".stamp")
-    draft.write_text(json.dumps({"version": _version(path), "crc32": checksum}))
-    draft.replace(path.with_suffix(".json"))
+    draft.write_bytes(json.dumps({"version": _version(path), "crc32": checksum}).encode())
+    patiently(draft.replace, path.with_suffix(".json"))

@@ -1,7 +1,6 @@
 """Writing a cache file in pieces: columns in, rows out."""
 
 import functools
-import mmap
 import os
 from collections.abc import Iterator
 from typing import IO, Any
@@ -14,6 +13,7 @@ from ...schema.arrays import Columns, Indices, Mask
 from ...schema.arrow import to_arrow
 from ...schema.checksums import crc32, crc32_combine
 from ...schema.errors import DataError
+from ...schema.system import blank_pages, flush, reserve
 from .groups import CacheFile
 
 _PIECE_BYTES = 400 << 10  # Rows that stay in the processor's cache from being put together to being written.
@@ -110,8 +110,8 @@ class _Output:
     """A file whose checksum is taken as it is written. Writes are aligned, which lets the kernel use large pages."""
 
     def __init__(self, sink: IO[bytes], size: int) -> None:
-        if size > _WRITE_BYTES and hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(sink.fileno(), 0, size)
+        if size > _WRITE_BYTES:
+            reserve(sink.fileno(), size)
         self._sink, self._buffer, self._position, self._filled = sink, np.empty(_WRITE_BYTES, np.uint8).data, 0, 0
         self._checksums: list[tuple[int, int, int]] = []
 
@@ -133,7 +133,7 @@ class _Output:
         self._flush()
         self._sink.flush()
         if self._sink.seek(0, os.SEEK_END) > SMALL_BYTES:
-            os.fsync(self._sink.fileno())
+            flush(self._sink.fileno())
         return functools.reduce(lambda so_far, piece: crc32_combine(so_far, *piece[1:]), sorted(self._checksums), 0)
 
     def _flush(self) -> None:
@@ -158,7 +158,7 @@ class _Pieces(list[Any]):
 def _frame(rows: int, width: int, dtype: str, has_gaps: bool) -> tuple[bytes, bytes]:
     """What an Arrow file has before and after these rows. Arrow can only write them all at once, so it is given
     untouched pages in their place, which take no memory."""
-    blank = mmap.mmap(-1, rows * width * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    blank = blank_pages(rows * width * np.dtype(dtype).itemsize)
     values, pieces = np.frombuffer(blank, dtype).reshape(rows, width), _Pieces()
     batch = pa.record_batch({"rows": to_arrow(values)}, metadata={"gaps": str(int(has_gaps))})
     with pa.ipc.new_file(pieces, batch.schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:

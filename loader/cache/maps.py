@@ -6,7 +6,6 @@ that lie within their files, and a `MapSet` keeps its maps alive.
 """
 
 import contextlib
-import os
 import threading
 import warnings
 import weakref
@@ -23,6 +22,7 @@ from ...query.cache.holds import Hold
 from ...query.cache.limit import OverLimitError, check_limit, given_limit
 from ...schema.arrays import Indices
 from ...schema.errors import DataError
+from ...schema.system import at_fork
 from .builder import Builder, room_of
 from .groups import CacheFile, scratch_room
 
@@ -36,10 +36,10 @@ columns has one. The zones of a building are several parts, which are built, map
 
 class _Map:
     def __init__(self, path: Path, file: CacheFile, hold: Hold, *, copied: bool) -> None:
-        self._hold = hold
         # The map outlives the descriptor, which is closed here.
         with pa.OSFile(str(path)) if copied else pa.memory_map(str(path)) as source:
             self.buffer = source.read_buffer()
+        self._hold = hold  # Set later, so released later: Windows cannot evict a file that is still mapped.
         batch = pa.ipc.open_file(self.buffer).get_batch(0)
         self.address: int = batch["rows"].values.buffers()[1].address
         self.end, self.has_gaps = self.address + file.size, batch.schema.metadata[b"gaps"] == b"1"
@@ -233,4 +233,4 @@ def _after_fork() -> None:
 
 
 _all_maps: weakref.WeakSet[Maps] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

@@ -1,23 +1,17 @@
 """Memory that a process shares with the processes that it starts."""
 
 import contextlib
-import fcntl
 import functools
 import os
 import pickle
 import secrets
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
 from multiprocessing.context import get_spawning_popen
-from multiprocessing.reduction import DupFd
-from typing import IO, Any
+from typing import Any
 
-
-def anonymous_file() -> IO[bytes]:
-    """It has no name, so nothing is left behind, and on Linux it does not count against a small /dev/shm."""
-    return open(os.memfd_create("trajlake"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+from ...schema.system import anonymous_file, for_child, process_lock, read_at, write_at
 
 
 @functools.cache
@@ -33,14 +27,14 @@ class _Board:
         if inherited is None:
             with anonymous_file() as file:
                 self._descriptor = os.dup(file.fileno())
-            os.pwrite(self._descriptor, pickle.dumps({}), 0)
+            write_at(self._descriptor, pickle.dumps({}), 0)
         else:
             self._descriptor = inherited.detach()
         self._dropped: list[str] = []
         weakref.finalize(self, os.close, self._descriptor).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Board, (DupFd(self._descriptor),)
+        return _Board, (for_child(self._descriptor),)
 
     def drop(self, key: str, maker: int) -> None:
         """Put off until the next lock, since the garbage collector may call this at any time."""
@@ -49,16 +43,12 @@ class _Board:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[dict[str, bytes]]:
-        with _thread_lock(os.getpid()):
-            fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
-            try:
-                entries = pickle.loads(os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0))
-                while self._dropped:
-                    entries.pop(self._dropped.pop(), None)
-                yield entries
-                os.pwrite(self._descriptor, pickle.dumps(entries), 0)
-            finally:
-                fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+        with _thread_lock(os.getpid()), process_lock(self._descriptor):
+            entries = pickle.loads(read_at(self._descriptor, os.fstat(self._descriptor).st_size, 0))
+            while self._dropped:
+                entries.pop(self._dropped.pop(), None)
+            yield entries
+            write_at(self._descriptor, pickle.dumps(entries), 0)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from ...query.lake import selection_of
 from ...query.live.examine import examined
 from ...schema.columns import to_numpy
 from ...schema.errors import DataError, listing
-from ...schema.storage import Location, is_url, local_path, open_store
+from ...schema.storage import Location, holder_of, is_url, local_path
 from ...schema.storage.local import replacing
 from ..hvac import OldLoader
 from .audit import audit_tokens
@@ -208,16 +208,16 @@ class Tokenizer:
     def save(self, path: Location) -> None:
         content = json.dumps(self._fit.to_json(), indent=1).encode()
         if is_url(path):
-            folder, _, name = os.fspath(path).rpartition("/")
-            open_store(folder).write(name, content)
+            store, key = holder_of(path)
+            store.write(key, content)
         else:
             with replacing(local_path(path)) as draft:
                 draft.write_bytes(content)
 
     @classmethod
     def load(cls, path: Location) -> "Tokenizer":
-        folder, _, name = (os.fspath(path) if is_url(path) else os.path.abspath(local_path(path))).rpartition("/")
-        content = open_store(folder or "/").read(name)
+        store, key = holder_of(path)
+        content = store.read(key)
         try:
             return cls(Fit.from_json(json.loads(content)))
         except DataError as error:

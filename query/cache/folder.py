@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-import fcntl
+import filecmp
 import os
 import re
 import shutil
@@ -10,7 +10,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...schema.errors import DataError
+from ...schema.patience import left_in_use, meets_use, patiently
 from ...schema.sizes import size_text
+from ...schema.system import lock, open_to_update, unlock, user_cache_folder, write_protect
 from .limit import OverLimitError
 
 FOLDER_VARIABLE = "TRAJLAKE_CACHE"
@@ -23,8 +26,7 @@ _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EPER
 
 
 def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "trajlake")
-    return Path(os.environ.get(FOLDER_VARIABLE) or default).expanduser().absolute()
+    return Path(os.environ.get(FOLDER_VARIABLE) or user_cache_folder() / "trajlake").expanduser().absolute()
 
 
 def cached_names(folder: Path) -> list[str]:
@@ -61,13 +63,15 @@ def locked(folder: Path, name: str) -> Iterator[int]:
     """The descriptor of a lock file, once no other thread or process has it."""
     if not os.path.isdir(f"{folder}/locks"):
         os.makedirs(f"{folder}/locks", exist_ok=True)
-    descriptor = os.open(f"{folder}/locks/{name}", os.O_RDWR | os.O_CREAT, 0o666)
+    descriptor = patiently(open_to_update, f"{folder}/locks/{name}")
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield descriptor
+        lock(descriptor)
+        try:
+            yield descriptor
+        finally:
+            # Closing alone would leave the lock with a child that was forked meanwhile.
+            unlock(descriptor)
     finally:
-        # Closing alone would leave the lock with a child that was forked meanwhile.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 
@@ -94,6 +98,12 @@ def check_space(folder: Path, needed: int) -> None:
 
 
 def publish(draft: Path, path: Path) -> None:
-    """Read-only, and never written in place: a running loader may have the old file mapped."""
-    draft.chmod(draft.stat().st_mode & 0o444)
-    draft.replace(path)
+    """Read-only, and never written in place: a running loader may have the old file mapped.
+
+    Where that keeps it from being replaced, it will do if it is the same. The draft is then left.
+    """
+    write_protect(draft)
+    if not meets_use(draft.replace, path) or (path.exists() and filecmp.cmp(draft, path, shallow=False)):
+        return
+    if left_in_use(draft.replace, [path]):
+        raise DataError(f"{path} is damaged, and cannot be replaced while a program uses it. End that, then run again.")

@@ -5,7 +5,6 @@ on another. So a hold takes no descriptor, and ends with a process that is kille
 """
 
 import contextlib
-import fcntl
 import functools
 import gc
 import itertools
@@ -17,11 +16,13 @@ import shutil
 import time
 import weakref
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
+from ...schema.patience import meets_use, patiently
 from ...schema.sizes import size_text
+from ...schema.system import lock, lock_if_free, open_to_update, read_at, write_at
 from .folder import FINISHED, cached_names, is_unwritable, locked, mark_used, size_of
 from .limit import check_limit, default_limit, given_limit
 
@@ -42,13 +43,15 @@ class Hold:
     """
 
     def __init__(self, folder: Path, sizes: Sizes, kind: Kind = "lasting", *, wait: bool = True) -> None:
-        path, self._holder = None, None
+        path, presence = None, None
         try:
-            path = self._take(folder, sizes, kind, wait) if sizes else None
+            if sizes:
+                path, presence = self._take(folder, sizes, kind, wait)
         except OSError as error:
             if not is_unwritable(error):
                 raise
-        self.release = weakref.finalize(self, _release, path, [f"{folder}/{name}" for name in sizes], os.getpid())
+        files = [f"{folder}/{name}" for name in sizes]
+        self.release = weakref.finalize(self, _release, path, files, os.getpid(), presence)
 
     def __enter__(self) -> Self:
         return self
@@ -56,20 +59,18 @@ class Hold:
     def __exit__(self, *_: object) -> None:
         self.release()
 
-    def _take(self, folder: Path, sizes: Sizes, kind: Kind, wait: bool) -> str:
+    def _take(self, folder: Path, sizes: Sizes, kind: Kind, wait: bool) -> "tuple[str, _Presence]":
         began, limit, needed, lasting = time.time(), given_limit(), 0, 0
         for attempt in itertools.count():
             with locked(folder, "room") as ledger:
-                if not os.fstat((holder := _holder(folder, os.getpid())).descriptor).st_nlink:
-                    _holder.cache_clear()  # The folder was deleted.
-                    holder = _holder(folder, os.getpid())
+                holder = _holder(folder, os.getpid())
+                presence = holder.presence()
                 if limit:
                     needed, lasting = holder.make_room(ledger, sizes, limit)
                 elif kind != "wish":
                     holder.trim(ledger, sizes)
                 if limit is None or needed <= limit:
-                    self._holder = holder
-                    return holder.write(sizes, kind)
+                    return presence.write(sizes, kind), presence
             # While files are being built, those who hold the room are moving on.
             is_stuck = time.time() - max(began, folder.stat().st_mtime) > _PATIENCE_SECONDS
             if not wait or (attempt and (lasting > limit or is_stuck)):
@@ -85,11 +86,36 @@ class Hold:
         raise AssertionError
 
 
-def _release(path: str | None, files: list[str], process: int) -> None:
+def _release(path: str | None, files: list[str], process: int, _: "_Presence | None") -> None:
     """It takes no lock, since the garbage collector may call it at any time."""
     if path and process == os.getpid():
         for file in files:
             mark_used(file)
+        _unlink(path)
+
+
+class _Presence:
+    """The locked file by which a process's holds count. It ends with the last of them, so that on Windows too the
+    folder can then be deleted."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._path, self._numbers = folder, f"{folder}/holds/{secrets.token_hex(8)}", itertools.count()
+        self.descriptor = open_to_update(self._path)
+        weakref.finalize(self, _leave, self.descriptor, self._path, os.getpid())
+        lock(self.descriptor)
+
+    def write(self, sizes: Sizes, kind: Kind) -> str:
+        path = f"{self._path}-{next(self._numbers)}"
+        with open(path, "wb") as file:
+            file.write(json.dumps([kind, sizes], separators=(",", ":")).encode())
+        for name in sizes:
+            mark_used(f"{self._folder}/{name}")
+        return path
+
+
+def _leave(descriptor: int, path: str, process: int) -> None:
+    os.close(descriptor)
+    if process == os.getpid():
         _unlink(path)
 
 
@@ -99,22 +125,18 @@ class _Holder:
     def __init__(self, folder: Path, process: int) -> None:
         (folder / "holds").mkdir(exist_ok=True)
         _live_holds(folder)
-        self._folder, self._path = folder, f"{folder}/holds/{secrets.token_hex(8)}"
-        self._numbers = itertools.count()
+        self._folder = folder
+        self._presence: Callable[[], _Presence | None] = lambda: None
         self._counted: int | None = None
         """The folder's bytes when this process last counted them."""
-        self.descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-        fcntl.flock(self.descriptor, fcntl.LOCK_EX)
-        weakref.finalize(self, os.close, self.descriptor)
-        weakref.finalize(self, _release, self._path, [], process)
 
-    def write(self, sizes: Sizes, kind: Kind) -> str:
-        path = f"{self._path}-{next(self._numbers)}"
-        with open(path, "w") as file:
-            file.write(json.dumps([kind, sizes], separators=(",", ":")))
-        for name in sizes:
-            mark_used(f"{self._folder}/{name}")
-        return path
+    def presence(self) -> _Presence:
+        found = self._presence()
+        if found is None or not os.fstat(found.descriptor).st_nlink:  # The folder may have been deleted.
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(f"{self._folder}/holds")
+            self._presence = weakref.ref(found := _Presence(self._folder))
+        return found
 
     def make_room(self, ledger: int, sizes: Sizes, limit: int) -> tuple[int, int]:
         """Within a given limit, if that can be done. It gives the bytes that are needed, with and without the brief
@@ -126,8 +148,9 @@ class _Holder:
             needed = census.held.total(), census.lasting.total()
             if needed[0] <= limit:
                 census.evict(limit)
+                needed = needed[0] + (census.in_use if census.used > limit else 0), needed[1]
             used = self._counted = census.used
-        os.pwrite(ledger, b"%020d" % used, 0)
+        write_at(ledger, b"%020d" % used, 0)
         return needed
 
     def trim(self, ledger: int, sizes: Sizes) -> None:
@@ -148,11 +171,11 @@ class _Holder:
             if lacking > 0 and census.held.total() <= fits:
                 census.evict(fits - limit // 16)
             used = self._counted = census.used
-        os.pwrite(ledger, b"%020d" % used, 0)
+        write_at(ledger, b"%020d" % used, 0)
 
     def _bound(self, ledger: int, added: int) -> int | None:
         """The ledger has a bound on the folder's bytes, which mostly saves counting them."""
-        known = os.pread(ledger, 20, 0)
+        known = read_at(ledger, 20, 0)
         return int(known) + added if known.isdigit() and self._counted is not None else None
 
 
@@ -177,10 +200,9 @@ def _live_holds(folder: Path) -> list[str]:
 def _is_locked(path: str) -> bool:
     try:
         with open(path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return not lock_if_free(file.fileno())
     except OSError as error:
         return not isinstance(error, FileNotFoundError)
-    return False
 
 
 def _held(paths: list[str]) -> tuple[Counter[str], Counter[str], set[str]]:
@@ -188,7 +210,7 @@ def _held(paths: list[str]) -> tuple[Counter[str], Counter[str], set[str]]:
     held, lasting, wished = Counter(), Counter(), set()
     for path in paths:
         # Released meanwhile, cut short by a full disk, or a holder's own empty file.
-        with contextlib.suppress(FileNotFoundError, ValueError), open(path, "rb") as file:
+        with contextlib.suppress(FileNotFoundError, ValueError), patiently(open, path, "rb") as file:
             kind, sizes = json.load(file)
             if kind == "wish":
                 wished.update(map(_entry, sizes))
@@ -210,6 +232,8 @@ class _Census:
         self.held, self.lasting = held | own, lasting | own
         self._sizes, self._last_used = Counter[str](), Counter[str]()
         self._paths: dict[str, list[str]] = {}
+        self.in_use = 0
+        """The bytes that nobody holds, but that could not be evicted since a program has them open."""
         for name in cached_names(folder):
             with contextlib.suppress(FileNotFoundError):
                 status, entry = os.stat(path := f"{folder}/{name}"), _entry(name)
@@ -227,25 +251,38 @@ class _Census:
         for entry in sorted(free, key=self._last_used.__getitem__):
             if self.used <= target and (spare := spare - 1) < 0:
                 break
-            if all([_unlink(path) for path in self._paths.pop(entry)]):  # noqa: C419
-                self.used -= self._sizes[entry]
+            with contextlib.suppress(OSError):  # It may be another user's.
+                if meets_use(_delete_entry, self._paths.pop(entry)):
+                    self.in_use += self._sizes[entry]
+                else:
+                    self.used -= self._sizes[entry]
 
 
 def clear(folder: Path, stems: tuple[str, ...] = ("",)) -> int:
     """Delete the files whose names begin so, but for drafts that are being written. It gives the bytes freed.
 
-    Running loaders keep their maps, and rebuild whatever else they need.
+    Running loaders keep their maps, and rebuild whatever else they need. On Windows, what they have mapped stays.
     """
     if not cached_names(folder):
         return 0
     freed = 0
     with locked(folder, "room"):
         held = _held(_live_holds(folder))[0] if (folder / "holds").is_dir() else {}
+        doomed: dict[str, list[str]] = {}
         for name in cached_names(folder):
             if name.removeprefix("views/").startswith(stems) and (name.endswith(FINISHED) or _entry(name) not in held):
-                freed += size_of(f"{folder}/{name}")
-                (folder / name).unlink(missing_ok=True)
+                doomed.setdefault(_entry(name), []).append(f"{folder}/{name}")
+        for paths in doomed.values():
+            size = sum(map(size_of, paths))
+            freed += 0 if meets_use(_delete_entry, paths) else size
     return freed
+
+
+def _delete_entry(paths: list[str]) -> None:
+    """The rows first, so that they keep their stamp if they must stay."""
+    for path in sorted(paths):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
 
 
 def _entry(name: str) -> str:
@@ -253,8 +290,7 @@ def _entry(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _unlink(path: str) -> bool:
-    """Whether it is gone. It may be another user's."""
+def _unlink(path: str) -> None:
+    """It may be another user's."""
     with contextlib.suppress(OSError):
-        os.unlink(path)
-    return not os.path.exists(path)
+        patiently(os.unlink, path)

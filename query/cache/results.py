@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ...schema.arrays import Columns
 from ...schema.errors import DataError
 from ...schema.format.manifest import Segment
+from ...schema.patience import meets_use, patiently
 from .folder import cache_folder, locked, mark_used, publish, writing_to
 from .holds import Hold
 
@@ -99,7 +100,7 @@ class Result:
 
     def _read(self, names: tuple[str, ...]) -> Columns:
         """A member is read whole before it is parsed, so that its checksum is known to hold."""
-        with zipfile.ZipFile(self.path) as file:
+        with patiently(zipfile.ZipFile, self.path) as file:
             return {n: np.load(io.BytesIO(file.read(f"{n}.npy"))) for n in names or [m[:-4] for m in file.namelist()]}
 
     def _write(self, arrays: Columns) -> None:
@@ -111,8 +112,8 @@ class Result:
                 return
             self.path.parent.mkdir(exist_ok=True)
             try:
-                for path in (self.path, draft):
-                    path.unlink(missing_ok=True)
+                meets_use(self.path.unlink, True)
+                draft.unlink(missing_ok=True)
                 with draft.open("wb") as file:
                     np.savez(file, **arrays)  # pyright: ignore[reportArgumentType]
                 publish(draft, self.path)

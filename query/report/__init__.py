@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import string
 from collections.abc import Sequence
 from importlib import resources
@@ -53,7 +54,7 @@ def render(
     facts = " · ".join(f"{name}: <b>{text}</b>" for name, text in summary.items())
     facts += f"<details><summary>This is a view of the lake</summary><code>{view}</code></details>" if view else ""
     page = string.Template(resources.files(__name__).joinpath("page.html").read_text(encoding="utf-8"))
-    name = html.escape(path.rstrip("/").rpartition("/")[2])
+    name = html.escape(os.path.basename(path.rstrip("/")))
     return page.substitute(title=name, facts=facts, body=body, plotly=offline.get_plotlyjs())
 
 

@@ -18,6 +18,7 @@ from ..errors import DataError
 from ..frames import Frames
 from ..layout import TIME, Field, Layout
 from ..packets import POINTER_WIDTH
+from ..patience import patiently
 from ..storage import Store
 from .manifest import DataFile, Manifest, Segment
 
@@ -66,17 +67,6 @@ def damaged(store: Store, file: DataFile) -> DataError:
     )
 
 
-def locate(store: Store, file: DataFile) -> str:
-    """The file's present path or URL."""
-
-    def address(key: str) -> str:
-        if not store.exists(key):
-            raise FileNotFoundError(key)
-        return store.address(key)
-
-    return _follow(store, file, address)
-
-
 def read_bytes(store: Store, file: DataFile) -> bytes:
     content = _follow(store, file, store.read)
     if hashlib.sha256(content).hexdigest() != file.sha256:
@@ -92,7 +82,7 @@ def read_table(store: Store, file: DataFile, columns: Sequence[str] | None = Non
 def open_checked(store: Store, file: DataFile, scratch: Path) -> Iterator[Any]:
     """A large file, open once its hash has been checked. A remote one is kept at `scratch` meanwhile."""
     try:
-        with _follow(store, file, lambda key: pa.OSFile(str(store.download(key, scratch)))) as handle:
+        with _follow(store, file, lambda key: patiently(pa.OSFile, str(store.download(key, scratch)))) as handle:
             if hashlib.file_digest(handle, "sha256").hexdigest() != file.sha256:
                 raise damaged(store, file)
             yield handle

@@ -98,5 +98,5 @@ def _of_format_2(record: dict[str, Any]) -> Log:
 
 def stage_log(stage: Stage, log: Log) -> DataFile:
     key = stage.new_key("json")
-    stage.store.draft(key).write_text(json.dumps(log, default=vars, separators=(",", ":")))
+    stage.store.draft(key).write_bytes(json.dumps(log, default=vars, separators=(",", ":")).encode())
     return stage.seal(key, LOGS)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..errors import DataError
+from ..system import slashed
 from ..layout import Layout
 
 VERSION = 3
@@ -146,7 +147,7 @@ def segment_from_json(row: dict[str, Any]) -> Segment:
 
 
 def data_file(row: dict[str, Any]) -> DataFile:
-    if {"", ".."} & set(row["path"].split("/")):
+    if {"", ".."} & set(slashed(row["path"]).split("/")):
         raise DataError(f"The manifest names {row['path']!r}, outside the lake. Restore _meta/ from a copy.")
     return DataFile(row["path"], row["size"], row["sha256"])
 

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
-from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,6 @@ from numpy.typing import NDArray
 from ..arrays import Columns, Indices, run_starts
 from ..arrow import arrow_field, from_arrow, parquet_options, time_type, to_arrow
 from ..block import Block, repeated, rows_of
-from ..errors import DataError
 from ..labels import HIDDEN, is_reserved, label_kinds, merge_label_kinds
 from ..layout import TIME, Field, Layout
 from ..moments import Moments
@@ -22,6 +20,7 @@ from ..packets import POINTER_WIDTH, ReelWriter
 from ..storage import Store
 from .files import SegmentRows, read_finals, read_table
 from .manifest import FRAMES, Segment
+from .partitions import partition_folder
 from .staging import Stage
 
 SEGMENT_BYTES = 128 << 20  # Decoded. Few enough files for terabytes, small enough to fetch or rewrite one.
@@ -29,7 +28,6 @@ _ROW_GROUP_BYTES = 8 << 20
 _PENDING_BYTES = 32 << 20
 _OPEN_FILES = 32
 _MOMENT_VALUES = 1 << 15
-_LONGEST_FOLDER_NAME = 255
 
 START_TIME, END_TIME = "__start_time", "__end_time"
 """Columns of the episodes file of a segment with a clock: int64 microseconds. No label can have such a name."""
@@ -76,15 +74,6 @@ def stored_block(store: Store, segment: Segment, layout: Layout) -> Block:
     names = [name for name in table.column_names if not is_reserved(name) or name in HIDDEN]
     labels = {name: np.array(table[name].to_pylist(), dtype=object) for name in names}
     return Block(layout, about, labels, SegmentRows(store, segment, layout), rows_of(final), segment.clock)
-
-
-def partition_folder(name: str, value: object) -> str:
-    if value is None or value == "":
-        raise DataError(f"the lake is partitioned by {name!r}, but there is no such label. Give it with --labels.")
-    folder = f"{quote(name, safe='')}={quote(str(value), safe='')}"
-    if len(folder) > _LONGEST_FOLDER_NAME:
-        raise DataError(f"the value of {name!r} is too long for a folder name. Partition by a shorter label.")
-    return folder
 
 
 def partitions(block: Block, partition_by: tuple[str, ...]) -> dict[tuple[str, ...], Indices]:

@@ -1,7 +1,6 @@
 """New files before their commit, and the leases that tell a working writer from a dead one."""
 
 import contextlib
-import fcntl
 import hashlib
 import secrets
 import socket
@@ -13,11 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..arrow import parquet_options
+from ..patience import left_in_use, meets_use, patiently
 from ..storage import Entry, Store
+from ..system import boot_id, lock, lock_if_free, reachable
 from .manifest import STAGING, DataFile
 
 _ABANDONED_SECONDS = 7 * 24 * 3600
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _LEASE = "-lease"
 
 
@@ -62,7 +62,7 @@ class Lease:
         self._path = folder / f"{self.writer}{_LEASE}"
         self._file = self._path.open("xb")
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX)
+            lock(self._file.fileno())
         except OSError:
             # No locks here, so only silence can tell.
             self.release()
@@ -70,20 +70,19 @@ class Lease:
         return self._path.exists()
 
     def release(self) -> None:
-        with contextlib.suppress(OSError):
-            self._path.unlink()
         self._file.close()
+        with contextlib.suppress(OSError):
+            patiently(self._path.unlink)
 
 
 def _drafts(store: Store) -> Path:
     """In a folder, the lake's own staging. For object storage, a temporary folder of this user's."""
-    return store.draft(f"{STAGING}/any").parent
+    return Path(reachable(str(store.draft(f"{STAGING}/any").parent), deep=True))
 
 
 def _lock_scope(folder: Path) -> str:
     """Locks hold within one running kernel and one mount. A host name alone may be that of many machines."""
-    boot = _BOOT_ID.read_text() if _BOOT_ID.exists() else ""
-    return hashlib.sha256(f"{socket.gethostname()} {boot} {folder.stat().st_dev}".encode()).hexdigest()[:6]
+    return hashlib.sha256(f"{socket.gethostname()} {boot_id()} {folder.stat().st_dev}".encode()).hexdigest()[:6]
 
 
 def _writer_of(name: str) -> str:
@@ -102,12 +101,17 @@ def abandoned(stage: Stage) -> list[Entry]:
         try:
             with lease.open("rb") as file:
                 # A writer that has only just made its lease waits for this lock, and then sees that the lease is gone.
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                if not lock_if_free(file.fileno()):
+                    alive.add(writer)
+                    continue
                 own = [] if store.is_remote else [e for e in store.entries(STAGING) if _writer_of(e.key) == writer]
                 if any(map(is_committable, own)):
                     found += own
-                else:
-                    _delete_drafts(store, writer)
+                    continue
+                is_left = not _delete_drafts(store, writer) or meets_use(lease.unlink)
+            # Where an open file cannot be deleted, that protects a lease that was only just made.
+            if is_left and _delete_drafts(store, writer):
+                lease.unlink()
         except OSError:
             alive.add(writer)
     others = [entry for entry in store.entries(STAGING) if _writer_of(entry.key) not in alive and entry not in found]
@@ -126,13 +130,12 @@ def is_committable(entry: Entry) -> bool:
 
 def discard(stage: Stage) -> None:
     """Delete what this writer staged. Its commits must have been finished first."""
-    for entry in stage.store.entries(STAGING):
-        if _writer_of(entry.key) == stage.writer and is_committable(entry):
-            stage.store.delete(entry.key)
+    own = (e.key for e in stage.store.entries(STAGING) if _writer_of(e.key) == stage.writer and is_committable(e))
+    left_in_use(stage.store.delete, own, wait=False)
     _delete_drafts(stage.store, stage.writer)
 
 
-def _delete_drafts(store: Store, writer: str) -> None:
-    # The lease last, so that the rest can still be found after a kill.
-    for path in sorted(_drafts(store).glob(f"{writer}-*")):
-        path.unlink(missing_ok=True)
+def _delete_drafts(store: Store, writer: str) -> bool:
+    """Whether all are gone. The lease stays, so that they can still be found after a kill."""
+    drafts = (path for path in _drafts(store).glob(f"{writer}-*") if not path.name.endswith(_LEASE))
+    return not left_in_use(lambda path: path.unlink(missing_ok=True), drafts)

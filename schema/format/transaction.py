@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
 
-from ..errors import DataError, listing
+from ..errors import DataError, counted, listing
 from ..labels import check_label_names, stored_kinds
 from ..layout import check_distinct
+from ..patience import left_in_use, patiently
 from ..storage import Store
 from .files import at_latest
 from .history import (
@@ -33,6 +34,7 @@ from .manifest import (
     Manifest,
     data_file,
 )
+from .partitions import kept_apart
 from .selections import with_pins
 from .staging import Lease, Stage, abandoned, discard, is_committable
 from .summaries import BACKLOG, summarise
@@ -56,6 +58,8 @@ class Transaction:
         else:
             self.manifest = load_manifest(store)
         self._lease, self._is_in_doubt = Lease(store), False
+        self.lingering: list[DataFile] = []
+        """Files that have left the lake, but are in use and cannot be moved yet. The next commit retires them again."""
         self.stage = Stage(store, self._lease.writer)
         try:
             store.check_create(self.stage.new_key("probe"))
@@ -88,6 +92,13 @@ class Transaction:
             for folder in self._absent if self._is_unmade else ():
                 with contextlib.suppress(OSError):
                     folder.rmdir()
+        if self.lingering:
+            warnings.warn(
+                f"{self.store.root}: a program has {counted(len(self.lingering), 'old file')} of the lake open, which "
+                "could not be moved away. trajlake no longer reads what they hold, but other programs would. Close "
+                "it, then run: trajlake vacuum",
+                stacklevel=2,
+            )
 
     def _make(self) -> None:
         """Another writer may be first, and its lake is then this one."""
@@ -108,8 +119,8 @@ class Transaction:
             if files := [DataFile(entry.key, entry.size, "") for entry in entries if is_committable(entry)]:
                 self.commit(lambda _: Change(), retiring=files)
                 self.refresh()
-            for key in [file.retired for file in files] + [entry.key for entry in entries]:
-                self.store.delete(key)
+            keys = [file.retired for file in files] + [entry.key for entry in entries]
+            left_in_use(self.store.delete, keys, wait=False)
 
     def refresh(self) -> Manifest:
         """Move to the last commit, and finish it if its writer has not."""
@@ -128,6 +139,7 @@ class Transaction:
 
         def pinning(manifest: Manifest) -> Change | None:
             change = plan(manifest)
+            change = change and replace(change, add=kept_apart(self.store, change.add))
             return change if change is None or only_merges else with_pins(self.stage, manifest, change)
 
         if self._is_unmade:
@@ -154,7 +166,7 @@ class Transaction:
         self.manifest = after
         # It has landed. A caller who took an error for a failure would add its episodes again.
         try:
-            self._finish(after.commit)
+            self._finish(after.commit, wait=True)
             if after.backlog >= BACKLOG:
                 self.manifest = summarise(self.stage, after)
         except OSError as error:
@@ -177,7 +189,7 @@ class Transaction:
         record = change.to_json() | {
             "writer": self.stage.writer,
             "time": round(time.time()),
-            "retire": [file._asdict() for file in (*old, *retiring) if file not in new],
+            "retire": [file._asdict() for file in dict.fromkeys((*old, *retiring, *self.lingering)) if file not in new],
             "publish": [file._asdict() for file in publish],
         }
         doubt = f"{self.store.address(key)}: the commit may have landed. Look at the lake before you repeat it."
@@ -192,9 +204,9 @@ class Transaction:
             raise DataError(doubt)
         return is_ours
 
-    def _finish(self, commit: int) -> None:
+    def _finish(self, commit: int, *, wait: bool = False) -> None:
         """Every step may be repeated, also by several writers at once."""
-        marker = numbered(COMMITS, commit, "done")
+        marker, self.lingering = numbered(COMMITS, commit, "done"), []
         if commit == 0 or self.store.exists(marker):
             return
         try:
@@ -203,11 +215,12 @@ class Transaction:
             if last_checkpoint(self.store) > commit:
                 return
             raise
-        for file in map(data_file, record["retire"]):
-            self.store.move(file.path, file.retired)
+        store, leaving = self.store, map(data_file, record["retire"])
+        self.lingering = left_in_use(lambda file: store.move(file.path, file.retired), leaving, wait=wait)
         for file in map(data_file, record["publish"]):
-            self.store.move(file.staged, file.path)
-        self._create(marker, b"")
+            patiently(store.move, file.staged, file.path)
+        if not self.lingering:
+            self._create(marker, b"")
 
     def checkpoint(self) -> int:
         """Put one file in the place of all earlier commits and checkpoints. Returns the bytes that they took.
@@ -225,7 +238,7 @@ class Transaction:
         self.manifest = summarise(self.stage, manifest, whole=True)
         for entry in (history := [entry for entry in history if 0 < number_of(entry.key) < manifest.commit]):
             if entry.key != numbered(COMMITS, number_of(entry.key)):
-                store.delete(entry.key)
+                patiently(store.delete, entry.key)
             elif entry.size:
                 store.write(entry.key, b"", via=self.stage.new_key("json"))
         return sum(entry.size for entry in history)

@@ -4,6 +4,7 @@ import os
 import re
 from urllib.parse import unquote, urlparse
 
+from ..system import path_of_url
 from .base import Entry, Store
 from .local import LocalStore
 
@@ -16,7 +17,16 @@ def is_url(location: Location) -> bool:
 
 def local_path(location: Location) -> str:
     text = os.fspath(location)
-    return unquote(urlparse(text).path) if text.startswith("file://") else os.path.expanduser(text)
+    if text.startswith("file://"):
+        return path_of_url(*map(unquote, urlparse(text)[1:3]))
+    return os.path.expanduser(text)
+
+
+def holder_of(location: Location) -> tuple[Store, str]:
+    """The store of the folder that holds a file, and the file's key in it."""
+    text = os.fspath(location)
+    folder, key = text.rstrip("/").rsplit("/", 1) if is_url(text) else os.path.split(os.path.abspath(local_path(text)))
+    return open_store(folder), key
 
 
 def open_store(location: Location) -> Store:
@@ -27,4 +37,4 @@ def open_store(location: Location) -> Store:
     return LocalStore(local_path(location))
 
 
-__all__ = ["Entry", "LocalStore", "Location", "Store", "is_url", "local_path", "open_store"]
+__all__ = ["Entry", "LocalStore", "Location", "Store", "holder_of", "is_url", "local_path", "open_store"]

@@ -29,7 +29,10 @@ class Store(ABC):
         return f"{self.root.rstrip('/')}/{key}"
 
     def absent_folders(self, folder: str) -> list[Path]:
-        """The local folders that writing into `folder` would make, the deepest first."""
+        """The local folders that writing into `folder` would make, the deepest first.
+
+        Like `delete`, it does not wait for a file that is in use.
+        """
         return []
 
     def check_create(self, probe: str) -> None:
@@ -78,7 +81,10 @@ class Store(ABC):
 
     @abstractmethod
     def move(self, source: str, target: str) -> None:
-        """Does nothing where `source` is gone, since another writer may have moved it first."""
+        """Does nothing where `source` is gone, since another writer may have moved it first.
+
+        Like `delete`, it does not wait for a file that is in use.
+        """
 
     @abstractmethod
     def delete(self, key: str) -> None:

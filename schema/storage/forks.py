@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
-import os
 import pickle
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
+
+from ..system import at_fork
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -45,7 +46,7 @@ def _after_fork() -> None:
     _helper = _Helper() if "obstore" in sys.modules else None
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)
 
 
 def fork_safe(method: Method) -> Method:

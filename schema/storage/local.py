@@ -10,7 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..patience import patiently
+from ..system import flush_path, is_in_use, reachable, slashed
 from .base import Entry, Store
+
+_NO_LINKS = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class LocalStore(Store):
@@ -18,13 +22,19 @@ class LocalStore(Store):
         self.root = os.path.abspath(root)
         self._unsynced: set[str] = set()
 
+    def address(self, key: str) -> str:
+        return f"{self.root.rstrip(os.sep)}{os.sep}{key.replace('/', os.sep)}"
+
+    def _path(self, key: str) -> str:
+        return reachable(self.address(key))
+
     def absent_folders(self, folder: str) -> list[Path]:
-        path = Path(self.root, folder)
+        path = Path(self._path(folder))
         return [absent for absent in (path, *path.parents) if not absent.exists()]
 
     def read(self, key: str, start: int = 0, end: int | None = None) -> bytes:
         try:
-            with open(os.path.join(self.root, key), "rb") as file:
+            with patiently(open, self._path(key), "rb") as file:
                 file.seek(start)
                 return file.read(-1 if end is None else end - start)
         except NotADirectoryError:
@@ -35,40 +45,40 @@ class LocalStore(Store):
         if content:
             self.seal(via or key)
         if via:
-            os.replace(self.address(via), self.draft(key))
+            patiently(os.replace, self._path(via), self.draft(key))
 
     def open(self, key: str, later: Sequence[str] = ()) -> Any:
-        return pa.OSFile(self.address(key))
+        return patiently(pa.OSFile, self._path(key))
 
     def size(self, key: str) -> int:
-        return os.path.getsize(self.address(key))
+        return os.path.getsize(self._path(key))
 
     def exists(self, key: str) -> bool:
-        return os.path.isfile(self.address(key))
+        return os.path.isfile(self._path(key))
 
     def entries(self, folder: str) -> list[Entry]:
-        found = []
-        for parent, _, names in os.walk(self.address(folder)):
-            prefix = Path(parent).relative_to(self.root).as_posix()
+        found, top = [], reachable(self.address(folder), deep=True).rstrip(os.sep)
+        for parent, _, names in os.walk(top):
+            prefix = folder + slashed(parent.removeprefix(top))
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
-                    status = os.stat(os.path.join(parent, name))
-                    found.append(Entry(f"{prefix}/{name}".removeprefix("./"), status.st_size, status.st_mtime))
+                    status = patiently(os.stat, os.path.join(parent, name))
+                    found.append(Entry(f"{prefix}/{name}".lstrip("/"), status.st_size, status.st_mtime))
         return found
 
     def names(self, folder: str, after: str = "") -> list[str]:
         try:
-            return [name for name in os.listdir(self.address(folder)) if name > after]
+            return [name for name in os.listdir(self._path(folder)) if name > after]
         except FileNotFoundError:
             return []
 
     def download(self, key: str, scratch: Path) -> Path:
-        path = Path(self.root, key)
+        path = Path(self._path(key))
         path.stat()
         return path
 
     def draft(self, key: str) -> Path:
-        path = Path(self.root, key)
+        path = Path(self._path(key))
         if not path.parent.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
             self._unsynced.update(str(folder) for folder in path.parents if folder.is_relative_to(self.root))
@@ -76,7 +86,7 @@ class LocalStore(Store):
         return path
 
     def seal(self, key: str) -> None:
-        _flush(self.address(key))
+        patiently(flush_path, self._path(key))
 
     def create(self, key: str, content: bytes, *, via: str) -> bool:
         temporary, target = self.draft(via), self.draft(key)
@@ -93,30 +103,22 @@ class LocalStore(Store):
             raise
         finally:
             with contextlib.suppress(OSError):
-                temporary.unlink()
+                patiently(temporary.unlink)
         return True
 
     def move(self, source: str, target: str) -> None:
         if self.exists(source):
             with contextlib.suppress(FileNotFoundError):
-                os.rename(self.address(source), self.draft(target))
+                os.replace(self._path(source), self.draft(target))
 
     def delete(self, key: str) -> None:
-        Path(self.root, key).unlink(missing_ok=True)
+        Path(self._path(key)).unlink(missing_ok=True)
 
     def sync(self) -> None:
         while self._unsynced:
             # Some file systems cannot flush a folder.
             with contextlib.suppress(OSError, KeyError):
-                _flush(self._unsynced.pop())
-
-
-def _flush(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+                flush_path(self._unsynced.pop())
 
 
 def _link_exclusively(source: Path, target: Path) -> None:
@@ -124,7 +126,7 @@ def _link_exclusively(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+        if error.errno not in _NO_LINKS:
             raise
         # No hard links here (exFAT, some network mounts): take turns instead.
         from filelock import FileLock
@@ -132,18 +134,23 @@ def _link_exclusively(source: Path, target: Path) -> None:
         with FileLock(target.parent / ".lock"):
             if target.exists():
                 raise FileExistsError(target) from None
-            os.rename(source, target)
+            patiently(os.rename, source, target)
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only once it is complete."""
-    target = Path(path)
+    target = Path(path).expanduser()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{secrets.token_hex(4)}-{target.name}")
     try:
         yield draft
-        _flush(str(draft))
-        draft.replace(target)
+        patiently(flush_path, draft)
+        patiently(draft.replace, target)
+    except OSError as error:
+        if is_in_use(error) and target.is_file():
+            cause = "it is open in another program, or read-only. Close it there, or choose another name"
+            raise OSError(error.errno, cause, os.fspath(path)) from None
+        raise
     finally:
         draft.unlink(missing_ok=True)

@@ -1,7 +1,6 @@
 """Storage that misbehaves, and writers that get in each other's way."""
 
 import errno
-import fcntl
 import os
 import time
 
@@ -117,7 +116,7 @@ def test_a_file_that_is_really_missing_is_an_error_and_no_reason_to_begin_again(
 @pytest.mark.parametrize(("moment", "expected"), [("exists", [5]), ("create", [5]), ("move", [5, 6])])
 def test_a_live_writer_that_is_taken_for_dead_never_harms_the_lake(tmp_path, monkeypatch, moment, expected):
     committed(tmp_path, 5)
-    monkeypatch.setattr(fcntl, "flock", lambda *_: None)  # Locks that hold nothing.
+    monkeypatch.setattr(staging, "lock", lambda _: None)  # Locks that hold nothing.
     try:
         with Writer(tmp_path) as writer:
             writer.add(episode(6))
@@ -131,9 +130,8 @@ def test_a_live_writer_that_is_taken_for_dead_never_harms_the_lake(tmp_path, mon
 def test_a_namesake_on_another_machine_is_left_alone_until_a_week_of_silence(tmp_path, monkeypatch):
     committed(path := tmp_path / "lake", 5)
     with monkeypatch.context() as patch:
-        (boot := tmp_path / "boot").write_text("another kernel, whose locks do not reach this one")
-        patch.setattr(staging, "_BOOT_ID", boot)
-        patch.setattr(fcntl, "flock", lambda *_: None)
+        patch.setattr(staging, "boot_id", lambda: "another kernel, whose locks do not reach this one")
+        patch.setattr(staging, "lock", lambda _: None)
         writer = Writer(path)
     writer.add(episode(6))
     writer._pool.finish()
@@ -150,7 +148,7 @@ def test_a_namesake_on_another_machine_is_left_alone_until_a_week_of_silence(tmp
 
 def test_a_lease_that_is_cleared_before_it_is_locked_is_taken_again(tmp_path, monkeypatch):
     committed(tmp_path, 5)
-    before_first(monkeypatch, fcntl, "flock", lambda: vacuum(tmp_path))
+    before_first(monkeypatch, staging, "lock", lambda: vacuum(tmp_path))
     writer = Writer(tmp_path)
     writer.add(episode(6))
     writer._pool.finish()

@@ -29,7 +29,7 @@ for step in range(1000):
         calls = iter(range(1000))
         def fatal(call):
             return lambda *a, **k: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == step else call(*a, **k)
-        os.fsync, os.link, os.rename, os.unlink = map(fatal, (os.fsync, os.link, os.rename, os.unlink))
+        os.fsync, os.link, os.replace, os.unlink = map(fatal, (os.fsync, os.link, os.replace, os.unlink))
         compact(lake) if job == "compact" else ingest(f"{folder}/in", lake, replace=True, workers=1)
         os._exit(0)
     if os.waitpid(child, 0)[1] == 0:
