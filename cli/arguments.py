@@ -14,7 +14,7 @@ _VIEW_FLAGS = {
     "--rename-columns": ("OLD=NEW", "+", "rename step columns"),
     "--keep-steps": ("SQL", None, "each unbroken run of steps that meet this condition is an episode"),
     "--cut": ("EVERY", None, "cut episodes by a number of steps (672) or by the calendar (1w)"),
-    "--unstack": ("PATTERN", None, "an episode for each zone that this finds, as in \"action_{zone}_htg_setpoint\""),
+    "--unstack": ("PATTERN", None, 'an episode for each zone that this finds, as in "action_{zone}_htg_setpoint"'),
     "--join": ("FILE", None, "add a CSV or Parquet file's obs_... and such, by its `time` and the labels in it"),
     "--with-labels": ("NAME=SQL", "+", "add labels, from an episode's steps or its other columns"),
 }
@@ -102,7 +102,7 @@ def applied(lake: "Lake", flag: str, value: Any) -> "Lake":
             return lake.filter(value)
         case "--with-columns":
             return lake.with_columns(
-                **pairs(value, "NAME=SQL, as in --with-columns \"reward_cost=-obs_kwh * obs_price\"")
+                **pairs(value, 'NAME=SQL, as in --with-columns "reward_cost=-obs_kwh * obs_price"')
             )
         case "--drop-columns":
             known = [field.name for layout in lake.layouts.values() for field in layout.fields]

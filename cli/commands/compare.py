@@ -10,7 +10,7 @@ from ..output import add_output, write
 
 EXAMPLES = (
     "lake/ --baseline rule_based --within building climate",
-    "lake/ controller --baseline pid --with-labels \"month=FIRST(obs_month)\" --within month",
+    'lake/ controller --baseline pid --with-labels "month=FIRST(obs_month)" --within month',
 )
 
 

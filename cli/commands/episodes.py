@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 EXAMPLES = (
     "lake/ --where \"policy = 'noisy' AND length > 100\" --sort return_energy --desc",
-    "lake/ --top-k 0.5 --by \"return_energy / length\" --within building climate --save best",
+    'lake/ --top-k 0.5 --by "return_energy / length" --within building climate --save best',
     "lake/ --pareto return_energy return_comfort --within building --json",
-    "lake/ --with-columns \"reward_cost=-obs_kwh * obs_price\" --keep-steps \"step >= 96\" --cut 1w",
+    'lake/ --with-columns "reward_cost=-obs_kwh * obs_price" --keep-steps "step >= 96" --cut 1w',
 )
 
 

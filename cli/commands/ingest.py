@@ -17,7 +17,7 @@ from ..asking import Dialogue
 from ..output import printable
 
 EXAMPLES = (
-    "runs/ --into lake/ --labels \"{building}/{climate}/{policy}/*\" --partition-by building",
+    'runs/ --into lake/ --labels "{building}/{climate}/{policy}/*" --partition-by building',
     "data.npz --into lake/ --key obs=s --key action=a --key reward=r --dry-run",
     "s3://bucket/runs --into s3://bucket/lake --ray auto",
 )
@@ -105,7 +105,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     clocks.add_argument(
         "--how",
-        type=_pair("GLOB=RULE, as in \"meter*=difference\""),
+        type=_pair('GLOB=RULE, as in "meter*=difference"'),
         action="append",
         default=[],
         metavar="GLOB=RULE",

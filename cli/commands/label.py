@@ -4,7 +4,7 @@ import argparse
 
 from ..arguments import add_selection, pairs, selected
 
-EXAMPLES = ("lake/ \"month=FIRST(obs_month)\" \"outdoor=AVG(obs_outdoor_temperature)\"",)
+EXAMPLES = ('lake/ "month=FIRST(obs_month)" "outdoor=AVG(obs_outdoor_temperature)"',)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 from ..arguments import add_names, add_view, names, selected, split_columns
 
-EXAMPLES = ("lake/", "lake/ \"*temperature\" action_valve --where \"start_time >= '2031-01-01'\" -o january.html")
+EXAMPLES = ("lake/", 'lake/ "*temperature" action_valve --where "start_time >= \'2031-01-01\'" -o january.html')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

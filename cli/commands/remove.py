@@ -6,7 +6,7 @@ from ..arguments import add_selection, selected
 
 EXAMPLES = (
     "lake/ --where \"policy = 'random'\" --dry-run",
-    "lake/ --where \"length < 10\" --force",
+    'lake/ --where "length < 10" --force',
     "lake/ --source trends/bad.csv",
 )
 

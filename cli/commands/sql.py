@@ -6,8 +6,8 @@ from ..arguments import add_view, selected
 from ..output import add_output, write
 
 EXAMPLES = (
-    "lake/ \"SELECT policy, AVG(return_energy) FROM episodes GROUP BY policy\"",
-    "lake/ \"SELECT climate, MAX(obs_outdoor_temperature) FROM steps JOIN episodes USING (episode_id) GROUP BY climate\"",
+    'lake/ "SELECT policy, AVG(return_energy) FROM episodes GROUP BY policy"',
+    'lake/ "SELECT climate, MAX(obs_outdoor_temperature) FROM steps JOIN episodes USING (episode_id) GROUP BY climate"',
 )
 
 

@@ -23,7 +23,7 @@ _MOST_POINTS = 3_000
 _MOST_FRONT_POINTS = 100
 _MOST_FEATURES = 25
 _MOST_OBJECTIVES = 6
-_NO_REWARDS = "These episodes have no rewards. A view can define one: --with-columns \"reward_NAME=SQL\"."
+_NO_REWARDS = 'These episodes have no rewards. A view can define one: --with-columns "reward_NAME=SQL".'
 
 
 def _spread_out(rows: Indices, most: int) -> Indices:

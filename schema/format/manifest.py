@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..errors import DataError
-from ..system import slashed
 from ..layout import Layout
+from ..system import slashed
 
 VERSION = 3
 FORMAT_KEY = "_meta/format.json"
