@@ -105,8 +105,10 @@ def find_sources(locations: Sequence[Location], into: Store, format: str | None)
     found, formats = Found(), known_formats()
     names_in = functools.cache(os.listdir)
     target = into.root if into.is_remote else as_stored(into.root, names_in)
-    for location in map(os.fspath, locations):
-        location = location if is_url(location) else as_stored(os.path.abspath(local_path(location)), names_in)
+    for location in locations:
+        location = (
+            os.fspath(location) if is_url(location) else as_stored(os.path.abspath(local_path(location)), names_in)
+        )
         _find(location, target, formats.get(format or ""), found)
     # The first mention of a file counts, unless a later one names it outright.
     unique: dict[str, Source] = {}

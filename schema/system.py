@@ -95,10 +95,11 @@ def anonymous_file() -> IO[bytes]:
 
 def for_child(descriptor: int) -> Any:
     """What to pickle in its place while a child is being spawned. There, `.detach()` gives the descriptor."""
-    from multiprocessing import context, reduction
+    from multiprocessing import reduction
+    from multiprocessing.context import get_spawning_popen
 
     if sys.platform == "win32":
-        return _Handle(context.get_spawning_popen().duplicate_for_child(msvcrt.get_osfhandle(descriptor)))
+        return _Handle(get_spawning_popen().duplicate_for_child(msvcrt.get_osfhandle(descriptor)))
     return reduction.DupFd(descriptor)
 
 

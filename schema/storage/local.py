@@ -34,7 +34,7 @@ class LocalStore(Store):
 
     def read(self, key: str, start: int = 0, end: int | None = None) -> bytes:
         try:
-            with patiently(open, self._path(key), "rb") as file:
+            with patiently(lambda: open(self._path(key), "rb")) as file:
                 file.seek(start)
                 return file.read(-1 if end is None else end - start)
         except NotADirectoryError:
