@@ -22,10 +22,6 @@ class NotTrajectoriesError(DataError):
     """The file is sound but holds something else. In a folder it is passed over."""
 
 
-class UnopenedError(NotTrajectoriesError):
-    """The file could not be looked into. In a folder it is passed over, with a warning."""
-
-
 @dataclass(eq=False)
 class Unreadable:
     """Stands for a field that could not be read. `cause` follows its name in a sentence."""
@@ -81,7 +77,6 @@ class Arrays:
     unreadable: dict[str, str] = field(default_factory=dict)
     labels: dict[str, Label] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     rows_are_steps: bool = False
     """The format lays down that a row's action followed its observation, so zeros are never taken for fillers."""
     zones: dict[str, str] = field(default_factory=dict)

@@ -58,8 +58,6 @@ class Reading:
     notes: set[str] = field(default_factory=set)
     flaws: list[str] = field(default_factory=list)
     """Causes for which parts of the source were rejected, while `skip_bad` took the rest."""
-    warnings: set[str] = field(default_factory=set)
-    """Only for what leaves the result right."""
     attributes: set[str] = field(default_factory=set)
     """Labels that the file brought unasked. One that the lake cannot take is left out, and rejects nothing."""
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..schema.errors import counted
 from .logs.sheets import LogFile
-from .questions import Question, some_files
+from .questions import Question
 from .reading import Reading
 from .trees import natural_order
 
@@ -36,7 +36,6 @@ class Outcome:
         self.status = "passed over" if passes else "rejected"
         self.question = error if isinstance(error, Question) else None
         self.cause = " ".join(str(error).splitlines())
-        self.reading.warnings.clear()
 
 
 @dataclass
@@ -69,14 +68,12 @@ class IngestReport:
     """TOML that reads these files in the same way, with no guess."""
     _failed_logs: int = field(default=0, repr=False)
     """How many of `rejected` are whole logs."""
-    _warned: dict[str, list[str]] = field(default_factory=dict, repr=False)
     _fates: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
     """Of the first file of each of `readings`."""
     _asked: list[Outcome] = field(default_factory=list, repr=False)
 
     def _conclude(self) -> None:
-        """Files with the same warning share one line, and those of one kind with the same answers one question."""
-        self.warnings += [f"{some_files(paths)}: {text}" for text, paths in self._warned.items()]
+        """Files of one kind with the same answers share one question."""
         shared: dict[tuple[object, ...], Question] = {}
         # Files whose names have no role are asked about only where nothing else was found.
         is_empty = not (self.files or self.known or self.rejected)
@@ -85,13 +82,10 @@ class IngestReport:
                 key = (outcome.format, outcome.reading.kind, repr([answer.options for answer in question.answers]))
                 shared.setdefault(key, Question(question.text, question.answers)).files.append(outcome.path)
         self.questions += shared.values()
-        self._warned.clear()
         self._asked.clear()
 
     def _count(self, outcome: Outcome, *, is_moved: bool) -> None:
         reading = outcome.reading
-        for text in sorted(reading.warnings):
-            self._warned.setdefault(text, []).append(outcome.path)
         if outcome.status in ("rejected", "passed over"):
             (self.rejected if outcome.status == "rejected" else self.passed_over).append((outcome.path, outcome.cause))
             self._asked += [outcome] if outcome.question else []

@@ -19,7 +19,7 @@ from ..schema.format.segments import ORIGIN, SegmentPool, Staged, partitions, st
 from ..schema.format.staging import Stage, file_sha256
 from ..schema.ids import content_key, episode_id, split_id
 from ..schema.storage import Store
-from .arrays import NotTrajectoriesError, UnopenedError, as_text
+from .arrays import NotTrajectoriesError, as_text
 from .episodes import blocks_of, new_reading
 from .formats import BUILT_IN, Format
 from .formats.blame import blaming_the_file
@@ -233,8 +233,6 @@ def _fail(outcome: Outcome, error: DataError, source: Source, options: Options) 
     if isinstance(error, Question):
         error = Question(error.text, [answer.after(options.given) for answer in error.answers])
     outcome.fail(error, passes=passes)
-    if passes and isinstance(error, UnopenedError):
-        outcome.reading.warnings.add(f"passed over: {outcome.cause}")
 
 
 def _blocks(format: Format, path: Path, options: Options, reading: Reading) -> Iterator[Block]:

@@ -1,17 +1,19 @@
 """The one way into a lake."""
 
 import contextlib
-import warnings
+import os
+import sys
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from multiprocessing.util import Finalize
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..schema.block import episode_block
 from ..schema.episode import Episode, checked_episode, steps_digest
-from ..schema.errors import counted
 from ..schema.format.changes import removal, rewritten
 from ..schema.format.index import EpisodeIndex
 from ..schema.format.likeness import distinct_ids
@@ -34,12 +36,16 @@ class Swap(NamedTuple):
 class Writer:
     """Adds episodes to a lake, making it if need be. They land together, at `commit` or when the block ends.
 
-    An exception in the block discards what was added since the last commit. Equal episodes are all kept. An episode
-    that was read from a lake keeps its id, and is passed over if this lake has it already. If its steps were edited,
-    or a view gave it other columns, it gets an id of its own.
+    Outside a block it closes, as a file does, when it is dropped or the program ends. An exception that ends the block
+    or the program discards what was added since the last commit.
+
+    Equal episodes are all kept. An episode that was read from a lake keeps its id, and is passed over if this lake has
+    it already. If its steps were edited, or a view gave it other columns, it gets an id of its own.
     """
 
-    _makes_empty_lake, _uncommitted = True, 0
+    _makes_empty_lake, _is_in_block = True, False
+    _waiting: "tuple[int, Finalize] | None" = None
+    """While episodes wait for a commit: the process that added them, and what commits them at its end."""
 
     def __init__(self, into: Location, *, partition_by: Sequence[str] = ()) -> None:
         names = [partition_by] if isinstance(partition_by, str) else list(partition_by)
@@ -51,14 +57,11 @@ class Writer:
         self._closed = False
 
     def __del__(self) -> None:
-        if self._uncommitted and not self._closed:
-            warnings.warn(
-                f"{self._transaction.store.root}: {counted(self._uncommitted, 'episode')} did not land, since the "
-                "Writer was dropped before it committed. Use it in a `with` block, or call close().",
-                stacklevel=1,
-            )
+        if self._waiting and self._waiting[0] == os.getpid():
+            self.close()
 
     def __enter__(self) -> Self:
+        self._is_in_block = True
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -88,7 +91,8 @@ class Writer:
         self._numbered.update(numbered)
         with self._releasing_on_error():
             self._pool.append(block)
-        self._uncommitted += len(block)
+        # Unlike atexit, this also runs in a child of multiprocessing, and never in a fork.
+        self._waiting = self._waiting or (os.getpid(), Finalize(None, _at_exit, [weakref.ref(self)], exitpriority=-1))
 
     def commit(self) -> None:
         """Make all that was added visible to readers, and safe from a crash."""
@@ -97,7 +101,7 @@ class Writer:
             if (staged := self._pool.finish()).segments:
                 self._commit_staged(staged)
         self._numbered.clear()
-        self._uncommitted = 0
+        self._stop_waiting()
 
     def close(self) -> None:
         """Commit, and let go of the lake."""
@@ -121,7 +125,13 @@ class Writer:
             self._release()
             raise
 
+    def _stop_waiting(self) -> None:
+        if self._waiting:
+            self._waiting[1].cancel()
+            self._waiting = None
+
     def _release(self) -> None:
+        self._stop_waiting()
         if not self._closed:
             self._closed = True
             self._pool.close()
@@ -182,6 +192,16 @@ class IngestWriter(Writer):
     """Makes its lake only with the first commit, so that an ingest which fails leaves none."""
 
     _makes_empty_lake = False
+
+
+def _at_exit(reference: "weakref.ref[Writer]") -> None:
+    """A program that failed will be run again, and would then double the episodes that it had got to."""
+    # In a child of multiprocessing the exception is still under way. A prompt outlives the one that it last showed.
+    error = sys.exception() or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+    if (writer := reference()) is not None and not writer._is_in_block:
+        writer.__exit__(None if error is None or isinstance(error, SystemExit) else type(error))
+    elif writer is not None:  # A daemon thread may be in the middle of an `add`.
+        writer._stop_waiting()
 
 
 def _content_key(episode: Episode) -> str:

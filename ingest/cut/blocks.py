@@ -46,7 +46,6 @@ def block_of(run: Run, reading: Reading) -> Block:
     """Still without ids. Rows are checked as they are read."""
     arrays, roles = run.arrays, run.roles
     reading.notes.update(arrays.notes)
-    reading.warnings.update(arrays.warnings)
     bounds, clock = episodes_of(run, reading)
     alignment = align(run, bounds, reading)
     bounds = alignment.bounds

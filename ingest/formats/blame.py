@@ -6,8 +6,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from ...schema.errors import DataError, MissingExtraError
-from ..arrays import NotTrajectoriesError, UnopenedError
-from ..questions import Question
 
 
 @contextmanager
@@ -27,15 +25,3 @@ def blaming_the_file(format: str) -> Iterator[None]:
     except Exception as error:
         detail = " ".join(str(error).split())[:160] or type(error).__name__
         raise DataError(f"it is truncated, damaged or not {format} ({detail}). Write or copy it again.") from None
-
-
-@contextmanager
-def looking_into(format: str) -> Iterator[None]:
-    """Around what may fail on a sound file that holds no steps, which is no reason to fail its whole folder."""
-    try:
-        with blaming_the_file(format):
-            yield
-    except (NotTrajectoriesError, Question):
-        raise
-    except DataError as error:
-        raise UnopenedError(str(error)) from None

@@ -15,7 +15,6 @@ from ..arrays import Arrays, NotTrajectoriesError
 from ..options import Options
 from ..reading import Reading
 from .base import Format, suffixed
-from .blame import looking_into
 from .compressed import ZIP, check_archive, first_bytes
 from .isolated import parse_apart
 from .tables.grid import Grid, tidy_table
@@ -48,8 +47,7 @@ class _Sheet(NamedTuple):
 
 def read(path: Path, options: Options, reading: Reading) -> Iterator[Table | list[Arrays]]:
     """Each sheet that has observations and actions, or for a log each sheet."""
-    with looking_into("a workbook"):
-        sheets = _visible_sheets(path, options, reading)
+    sheets = _visible_sheets(path, options, reading)
     chosen, refused = list[tuple[_Sheet, Header]](), list[tuple[_Sheet, Header, DataError]]()
     for sheet in sheets:
         with concerning(f"in the sheet {sheet.name!r},"):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...schema.errors import DataError
-from ..arrays import EPISODE_NAME_LABEL, Arrays, NotTrajectoriesError, UnopenedError
+from ..arrays import EPISODE_NAME_LABEL, Arrays, NotTrajectoriesError
 from ..options import Options
 from ..reading import Reading
 from ..trees import leaves_of
@@ -55,26 +55,29 @@ def load_json(path: Path, options: Options) -> Table:
 
 @contextmanager
 def _looking_into(path: Path, options: Options, reading: Reading) -> Iterator[None]:
-    """A faulty file of settings is passed over. One that is cut short, or that names steps, may have lost some."""
+    """A faulty file of settings is passed over. Any other may hold steps."""
     try:
         with blaming_the_file("JSON"):
             yield
     except (NotTrajectoriesError, CutShortError):
         raise
     except DataError as error:
-        if _names_steps(path, options, reading):
+        if not _holds_settings(path, options, reading):
             raise
-        raise UnopenedError(str(error).partition("\n")[0]) from None
+        raise NotTrajectoriesError(str(error).partition("\n")[0]) from None
 
 
-def _names_steps(path: Path, options: Options, reading: Reading) -> bool:
-    """Whether its bytes have a key for observations that holds a list, or that comes up again and again."""
+def _holds_settings(path: Path, options: Options, reading: Reading) -> bool:
+    """Whether it has keys, of which none for observations holds a list or a table, or comes up again and again."""
     with ExitStack() as stack:
-        start = open_bytes(path, options.limits, stack).read(_SEARCHED_BYTES).replace(b"\0", b"").decode("latin-1")
-    found = re.findall(r"""["']([^"'\n]{1,100})["']\s*:\s*(\[?)""", start)
+        start = open_bytes(path, options.limits, stack).read(_SEARCHED_BYTES)
+    text = start.replace(b"\0", b"").decode("latin-1")
+    found = re.findall(r"""["']([^"'\n]{1,100})["']\s*:\s*([\[{]?)""", text)
     recurring = [key for key, count in Counter(key for key, _ in found).items() if count > 1]
-    lists = dict.fromkeys(key for key, bracket in found if bracket)
-    return "" in reading.naming.roles_if_any(lists).obs or reading.naming.recognised(recurring) > 1
+    nested = dict.fromkeys(key for key, bracket in found if bracket)
+    roles = reading.naming.roles_if_any(nested)
+    names_steps = "" in roles.obs or (roles.obs and roles.action) or reading.naming.recognised(recurring) > 1
+    return bool(found) and len(start) < _SEARCHED_BYTES and not names_steps
 
 
 def _opened(parsed: Iterator[Batch]) -> tuple[Any, Iterable[Batch], bool]:

@@ -14,7 +14,6 @@ from ..options import Limits, Options
 from ..questions import Answer, Question
 from ..reading import Reading
 from .base import Format, suffixed
-from .blame import looking_into
 from .compressed import first_bytes
 from .isolated import parse_apart
 
@@ -37,12 +36,10 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays
             variables = _Version73(library, file, options.limits).value(file, 0)
     else:
         variables = parse_apart("matlab_variables", path, options.limits)
-    with looking_into("a MATLAB file"):
-        tree = _Simplifier(options.limits).simplified(variables, 0)
-        # SciPy gives an object no name.
-        named = {"an object" if name == "None" else name: value for name, value in tree.items()}
-        found = reading.naming.screened(named, options)
-    yield [_time_first(arrays, options, reading) for arrays in found]
+    tree = _Simplifier(options.limits).simplified(variables, 0)
+    # SciPy gives an object no name.
+    named = {"an object" if name == "None" else name: value for name, value in tree.items()}
+    yield [_time_first(arrays, options, reading) for arrays in reading.naming.screened(named, options)]
 
 
 class _Simplifier:

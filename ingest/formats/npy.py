@@ -16,7 +16,6 @@ from ..arrays import Arrays, LazyArray, NotTrajectoriesError
 from ..options import Limits, Options
 from ..reading import Reading
 from .base import Companions, Format, suffixed
-from .blame import looking_into
 from .unpickle import unpickle
 
 _LONGEST_HEADER = 1 << 16
@@ -47,9 +46,7 @@ def read_folder(path: Path, options: Options, reading: Reading) -> Iterator[list
     files = _files_in(path)
     options.limits.check_bytes(sum(file.stat().st_size for file in files))
     tree = {file.stem: _member(file, options.limits) for file in files}
-    with looking_into("a folder of .npy files"):
-        found = reading.naming.screened(tree, options)
-    yield found
+    yield reading.naming.screened(tree, options)
 
 
 def read_file(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays]]:
@@ -60,9 +57,7 @@ def read_file(path: Path, options: Options, reading: Reading) -> Iterator[list[A
             "it is a single .npy array. Ingest a folder that has one for each of the observations, actions and "
             "rewards, or save them together with numpy.savez."
         )
-    with looking_into("an .npy file"):
-        found = reading.naming.screened(tree, options)
-    yield found
+    yield reading.naming.screened(tree, options)
 
 
 def _member(path: Path, limits: Limits) -> Any:

@@ -4,22 +4,24 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ...schema.errors import DataError
-from ..arrays import NotTrajectoriesError, UnopenedError, as_text
+from ..arrays import NotTrajectoriesError, as_text
 from ..options import Options
 from ..reading import Reading
 from ..roles import matching
 from ..trees import find_unreadable
 from . import compressed, sb3
 from .base import Format
-from .blame import looking_into
 from .unpickle import Refused, unpickle
 
 _PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-# A pickled string has its length before it, and is then memoised.
-_PICKLED_ROLES = [re.compile(rb"[\0-\r]_?(%s)s?[\x94qr]" % name) for name in (b"obs|observation|state", b"act|action")]
+# The classes of models, scalers and settings.
+_NO_STEPS = re.compile(
+    r"(sklearn|xgboost|lightgbm|keras|argparse|omegaconf|ml_collections|optuna|matplotlib|torch\.(nn|optim)|"
+    r"gym(nasium)?\.spaces|stable_baselines3\.common\.(vec_env|running_mean_std))\."
+)
 _SIDE_FIELD = re.compile(r"(\w+_)?infos?|meta(data)?", re.I)
 
 
@@ -27,9 +29,7 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[Any]:
     if path.name.lower().endswith(compressed.SUFFIXES):
         with ExitStack() as stack:
             content = b"".join(compressed.pieces(compressed.open_bytes(path, options.limits, stack), options.limits))
-        with looking_into("pickle"):
-            found = reading.naming.screened(_tree(content, options, reading), options)
-        yield found
+        yield reading.naming.screened(_tree(content, options, reading), options)
     else:
         options.limits.check_bytes(path.stat().st_size)
         yield _tree(path.read_bytes(), options, reading)
@@ -37,19 +37,21 @@ def read(path: Path, options: Options, reading: Reading) -> Iterator[Any]:
 
 def _tree(content: bytes, options: Options, reading: Reading) -> Any:
     if b"joblib.numpy_pickle" in content[:4096]:
-        raise _unopened(content, "it was saved with joblib. Load it with joblib.load, and save it with numpy.savez.")
+        fault = NotTrajectoriesError if _NO_STEPS.search(content[:48].decode("latin-1")) else DataError
+        raise fault("it was saved with joblib. Load it with joblib.load, and save it with numpy.savez.")
     tree = unpickle(content, options.limits)
     if isinstance(tree, Refused):
         if sb3.is_buffer(tree):
             return sb3.buffer_arrays(tree, options, reading)
-        raise _unopened(content, f"it {tree.cause}")
+        refuse_object(tree)
     check_contents(tree, options)
     return tree
 
 
-def _unopened(content: bytes, cause: str) -> DataError:
-    """A model beside the episodes is passed over, but not an object that names observations and actions."""
-    return (DataError if all(name.search(content) for name in _PICKLED_ROLES) else UnopenedError)(cause)
+def refuse_object(pickled: Refused) -> NoReturn:
+    """Any object may hold steps, unless its class is known not to, or it is a module of torch."""
+    is_model = _NO_STEPS.match(pickled.name) or (isinstance(pickled.state, dict) and "_modules" in pickled.state)
+    raise (NotTrajectoriesError if is_model else DataError)(f"it {pickled.cause}")
 
 
 def check_contents(tree: Any, options: Options) -> None:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Arrays, NotTrajectoriesError, UnopenedError, Unreadable
+from ...schema.errors import DataError
+from ..arrays import Arrays, NotTrajectoriesError, Unreadable
 from ..options import Options
 from ..reading import Reading
 from .base import Format, suffixed
-from .blame import looking_into
 from .compressed import ZIP, first_bytes
-from .pickles import check_contents
-from .unpickle import unpickle
+from .pickles import check_contents, refuse_object
+from .unpickle import Refused, unpickle
 
 PICKLE_NAME = "/data.pkl"
 OLD_FORMAT = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
@@ -27,16 +27,15 @@ _TYPES |= {"Int": "i4", "Long": "i8", "uint16": "u2", "uint32": "u4", "uint64": 
 
 def read(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays]]:
     if first_bytes(path).startswith(OLD_FORMAT):
-        raise UnopenedError("it is in the format of torch before 1.6. Load it, and save it again with torch.save.")
+        raise DataError("it is in the format of torch before 1.6. Load it, and save it again with torch.save.")
     with zipfile.ZipFile(path) as archive:
         # First with zeros that take no memory, so that a model's checkpoint is passed over unread.
-        with looking_into("a file of torch.save"):
-            outline = _load(archive, options, with_values=False)
-            if isinstance(outline, Unreadable):
-                raise NotTrajectoriesError(f"it {outline.cause}")
-            if isinstance(outline, list):
-                check_contents(outline, options)
-            reading.naming.screened(outline, options)
+        outline = _load(archive, options, with_values=False)
+        if isinstance(outline, Refused):
+            refuse_object(outline)
+        if isinstance(outline, list):
+            check_contents(outline, options)
+        reading.naming.screened(outline, options)
         yield reading.naming.screened(_load(archive, options, with_values=True), options)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...schema.errors import DataError
-from ..arrays import NotTrajectoriesError, UnopenedError
+from ..arrays import NotTrajectoriesError
 from . import compressed, csv, json_files, matlab, pt, zarr
 from .base import Format
 from .metadata import refuse_pointer
@@ -20,13 +20,11 @@ def confirmed_format(
     path: Path, by_name: Format | None, formats: Mapping[str, Format], asked_for: str | None, is_named: bool
 ) -> Format:
     start = compressed.first_bytes(path, 512)
-    is_general = by_name is not None and by_name.name in GENERAL
-    fault = NotTrajectoriesError if by_name is None else UnopenedError if is_general else DataError
+    fault = DataError if by_name else NotTrajectoriesError
     if not start:
-        # A log of metrics may well be empty, but an empty binary file is one that was cut off.
-        raise (DataError if by_name and by_name.signatures else fault)(
-            "the file is empty. Write it again, or delete it."
-        )
+        # A log of metrics may well be empty, but any other empty file is one that was cut off.
+        is_log = path.name.lower().endswith(json_files.LINES_SUFFIXES)
+        raise (NotTrajectoriesError if is_log else fault)("the file is empty. Write it again, or delete it.")
     if by_name or is_named:  # Even under a general name, it may stand for steps.
         refuse_pointer(start)
     fitting = _fitting(path, start, formats)
@@ -47,7 +45,7 @@ def confirmed_format(
         names = ", ".join(name for name, format in formats.items() if not format.companions)
         raise NotTrajectoriesError(f"its format is unknown. Name it with --format: one of {names}.")
     if fitting and chosen.signatures is not None and chosen.name not in fitting:
-        raise (DataError if fault is NotTrajectoriesError else fault)(
+        raise DataError(
             f"it is mislabelled: it holds {fitting[0]}, not {chosen.name}. Rename it, or pass --format {fitting[0]}."
         )
     return chosen

@@ -18,7 +18,7 @@ import numpy as np
 
 from ...schema.errors import DataError, listing, require
 from ..arrays import Arrays, LazyArray, Unreadable, whole
-from ..options import Limits, Options
+from ..options import Options
 from ..reading import Reading
 from ..trees import LABELS, NOTES
 from .attributes import as_labels
@@ -39,7 +39,7 @@ _CHUNK = re.compile(r"(.+?)/(?:c[./])?\d+(?:[./]\d+)*")
 
 def read(path: Path, options: Options, reading: Reading) -> Iterator[list[Arrays] | Flaw]:
     with ExitStack() as stack:
-        store = _Store(path, options.limits, stack)
+        store = _Store(path, options, stack)
         tree = store.tree()
         yield from store.lost_arrays()
         # Diffusion Policy's replay buffer: data/ holds the steps, and meta/episode_ends cuts them.
@@ -63,8 +63,9 @@ def _whole_episodes(steps: dict[str, Any], meta: dict[str, Any]) -> Iterator[Fla
 
 
 class _Store:
-    def __init__(self, path: Path, limits: Limits, stack: ExitStack) -> None:
-        self._zarr, self._limits = require("zarr", "zarr", "Reading zarr"), limits
+    def __init__(self, path: Path, options: Options, stack: ExitStack) -> None:
+        self._zarr, self._limits = require("zarr", "zarr", "Reading zarr"), options.limits
+        self._are_blank = options.rules.blank_chunks
         self._beside: dict[str, list[Any]] = {}
         open_file: Callable[[str], IO[bytes]]
         if path.is_dir():
@@ -74,7 +75,7 @@ class _Store:
             open_file = lambda key: (path / key).open("rb")  # noqa: E731
         else:
             archive = stack.enter_context(zipfile.ZipFile(path))
-            check_archive(archive, limits)
+            check_archive(archive, options.limits)
             self._store = stack.enter_context(self._zarr.storage.ZipStore(path, mode="r"))
             sizes, open_file = {m.filename: m.file_size for m in zip_members(archive)}, archive.open
 
@@ -139,7 +140,7 @@ class _Store:
         siblings.append(array)
         name = "/".join(parts[1:] if has_ends and parts[0] == "data" else parts)
         # Only when it is read, so that an array which is ignored rejects nothing.
-        check = cache(lambda: check_chunks(name, array, metadata, self._files, siblings))
+        check = cache(lambda: check_chunks(name, array, metadata, self._files, siblings, self._are_blank))
 
         def read_part(where: Any) -> Any:
             try:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.errors import DataError, counted
-from ..questions import as_flags
+from ..questions import Answer, Question
 from .metadata import POINTER, refuse_pointer
 
 Place = tuple[int, ...]
@@ -33,7 +33,9 @@ class Files:
     read: Callable[[str, int], bytes]
 
 
-def check_chunks(name: str, array: Any, metadata: dict[str, Any], files: Files, siblings: list[Any]) -> None:
+def check_chunks(
+    name: str, array: Any, metadata: dict[str, Any], files: Files, siblings: list[Any], are_blank: bool | None
+) -> None:
     """`siblings` are the arrays beside it, if rows at their end may never have been written."""
     size = array.shards or array.chunks
     counts = [-(-length // step) for length, step in zip(array.shape, size, strict=True)]
@@ -47,21 +49,24 @@ def check_chunks(name: str, array: Any, metadata: dict[str, Any], files: Files, 
             _check_length(key, files, is_blosc)
         if place:
             (stored if key in files.sizes else absent).setdefault(place[1:], []).append(place[0])
-    for across, rows in absent.items():
+    for across, rows in () if are_blank else absent.items():
         lost = _before_unwritten_end(rows, counts[0], size[0], [a for a in siblings if a.shape[:1] == array.shape[:1]])
         if not lost:
             continue
-        if across in stored:
-            length = min(size[0], array.shape[0] - lost[0] * size[0])
-            is_blank = _may_be_blank(_sample(array, across, stored[across]), array.fill_value or 0, length, lost)
+        if are_blank is False:
+            is_blank = False
+        elif across in stored:
+            is_blank = _may_be_blank(array, across, stored[across], lost)
         else:
             is_blank = (bool(stored) and counts[0] > 1) or _is_often_blank(name, array)
         if not is_blank:
-            raise DataError(
+            raise Question(
                 f"{name!r} lacks {counted(len(lost), 'chunk')}, such as "
-                f"{array.metadata.encode_chunk_key((lost[0], *across))}. Copy the dataset again. If those rows do hold "
-                f"only {array.fill_value or 0}, save it with write_empty_chunks=True. To leave it out: "
-                f"{as_flags({'keys': {'ignore': name}})}"
+                f"{array.metadata.encode_chunk_key((lost[0], *across))}. Copy the dataset again, or else:",
+                [
+                    Answer(f"those rows hold only {array.fill_value or 0}", rules={"blank_chunks": True}),
+                    Answer("leave the array out", keys={"ignore": [name]}),
+                ],
             )
 
 
@@ -91,27 +96,44 @@ def _is_often_blank(name: str, array: Any) -> bool:
     return is_counter or array.dtype.kind == "b" or _MAY_BE_BLANK.search(name) is not None
 
 
-def _sample(array: Any, across: Place, stored: list[int]) -> NDArray[Any]:
-    """[rows, values] from stored chunks, evenly spread."""
-    size = array.shards or array.chunks
+def _chunk(array: Any, place: Place) -> NDArray[Any]:
+    """[rows, values]."""
+    part = array[tuple(slice(at * n, (at + 1) * n) for at, n in zip(place, array.shards or array.chunks, strict=True))]
+    return part.reshape(len(part), -1)
+
+
+def _may_be_blank(array: Any, across: Place, stored: list[int], absent: list[int]) -> bool:
+    """zarr leaves out a chunk that holds only the fill value. Could the absent ones be such, by the stored ones?"""
+    size, fill = array.shards or array.chunks, array.fill_value or 0
     most = max(1, min(_SAMPLE_CHUNKS, _SAMPLE_BYTES // (math.prod(size) * array.dtype.itemsize)))
-    places = ((row, *across) for row in stored[:: -(-len(stored) // most)])
-    parts = [array[tuple(slice(at * n, (at + 1) * n) for at, n in zip(place, size, strict=True))] for place in places]
-    return np.concatenate(parts).reshape(sum(map(len, parts)), -1)
-
-
-def _may_be_blank(rows: NDArray[Any], fill: Any, length: int, absent: list[int]) -> bool:
-    """zarr leaves out a chunk that holds only the fill value. Could `length` such rows on end occur among `rows`?"""
-    if rows.dtype.kind not in "iuf":
+    rows = np.concatenate([_chunk(array, (at, *across)) for at in stored[:: -(-len(stored) // most)]])
+    if rows.dtype.kind not in "biuf":
         return True
-    blank = np.asarray(_is_fill(rows, fill).all(axis=1))
-    is_numbering = rows.dtype.kind != "f" and (rows[0] == fill + 1).all() and (rows[1:] >= rows[:-1]).all()
-    if blank.mean() > 0.5 or (is_numbering and absent[-1] == len(absent) - 1):
+    blank = _is_fill(rows, fill).all(axis=1)
+    is_numbering = rows.dtype.kind in "iu" and (rows[0] == fill + 1).all() and (rows[1:] >= rows[:-1]).all()
+    if is_numbering and absent[-1] == len(absent) - 1:
         return True
+    if blank.mean() > 0.5 and _shows_a_loss(array, across, stored, absent):
+        return False
     # Among a few recurring values, the fill value may be one that just does not show in the stored chunks.
     recurs = len({row.tobytes() for row in rows}) <= max(1, len(rows) // 2)
     stays = ((blank[1:] & blank[:-1]).sum() + 1) / ((blank.sum() or len(rows)) + 2)
+    length = min(size[0], array.shape[0] - absent[0] * size[0])
     return bool((blank.any() or recurs) and stays ** (length - 1) > _CHANCE)
+
+
+def _shows_a_loss(array: Any, across: Place, stored: list[int], absent: list[int]) -> bool:
+    """Of sparse values: a blank chunk was stored, or the absent ones make a pause far longer than any other."""
+    length, fill = (array.shards or array.chunks)[0], array.fill_value or 0
+    marks = [at * length + np.flatnonzero(~_is_fill(_chunk(array, (at, *across)), fill).all(axis=1)) for at in stored]
+    if not all(map(len, marks)):
+        return True
+    bounds = np.concatenate([[-1], *marks, [array.shape[0]]])
+    pauses, spanning = np.diff(bounds) - 1, np.unique(np.searchsorted(bounds, np.array(absent) * length) - 1)
+    others = np.delete(pauses, [*spanning, 0, len(pauses) - 1])
+    others = others[others > 0]
+    is_telling = len(others) >= max(2 if len(set(others)) == 1 else 3, 2 * len(spanning))
+    return bool(is_telling and pauses[spanning].max() > 2 * others.max() - others.min())
 
 
 def _is_fill(values: Any, fill: Any) -> NDArray[np.bool_]:

@@ -30,7 +30,14 @@ from ..options import Options
 from ..questions import Answer, Question
 from ..reading import Reading
 from ..roles import Roles
-from .clock_columns import ClockColumns, are_energyplus_dates, find_clocks, is_energyplus_variable, unread_clocks
+from .clock_columns import (
+    ClockColumns,
+    are_energyplus_dates,
+    find_clocks,
+    is_energyplus_variable,
+    unread_clocks,
+    with_year_order,
+)
 from .clock_dates import day_evidence, day_order, settled_order, zone_evidence, zone_of
 from .clock_pace import Pace, check_marked_jumps, check_order, clash_question, clashes_of, disagreement, pace_of, ticks
 
@@ -62,7 +69,8 @@ def decide_clock(run: Run, options: Options, reading: Reading) -> None:
         if candidates:  # If a later run shows that it is a clock, this one is read again.
             reading.decide(clock_resets=None)
         return _check_no_clock(run, columns, options, reading)
-    clock, stamps = clocks[0], _stamps(run, clocks[0], options)
+    clock = with_year_order(clocks[0], columns, options, reading)
+    stamps = _stamps(run, clock, options)
     reading.decide(keys={"time": list(clock.names)})
     options = _decided(options, reading, time_unit=clock.unit)
     options = _with_day_order(stamps, options, reading)

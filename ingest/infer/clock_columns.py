@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,9 @@ from ..clocks.cells import NUMERAL, Column, as_arrow, is_text, numbers, pc, some
 from ..clocks.columns import EXCEL_1970, PARTS, UNITS, read_stamps, words_of
 from ..clocks.stamps import Stamps
 from ..clocks.steps import usual_step
+from ..options import Options
+from ..reading import Reading
+from .clock_years import has_year_first, settled_year, short_dates
 
 USUAL_GAP = 1.5
 """A regular clock that skips more than this many steps has lost a row."""
@@ -34,7 +36,6 @@ _CLOCK_NAME = re.compile(
 )
 _PLAIN_NAMES = ("time", "timestamp", "datetime", "date time", "time stamp", "times")
 _DATE_LIKE = r"\d:\d|\d{8}T\d|\w[-/. 年]+\w+[-/., 月]+\d"
-_SHORT_DATE = re.compile(r"\s*(\d\d)[-/.](0[1-9]|1[0-2])[-/.](\d\d)(?!\d)(.*:)?")
 _YEARLESS = re.compile(r"\s*\d\d/\d\d(?P<space> +)\d\d:\d\d:\d\d")
 _ENERGYPLUS_NAME = re.compile(r"\[.*\] ?\((TimeStep|Hourly|Daily|Each Call)\)\s*$", re.I)
 _UNIX_SECONDS = 6e8, 5e9  # 1989 to 2128. A simulation seldom runs for nineteen years.
@@ -84,6 +85,17 @@ def find_clocks(
         ClockColumns(names, found[names[0]][1], names != choices[0] and rank(names) == rank(choices[0]))
         for names in choices
     ]
+
+
+def with_year_order(
+    clock: ClockColumns, columns: Mapping[str, Column], options: Options, reading: Reading
+) -> ClockColumns:
+    """With the unit "ymd", if this file or the others of its kind show that a short year comes first."""
+    is_open = options.guess and options.rules.time_unit is None and clock.unit in (None, "ymd")
+    cells = _filled_cells(columns[clock.names[0]]) if is_open and clock.names[0] in columns else None
+    if cells is None or not (is_text(cells) and (dates := short_dates(cells))):
+        return clock
+    return replace(clock, unit="ymd" if settled_year(dates, options.day_first, reading) else None)
 
 
 def unread_clocks(columns: Mapping[str, Column]) -> Iterator[tuple[str, str]]:
@@ -147,7 +159,8 @@ def _sample(name: str, column: Column, unit: str | None) -> tuple[Stamps, str | 
         is_dated = pc.any(pc.match_substring_regex(cells, _DATE_LIKE)).as_py() if is_text(cells) else False
         if not len(cells) or not (is_named or is_dated or pa.types.is_temporal(cells.type)):
             return None
-        unit = (unit or guessed) if (guessed := _unit(name, column, cells)) else None
+        is_short = unit == "ymd" and is_text(cells) and short_dates(cells)
+        unit = (unit or guessed) if (guessed := _unit(name, column, cells)) or is_short else None
         stamps = read_stamps({name: cells}, [name], unit=unit)
     except (DataError, pa.ArrowException, UnicodeError):
         return None
@@ -157,7 +170,7 @@ def _sample(name: str, column: Column, unit: str | None) -> tuple[Stamps, str | 
 def _unit(name: str, column: Column, cells: pa.ChunkedArray) -> str | None:
     """The rule `time_unit`. That of numbers is in the name, or else shows in their size."""
     if is_text(cells) and (pc.mean(pc.match_substring_regex(cells, NUMERAL)).as_py() or 0) < 0.5:
-        return "ymd" if _has_year_first(cells.to_pylist()) else None
+        return "ymd" if has_year_first(short_dates(cells)) else None
     values, valid = numbers(cells)
     if not valid.any():
         return None
@@ -171,14 +184,6 @@ def _unit(name: str, column: Column, cells: pa.ChunkedArray) -> str | None:
         return "excel"
     units, (low, high) = [named] if named else ["s", "ms", "us", "ns"], _UNIX_SECONDS
     return next((f"unix_{unit}" for unit in units if low < size * UNITS[unit] / SECOND < high), units[0])
-
-
-def _has_year_first(cells: list[Any]) -> bool:
-    """In 31-03-13 14:30, the year is the end that changes less."""
-    dates = [match.groups() for cell in cells if (match := _SHORT_DATE.match(cell))]
-    firsts, lasts = ({date[end] for date in dates} for end in (0, 2))
-    is_yearly = len(lasts) == len(dates) and not any(date[3] for date in dates) and len(lasts) < _SAMPLE / 2
-    return len(lasts) > len(firsts) and max(map(int, lasts)) <= 31 and not is_yearly
 
 
 def _counts_days(words: str, column: Column) -> bool:

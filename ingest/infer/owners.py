@@ -44,6 +44,8 @@ _ALTERNATING = 0.4  # Two owners in random order change on half of the rows.
 _SMOOTHER = 3
 _MOST_TRIED = 6
 _MANY_ROUNDS = 10
+_FEWEST_RETURNS = 8
+_RESUMING = 0.3  # The other features may be shared, as the weather is.
 
 
 def decide_owner(runs: list[Run], options: Options, reading: Reading) -> Decisions:
@@ -84,15 +86,17 @@ def _count_owners(run: Run) -> dict[tuple[tuple[str, ...], bool], int]:
         return {}
     if owner := _parting_the_moments(run, clock, usable):
         return {(owner, True): 1}
-    verdicts = {
-        name: verdict for name in usable if (verdict := _verdict(run, name, ranks[name], bool(clock))) is not None
-    }
+    verdicts = {name: _verdict(run, name, ranks[name], bool(clock)) for name in usable}
+    verdicts = {n: is_sure for n, is_sure in verdicts.items() if is_sure is not None or _resumes(run, ranks[n])}
     sure = tuple(name for name, is_sure in verdicts.items() if is_sure)
     return {(sure, True): 1} if sure else {((name,), False): 1 for name in verdicts}
 
 
 def _candidates(run: Run) -> Iterator[str]:
-    """Columns of text or whole numbers that have such a name, or whose few values take turns or lie in blocks."""
+    """Columns of text or whole numbers that have such a name, or whose few values take turns or lie in blocks.
+
+    In any other order, only the observations can show it.
+    """
     head = np.arange(min(run.count, SAMPLE_ROWS))
     for name in run.roles.others:
         array: Array | None = run.arrays.fields.get(name)
@@ -108,6 +112,7 @@ def _candidates(run: Run) -> Iterator[str]:
             _sureness(name)
             or (changes > 0.5 and _takes_turns(take_rows(array, head)))
             or (changes < 0.25 and _lies_in_blocks(array))
+            or _resumes(run, take_rows(array, head).reshape(-1))
         ):
             yield name
 
@@ -236,7 +241,30 @@ def _runs_on(run: Run) -> bool:
 
 def _is_smoother(run: Run, rows: Indices, following: Indices, count: int) -> bool:
     """Whether most features move much less from these rows to the others than from each row to the next."""
-    vectors = {key: name for key, name in run.roles.obs.items() if run.arrays.fields[name].ndim <= 2}
-    obs = np.nan_to_num(matrix(run.arrays, vectors, np.arange(count)).astype(np.float64))
-    raw, own = (np.median(np.abs(moves), axis=0) for moves in (np.diff(obs, axis=0), obs[following] - obs[rows]))
+    raw, own = _usual_moves(run, np.arange(count - 1), np.arange(1, count)), _usual_moves(run, rows, following)
     return bool(raw.any() and np.mean(_SMOOTHER * own[raw > 0] < raw[raw > 0]) >= 0.5)
+
+
+def _resumes(run: Run, values: NDArray[Any]) -> bool:
+    """Whether, where a value comes back, the observation goes on from that value's last row, not from the row before.
+
+    A mode that only sets a level does not: the last row is then no nearer than any other of that value.
+    """
+    ranks = ranks_of(values[:SAMPLE_ROWS])
+    order = np.argsort(ranks, kind="stable")
+    places = np.flatnonzero((np.diff(ranks[order]) == 0) & (np.diff(order) > 1))
+    if len(places) < _FEWEST_RETURNS or 2 * ranks.max() >= len(ranks):
+        return False
+    places = places[spread(len(places), 4 * SAMPLE_ENDS)]
+    rows, sizes = order[places + 1], np.bincount(ranks)
+    first, size = (np.cumsum(sizes) - sizes)[ranks[rows]], sizes[ranks[rows]]
+    distant = order[first + (places + 1 - first + size // 2) % size]
+    own, raw, level = (_usual_moves(run, other, rows) for other in (order[places], rows - 1, distant))
+    return bool(raw.any() and np.mean(((_SMOOTHER * own < raw) & (2 * own < level))[raw > 0]) >= _RESUMING)
+
+
+def _usual_moves(run: Run, rows: Indices, following: Indices) -> NDArray[np.float64]:
+    """[features]: the median change from these rows to the others."""
+    vectors = {key: name for key, name in run.roles.obs.items() if run.arrays.fields[name].ndim <= 2}
+    before, after = (np.nan_to_num(matrix(run.arrays, vectors, at).astype(np.float64)) for at in (rows, following))
+    return np.median(np.abs(after - before), axis=0)

@@ -19,7 +19,7 @@ from ..clocks.instants import place
 from ..clocks.stamps import Stamps
 from ..formats.tables.table import Table
 from ..formats.tables.written import Cells, readings
-from ..infer.clock_columns import design_day_rows
+from ..infer.clock_columns import design_day_rows, with_year_order
 from ..infer.clock_dates import day_evidence
 from ..infer.log_shapes import Shape, are_periods, find_shapes, text_of, with_tags
 from ..options import Options
@@ -94,6 +94,7 @@ def _sheets(table: Table, options: Options, reading: Reading) -> Iterator[Sheet]
     for shape in shapes:
         own = [name for name in names if name in shape.used() or name in shape.spare]
         part = replace(table, columns={name: table.columns.pop(name) for name in own})
+        shape = replace(shape, clock=with_year_order(shape.clock, part.columns, options, reading))
         stamps = _timed_rows(part, shape, reading)
         if not len(stamps.values):
             continue

@@ -11,3 +11,5 @@ class DatasetRules:
     """The last row of an RLDS episode is a step. By the standard it only holds the final observation."""
     columns_are_steps: bool | None = None
     """A MATLAB matrix has a column for each step, and not a row."""
+    blank_chunks: bool | None = None
+    """The chunks that a zarr array lacks were left out for holding only its fill value, and were not lost."""

@@ -45,6 +45,8 @@ def by_zone(what: str, value: Any, lanes: int, keys: Sequence[str] | None = None
 
 def by_objective(what: str, values: Any, objectives: Sequence[str], lanes: int | None) -> Floats:
     """[lanes, objectives], or with as many rows as are given if the zones are not known yet."""
+    if not objectives and (len(values) if isinstance(values, Mapping) else to_numpy(values).size):
+        raise ValueError(f"This tokenizer was fitted on episodes without rewards, so leave out {what}.")
     if isinstance(values, Mapping):
         if values.keys() - {"total"} != set(objectives) - {"total"} or not values.keys() >= set(objectives):
             raise ValueError(f"{what} must have the objectives {listing(objectives)}, not {listing(values)}.")

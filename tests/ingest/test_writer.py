@@ -1,4 +1,5 @@
 import operator
+import os
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ from trajlake.ingest import Writer, compact
 from trajlake.query import Lake
 from trajlake.schema import DataError, Episode
 
-from support import assert_same, episode, lake_of
+from support import assert_same, episode, lake_of, python
 
 
 def test_a_writer_copies_keeps_equal_episodes_and_lands_all_or_nothing(tmp_path):
@@ -112,9 +113,41 @@ def test_edits_of_obs_actions_and_the_final_observation_are_written(tmp_path):
         lake_of(tmp_path, item)
 
 
-def test_a_writer_that_is_dropped_says_what_did_not_land(tmp_path):
-    with pytest.warns(UserWarning, match="1 episode did not land"):
-        Writer(tmp_path).add(episode())
+@pytest.mark.filterwarnings("error")
+def test_a_writer_that_is_dropped_commits(tmp_path):
+    Writer(tmp_path).add(episode())
+    assert Lake(tmp_path).episodes()["length"].to_list() == [60]
+
+
+UNCLOSED = """
+import multiprocessing, os, sys
+import numpy as np
+from trajlake.ingest import Writer
+from trajlake.schema import Episode
+
+def write(name, ending=int):
+    kept.append(writer := Writer(os.path.join(sys.argv[1], name)))
+    for steps in (3, 300_000):
+        writer.add(Episode(np.zeros(steps), np.zeros(steps)))
+        steps > 3 or writer.commit()
+    ending()
+
+kept = []
+write("parent")
+if hasattr(os, "fork"):
+    for name, ending in {"child": int, "exits": sys.exit, "fails": lambda: 1 / 0}.items():
+        child = multiprocessing.get_context("fork").Process(target=write, args=(name, ending))
+        child.start(), child.join()
+    os.wait() if os.fork() else sys.exit()
+"""
+
+
+@pytest.mark.parametrize(("ending", "lengths"), [("", [3, 300_000]), ("1 / 0", [3])])
+def test_a_writer_that_is_left_open_commits_once_unless_an_exception_ends_the_program(tmp_path, ending, lengths):
+    python(UNCLOSED + ending, tmp_path, check=not ending)
+    children = {"child": [3, 300_000], "exits": [3, 300_000], "fails": [3]} if hasattr(os, "fork") else {}
+    found = {path.name: sorted(Lake(path).episodes()["length"]) for path in tmp_path.iterdir()}
+    assert found == {"parent": lengths} | children
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,6 @@ def test_faults_are_named(tmp_path, text, cause):
     ],
     ids=range(7),
 )
-@pytest.mark.filterwarnings("ignore:.*settings.json")
 def test_a_faulty_episode_in_a_folder_is_rejected_but_faulty_settings_are_not(tmp_path, content):
     saved(tmp_path, dumps(PARTS[1]))
     saved(tmp_path, '{"obs_shape": [2], "action_dim": 1 // discrete\n}', "settings.json")

@@ -1,5 +1,6 @@
 """What lies beside trajectories in a folder, what is not read at all, and files that are damaged or too large."""
 
+import argparse
 import contextlib
 import gzip
 import io
@@ -9,8 +10,10 @@ import shutil
 import sqlite3
 import sys
 import tarfile
+import types
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import openpyxl
@@ -67,6 +70,12 @@ def test_settings_statistics_and_models_beside_the_steps_are_passed_over(tmp_pat
     torch.save({"model": policy.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 3}, runs / "checkpoint.pt")
     torch.save(policy.state_dict(), runs / "policy.pth")
     torch.save(torch.nn.Linear(2, 2), runs / "module.pt")
+    with mock.patch.dict(sys.modules, {__name__: types.SimpleNamespace(Policy=Policy)}):
+        torch.save(policy, runs / "own_module.pt")
+    (runs / "args.pkl").write_bytes(pickle.dumps(argparse.Namespace(obs="pixels", action="discrete")))
+    (runs / "scaler.pkl").write_bytes(b"\x80\x04\x8c\x1bsklearn.preprocessing._data joblib.numpy_pickle")
+    (runs / "typed.json").write_text('{"obs_shape": [2], "lr": 0.1, // by hand\n}')
+    (runs / "empty.jsonl").touch()
     scipy.io.savemat(runs / "plant.mat", {"A": np.eye(3), "B": np.ones((3, 1))})
     openpyxl.Workbook().save(runs / "notes.xlsx")
     report = ingest(runs, tmp_path / "lake", keys=keys)
@@ -86,6 +95,36 @@ def test_a_file_in_a_folder_that_is_cut_off_is_rejected_since_it_may_hold_steps(
     (runs / name).write_bytes(((runs if name.endswith(".npy") else FIELD) / name).read_bytes()[:kept])
     report = ingest(runs, tmp_path / "lake", skip_bad=True)
     assert (report.steps, len(report.rejected), report.warnings) == (5, 1, [])
+
+
+def _saved_by_torch(content, **options):
+    torch.save(content, buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+UNOPENED = {
+    "cut.xlsx": (FIELD / "workbook.xlsx").read_bytes()[:300],
+    "text.xls": CSV,
+    "page.xls": b"<html><table><tr><td>obs</td><td>action</td></tr></table></html>",
+    "old.pt": _saved_by_torch({"obs": torch.zeros(3)}, _use_new_zipfile_serialization=False),
+    "object.pt": _saved_by_torch(types.SimpleNamespace(s=[1.0], a=[2.0])),
+    "object.pkl": pickle.dumps(types.SimpleNamespace(s=[1.0], a=[2.0])),
+    "joblib.pkl": b"\x80\x04]\x94\x8c\x13joblib.numpy_pickle",
+    "damaged.pkl.gz": gzip.compress(pickle.dumps(FLAT)[:-9]),
+    "table.mat": (FIELD / "episodes.pt").read_bytes(),
+    "empty.json": b"",
+    "zeros.json": bytes(99),
+    "columns.json": b'{"obs_x": [1, 2], "action_y": [1, 2],}',
+    "nested.json": b'{"obs": {"x": [1, 2]}, "action": [1, 2],}',
+}
+
+
+@pytest.mark.parametrize("name", UNOPENED)
+def test_a_file_in_a_folder_that_cannot_be_opened_is_rejected(tmp_path, name):
+    write(tmp_path / "steps.npz", FLAT)
+    (tmp_path / name).write_bytes(UNOPENED[name])
+    report = ingest(tmp_path, tmp_path / "lake", skip_bad=True)
+    assert (report.steps, [Path(path).name for path, _ in report.rejected]) == (5, [name])
 
 
 @pytest.mark.parametrize(

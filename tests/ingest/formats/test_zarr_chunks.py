@@ -40,6 +40,27 @@ def test_a_lost_chunk_is_refused(tmp_path, chunk):
         ingest(tmp_path / "a.zarr", tmp_path / "lake")
 
 
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    ("name", "rows", "keeps_blank"),
+    [
+        ("dones", range(39, 200, 40), False),
+        ("dones", [24, 55, 82, 112, 139, 170, 199], False),
+        ("rewards", np.flatnonzero(np.random.default_rng(1).random(200) < 0.25), False),
+        ("rewards", [100, 199], True),
+    ],
+    ids=["regular", "nearly regular", "frequent", "blank chunks are stored"],
+)
+def test_a_lost_chunk_of_sparse_values_is_a_question(tmp_path, version, name, rows, keeps_blank):
+    values = np.isin(ROWS, rows).astype(bool if name == "dones" else float)
+    path = written(tmp_path, version, options={"config": {"write_empty_chunks": keeps_blank}}, **{name: values})
+    (path / name / ("2" if version == 2 else "c/2")).unlink()
+    (question,) = ingest(path, tmp_path / "lake", skip_bad=True).questions
+    assert question.text.startswith(f"'{name}' lacks 1 chunk")
+    for number, answer in enumerate(question.answers):
+        assert ingest(path, tmp_path / str(number), **answer.options).steps == 200
+
+
 @pytest.mark.parametrize("name", ["obs", "actions"])
 def test_an_array_whose_only_chunk_is_lost_is_refused(tmp_path, name):
     shutil.rmtree(written(tmp_path, 3, chunk=200) / name / "c")
@@ -70,8 +91,10 @@ def test_an_array_with_a_lost_chunk_can_be_left_out(tmp_path):
         {"rewards": np.zeros(200), "dones": np.zeros(200, np.float32)},
         {"actions": np.where((ROWS > 20) & (ROWS < 100), 0, STEPS["obs"][:, 0])},
         {"stage": ROWS // 40},
+        {"rewards": (ROWS % 50 == 49) * 1.0},
+        {"rewards": np.isin(ROWS, [3, 9, 70, 130, 141, 190]) * 1.0},
     ],
-    ids=["sparse", "all zeros", "idle", "numbering"],
+    ids=["sparse", "all zeros", "idle", "numbering", "regular", "irregular"],
 )
 def test_chunks_that_zarr_left_out_are_read_as_the_fill_value(tmp_path, version, arrays):
     path = written(tmp_path, version, **arrays)

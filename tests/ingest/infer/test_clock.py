@@ -434,3 +434,39 @@ def test_clocks_and_logs_do_not_import_polars(tmp_path):
     code += "; assert 'polars' not in sys.modules"
     python(code, table(tmp_path / "t.csv", at(0, 15, 30)), tmp_path / "lake")
     assert Lake(tmp_path / "lake").episodes()["length"].to_list() == [7]
+
+
+@pytest.mark.parametrize(
+    ("date", "days"),
+    [
+        ("24-03-13", [(2013, 3, 24), (2024, 3, 13)]),
+        ("24/3/13", [(2013, 3, 24), (2024, 3, 13)]),
+        ("11-03-05", [(2005, 3, 11), (2005, 11, 3), (2011, 3, 5)]),
+    ],
+)
+def test_one_day_with_a_short_year_at_either_end_is_a_question(tmp_path, date, days):
+    _, answers = ask(tmp_path, [f"{date} 00:{minute}" for minute in (10, 20, 30)])
+    assert [episode.columns["time"][0].item() for (episode,) in answers] == [dt.datetime(*d, 0, 10) for d in days]
+
+
+@pytest.mark.parametrize("every", [None, "10m"])
+@pytest.mark.parametrize(
+    ("spelling", "days"),
+    [
+        ("%y-%m-%d", [(2024, 3, 13), (2024, 3, 14)]),
+        ("%y.%m.%d", [(2024, 3, 13), (2024, 3, 14)]),
+        ("%y-%m-%d", [(2024, 12, 31), (2025, 1, 1)]),
+        ("%d-%m-%y", [(2024, 12, 31), (2025, 1, 1)]),
+        ("%d/%m/%y", [(2024, 3, 13), (2024, 3, 14)]),
+        ("%m/%d/%y", [(2024, 3, 12), (2024, 3, 13)]),
+        ("%y/%-m/%-d", [(2024, 3, 5)]),
+        ("%y-%m-%d", [(2031, 4, 13)]),
+        ("%d.%m.%y", [(2024, 3, 13)]),
+    ],
+)
+def test_the_files_of_other_days_or_the_date_itself_show_where_a_short_year_stands(tmp_path, spelling, days, every):
+    (tmp_path / "in").mkdir()
+    for day in days:
+        table(tmp_path / f"in/{day[2]}.csv", at(0, 10, 20, 30, start=dt.datetime(*day), spelling=f"{spelling} %R"))
+    ingest(tmp_path / "in", tmp_path / "lake", every=every, keys={"obs": "obs_x", "action": "action_y"})
+    assert sorted(Lake(tmp_path / "lake").episodes()["start_time"]) == [dt.datetime(*day) for day in days]

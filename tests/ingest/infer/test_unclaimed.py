@@ -147,9 +147,7 @@ def test_in_a_folder_only_unread_files_that_may_hold_steps_are_rejected(tmp_path
     write(folder / "good.npz", STEPS)
     (folder / "rooms.csv").write_text("Raum,Fläche\nBüro,12\n", "cp1252")
     (folder / "steps.csv").write_text("obs_Büro,action\n1,2\n", "cp1252")
-    (folder / "model.pkl").write_bytes(pickle.dumps(Held(observation_space=3, action_space=2)))
     (folder / "rollout.pkl").write_bytes(pickle.dumps(Held(**STEPS)))
-    with pytest.warns(UserWarning, match="model.pkl: passed over"):
-        report = ingest(folder, tmp_path / "lake", skip_bad=True)
+    report = ingest(folder, tmp_path / "lake", skip_bad=True)
     assert report.added == 1
     assert all((name in str(report.rejected)) for name in ("steps.csv", "rollout.pkl")) and len(report.rejected) == 2

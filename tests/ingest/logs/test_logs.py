@@ -414,6 +414,8 @@ def test_real_trend_logs_reach_a_tokenized_batch(tmp_path, cache):
     flow = flow.with_columns(Times=pl.col("Timestamp").str.to_datetime("%d-%b-%y %I:%M:%S %p CDT")).drop("Timestamp")
     np.testing.assert_array_equal(episode.obs[:, :2], zone.join_asof(flow, on="Times").drop("Times").to_numpy())
     assert episode.columns["time"][0] == np.datetime64("2022-05-07T18:15") and np.isnan(episode.obs[:, 3]).all()
+    # The occupancy was last logged at 9:00, before the polled points begin. That silence is no outage.
+    assert episode.obs[:13, 2].tolist() == [1] * 12 + [0]
     batch = next(iter(WindowDataset(lake, Tokenizer.fit(lake), length=48, batch_size=4)))
     assert batch["start"].shape == (4,)
 

@@ -212,3 +212,13 @@ def test_takes_yield_the_same_histories_from_a_lake(tmp_path_factory, stride, ac
             assert np.array_equal(ours, window[name])
         executed = item.actions[t : t + stride]
         history.record_completed(executed, before_counter=t, after_counter=t + len(executed), episode_id="e")
+
+
+@pytest.mark.parametrize("given", [0, [0.0], {"total": 0}])
+def test_a_tokenizer_without_rewards_says_that_it_takes_no_target(tmp_path, given):
+    tokenizer = Tokenizer.fit(lake_of(tmp_path, episode(rewards=None)))
+    with pytest.raises(ValueError, match="without rewards, so leave out target_return"):
+        LiveWindow(tokenizer, OBS_KEYS, ACTION_KEYS, 4, given)
+    (live := LiveWindow(tokenizer, OBS_KEYS, ACTION_KEYS, 4)).observe(episode().obs[0])
+    with pytest.raises(ValueError, match="without rewards, so leave out rewards"):
+        live.confirm([20, 25], given)
