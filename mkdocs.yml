@@ -10,6 +10,7 @@ theme:
   name: material
   font: false # Nothing is fetched from the network.
   features: [navigation.sections, content.code.copy, toc.follow]
+extra_css: [site.css]
 markdown_extensions: [tables, pymdownx.superfences, toc: { permalink: true, toc_depth: 4 }]
 
 plugins:
@@ -24,6 +25,7 @@ plugins:
             show_source: false
             show_bases: false
             separate_signature: true
+            show_signature_annotations: true
             line_length: 90
             merge_init_into_class: true
             inherited_members: true

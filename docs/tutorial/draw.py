@@ -1,9 +1,9 @@
-"""Run the tutorial and draw its pictures:  python docs/tutorial/draw.py  (needs plotly, playwright and Chromium)"""
+"""Draw the pictures of the tutorial and the report:  python docs/tutorial/draw.py  (needs playwright and Chromium)"""
 
 import contextlib
 import re
+import shlex
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import plotly.graph_objects as go
 import polars as pl
 from playwright.sync_api import sync_playwright
 from plotly.subplots import make_subplots
+
+from trajlake import cli
 
 HERE = Path(__file__).resolve().parent
 BLUE, ORANGE, GREY = "#2a6fbb", "#d9772b", "#9a9a9a"
@@ -38,28 +40,20 @@ def log_figure() -> go.Figure:
 def days_figure(space: dict[str, Any]) -> go.Figure:
     best = space["best"].episodes()["episode_id"].implode()
     days = space["days"].episodes().with_columns(kept=pl.col("episode_id").is_in(best)).sort("weather", "return_energy")
-    figure = go.Figure()
-    for number, front in enumerate(days.filter("kept").partition_by("weather")):
-        name = "The front of one kind of weather"
-        figure.add_scatter(
-            x=-front["return_energy"],
-            y=-front["return_comfort"],
-            name=name,
-            showlegend=not number,
-            line_color=BLUE,
-            line_width=1,
-            mode="lines+markers",
-            marker_size=8,
-        )
-    rest = days.filter(kept=False)
-    figure.add_scatter(
-        x=-rest["return_energy"],
-        y=-rest["return_comfort"],
-        name="Left out",
-        mode="markers",
-        marker={"color": ORANGE, "symbol": "x", "size": 9},
-    )
-    return figure.update_layout(xaxis_title="Energy (kWh)", yaxis_title="Discomfort (kelvin-hours)")
+    kinds = days.partition_by("weather")
+    titles = [f"{kind['weather'][0]} °C outdoors" for kind in kinds]
+    axes = {"x_title": "Energy (kWh)", "y_title": "Discomfort (kelvin-hours)"}
+    figure = make_subplots(2, 3, shared_yaxes="all", vertical_spacing=0.2, subplot_titles=titles, **axes)
+    styles = {
+        True: {"name": "Kept: the front", "mode": "lines+markers", "line": {"color": BLUE, "width": 1}},
+        False: {"name": "Left out", "mode": "markers", "marker_color": ORANGE, "marker_symbol": "x"},
+    }
+    for number, kind in enumerate(kinds):
+        for (kept,), some in kind.partition_by("kept", as_dict=True).items():
+            is_new = all(trace.name != styles[kept]["name"] for trace in figure.data)
+            points = go.Scatter(x=-some["return_energy"], y=-some["return_comfort"], marker_size=8, **styles[kept])
+            figure.add_trace(points.update(showlegend=is_new), number // 3 + 1, number % 3 + 1)
+    return figure.update_layout(height=440, margin_l=75)
 
 
 def policy_figure(space: dict[str, Any]) -> go.Figure:
@@ -78,18 +72,36 @@ def policy_figure(space: dict[str, Any]) -> go.Figure:
     return figure.update_xaxes(title="Hour", dtick=6).update_layout(yaxis_title="Heating set point (°C)")
 
 
-def main() -> None:
+def run(page: str) -> dict[str, Any]:
+    """The variables that a page's examples leave."""
     space: dict[str, Any] = {}
+    for kind, code in re.findall(r"```(sh|python)\n(.*?)```", (HERE.parent / page).read_text(encoding="utf-8"), re.S):
+        if kind == "python":
+            exec(code, space)
+        else:
+            assert not any(cli.main(shlex.split(line)[1:]) for line in code.splitlines())
+    return space
+
+
+def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), sync_playwright() as playwright:
-        shutil.copy(HERE / "office.csv", folder)
-        for kind, code in re.findall(r"```(sh|python)\n(.*?)```", HERE.with_suffix(".md").read_text(), re.S):
-            exec(code, space) if kind == "python" else subprocess.run(["bash", "-ec", code], check=True)
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(device_scale_factor=1.5)
+        for path in HERE.glob("office.*"):
+            shutil.copy(path, folder)
+        space = run("tutorial.md")
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(device_scale_factor=1.5)
         for name, figure in {"log": log_figure(), "days": days_figure(space), "policy": policy_figure(space)}.items():
-            margin = {"l": 60, "r": 15, "t": 35, "b": 40}
-            figure.update_layout(template="simple_white", width=860, height=340, margin=margin, legend=ACROSS)
+            margin = {"l": figure.layout.margin.l or 60, "r": 15, "t": 35, "b": 40}
+            size = {"width": 860, "height": figure.layout.height or 340}
+            figure.update_layout(template="simple_white", margin=margin, legend=ACROSS, **size)
             page.set_content(figure.update_annotations(font_size=13).to_html(config={"staticPlot": True}))
             page.locator(".plotly-graph-div").screenshot(path=HERE / f"{name}.png")
+
+        cli.main(["demo", "--into", "lake"])
+        run("query.md")
+        page = browser.new_page(viewport={"width": 1200, "height": 770})
+        page.goto(Path("report.html").resolve().as_uri(), wait_until="networkidle")
+        page.screenshot(path=HERE.parent / "report.png")
 
 
 if __name__ == "__main__":
