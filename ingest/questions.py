@@ -45,9 +45,10 @@ class Answer:
 
 
 class Question(DataError):
-    """Raised where the readings of a file give different steps, and the evidence does not choose among them.
+    """What ingest asks where a file can be read in several ways, and the evidence does not choose among them.
 
-    Files of one kind with the same answers share a question, and `files` lists them. They stay out of the lake.
+    It has a `text`, and a list of `answers`. Files of one kind with the same answers share a question, and `files`
+    lists them. They stay out of the lake.
     """
 
     def __init__(self, text: str, answers: Iterable[Answer], files: Iterable[str] = ()) -> None:

@@ -36,11 +36,12 @@ class Swap(NamedTuple):
 class Writer:
     """Adds episodes to a lake, making it if need be. They land together, at `commit` or when the block ends.
 
-    Outside a block it closes, as a file does, when it is dropped or the program ends. An exception that ends the block
-    or the program discards what was added since the last commit.
+    An exception in the block discards what was added since the last commit. Outside a block, a writer commits when it
+    is closed or dropped, or when the program ends, unless an exception ended it. Equal episodes are all kept.
 
-    Equal episodes are all kept. An episode that was read from a lake keeps its id, and is passed over if this lake has
-    it already. If its steps were edited, or a view gave it other columns, it gets an id of its own.
+    An episode that was read from a lake keeps its id, and is passed over if this lake has it already. If its steps were
+    edited, or a view gave it other columns, it is checked again and gets an id of its own. If its total was the sum of
+    its objectives, it is summed again.
     """
 
     _makes_empty_lake, _is_in_block = True, False
@@ -71,7 +72,11 @@ class Writer:
             self._release()
 
     def add(self, episode: Episode) -> None:
-        """The episode is copied, so its arrays may be reused."""
+        """Add a copy of the episode, so that its arrays may be reused.
+
+        A label that could not be kept exactly is refused, and the other episodes stay. That is a whole number beyond 64
+        bits, or one beyond 2**53 in a label that also holds floats.
+        """
         self._check_open()
         if not isinstance(episode, Episode):
             raise TypeError(f"Writer.add takes a trajlake.schema.Episode, not a {type(episode).__name__}.")
@@ -95,7 +100,12 @@ class Writer:
         self._waiting = self._waiting or (os.getpid(), Finalize(None, _at_exit, [weakref.ref(self)], exitpriority=-1))
 
     def commit(self) -> None:
-        """Make all that was added visible to readers, and safe from a crash."""
+        """Make all that was added visible to readers, and safe from a crash.
+
+        If this raises, nothing was committed. There is one exception, which the error names: when object storage stops
+        answering at that very moment, the commit may have landed. If the disk fills after the commit has landed, you
+        get a warning and no error, and the next writer finishes the work.
+        """
         self._check_open()
         with self._releasing_on_error():
             if (staged := self._pool.finish()).segments:

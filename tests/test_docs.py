@@ -11,12 +11,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from manual import DEMO, blocks, run_examples
 
 from trajlake.ingest.rules import Rules
 from trajlake.loader import Tokenizer
 from trajlake.schema import Episode
 
+from manual import DEMO, blocks, run_examples
 from support import ROOT, lake_of, trajlake
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -82,7 +82,7 @@ def test_the_manual_names_every_rule():
     assert [name for name in vars(Rules()) if f"`{name}`" not in manual] == []
 
 
-@pytest.mark.parametrize("package", PACKAGES[:-1])
+@pytest.mark.parametrize("package", PACKAGES)
 def test_every_public_name_is_in_the_reference_and_has_a_docstring(package):
     module = importlib.import_module(f"trajlake.{package}")
     listed = re.findall(rf"^::: trajlake\.{package}\.(\w+)", text_of("docs/api.md"), re.M)

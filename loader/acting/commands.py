@@ -19,11 +19,19 @@ _STATE = "observation.state"
 
 
 class CommandHistory:
-    """A decision comes every `stride` executed commands. It sees the last `actions` commands and the states of the last
-    `states` decisions, right-aligned and masked. With `output`, each decision is also written to an audit folder.
+    """The last commands and states, for a policy that gives a whole chunk of commands at each decision.
 
-    Widths are fixed by first use. No command precedes the first decision, so its blank history is as wide as the state
-    unless `action_width` is given.
+    The newest row comes last, and a mask marks the rows that are filled. The first state and the first commands fix the
+    widths.
+
+    Args:
+        output: A folder for an audit trail. Each decision is saved there as an npz file, and logged with its hashes in
+            a jsonl file. The folder accepts each episode id once.
+        stride: Commands between two decisions.
+        session_id: If a later call gives another, that counts as a lost connection.
+        actions: How many past commands a decision sees.
+        states: Of how many past decisions it sees the states.
+        action_width: Pass it if commands are not as wide as states, since the first decision comes before any command.
     """
 
     def __init__(
@@ -73,7 +81,10 @@ class CommandHistory:
     def record_completed(
         self, commands: Any, *, before_counter: int, after_counter: int, episode_id: object, session_id: object = None
     ) -> None:
-        """Add the commands [N, width] that the executor confirmed between two values of its counter."""
+        """Add the commands [N, width] that the executor confirmed between two values of its counter.
+
+        They must begin at the counter where the last ones ended, and must not pass the next decision.
+        """
         self._check_session(session_id)
         if str(episode_id) != self.episode_id:
             raise ValueError(f"The episode changed from {self.episode_id!r} to {episode_id!r} without a reset.")
@@ -97,7 +108,10 @@ class CommandHistory:
     def observe(
         self, observation: Mapping[str, Any], action_counter: int, call: Any = None, session_id: object = None
     ) -> dict[str, Any]:
-        """`observation` with the histories added. Observing a decision again gives the same, and logs nothing."""
+        """`observation` with `action_history_raw`, `action_history_mask`, `state_history_raw` and `state_history_mask`.
+
+        Call it once every `stride` commands. Observing a decision again gives the same, and logs nothing.
+        """
         self._check_session(session_id)
         counter = whole_number("action_counter", action_counter, 0)
         state = _finite(_STATE, observation[_STATE], 1, self._state_width)

@@ -39,7 +39,10 @@ _VOCABULARY = pl.Schema(
 
 
 class Tokenizer:
-    """Make one with `fit`, `compat` or `load`. docs/tokens.md describes the options and the batches."""
+    """Turns steps into tokens, and bins back into actions. Make one with `fit`, `compat` or `load`.
+
+    docs/tokens.md shows it in use, and docs/batches.md lists the keys of a tokenized batch.
+    """
 
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
@@ -66,7 +69,35 @@ class Tokenizer:
         vocab_size: int | None = None,
         num_zones: int | None = None,
     ) -> "Tokenizer":
-        """A tokenizer for these episodes. `action_range` is (low, high), or a dict of those by key or quantity."""
+        """A tokenizer for these episodes.
+
+        Each feature is normalised by the selection's mean and standard deviation for that name. A constant column is
+        divided by 1. A float64 column with large values that change by little, such as a meter's reading, is centred
+        before it is rounded to float32, so that no digits are lost.
+
+        Return-to-go is divided by the 95th percentile of its size, unless that is 0. The percentile is over whole
+        episodes. With a discount or a horizon it is over all steps, since return-to-go then follows the time of day.
+
+        Bins are evenly spaced from an action's `low` to its `high`. Actions on a grid that fits in `bins`, such as half
+        degrees, decode exactly, and whole numbers from 0 to `bins - 1` are their own tokens. A held-out action beyond
+        the fitted bins gets no target. Actions must lie within ±1e38. Bins, tokens and ids number at most 2**24.
+
+        Args:
+            max_tokens: Tokens a step. By default 64, or more if needed. A layout that does not fit is an error.
+            bins: How many values an action is rounded to.
+            action_range: (low, high), or a dict of those by key or quantity. Actions outside it are clipped. By default
+                the range comes from the data.
+            gamma: The discount of return-to-go.
+            horizon: How many steps ahead `target_4h_delta` looks.
+            rtg_horizon: How many steps return-to-go sums. By default it runs to the episode's end.
+            max_obs: The width of `next_obs` and `target_4h_delta`. By default it is that of the widest layout.
+            drop_obs: Observations to leave out. A token holds one number, so images must be left out.
+            forecast: Put the true mean outdoor temperature of the 48 steps after the window into `context`.
+            normalize: Scale values and returns.
+            vocab_size: The size for your embedding of features. By default it is at least 512, which leaves room for
+                buildings not yet seen.
+            num_zones: The same for zones, by default at least 64.
+        """
         sizes = {"max_tokens": max_tokens, "max_obs": max_obs, "bins": bins, "horizon": horizon}
         returns = {"gamma": gamma, "rtg_horizon": rtg_horizon, "normalize": normalize}
         settings = fit_settings(
@@ -117,22 +148,27 @@ class Tokenizer:
 
     @property
     def vocab_size(self) -> int:
+        """The size for an embedding of `feature_ids`."""
         return self._fit.vocabulary.size
 
     @property
     def num_zones(self) -> int:
+        """The size for an embedding of `zone_ids`."""
         return self._fit.vocabulary.num_zones
 
     @property
     def bins(self) -> int:
+        """How many values an action is rounded to."""
         return self._fit.settings.bins
 
     @property
     def max_tokens(self) -> int:
+        """Tokens a step, padding included."""
         return self._fit.settings.max_tokens
 
     @property
     def max_obs(self) -> int:
+        """The width of `next_obs` and `target_4h_delta`."""
         return self._fit.settings.max_obs
 
     @property
@@ -206,6 +242,7 @@ class Tokenizer:
         return audit_tokens(self._fit, lake)
 
     def save(self, path: Location) -> None:
+        """Write it as JSON, to a file or URL."""
         content = json.dumps(self._fit.to_json(), indent=1).encode()
         if is_url(path):
             store, key = holder_of(path)
@@ -216,6 +253,7 @@ class Tokenizer:
 
     @classmethod
     def load(cls, path: Location) -> "Tokenizer":
+        """A saved tokenizer. It needs no lake, and keeps the rules of its fit, so its model's inputs stay."""
         store, key = holder_of(path)
         content = store.read(key)
         try:

@@ -5,13 +5,13 @@ import signal
 
 import pytest
 import ray
-from manual import run_examples
 from ray.cluster_utils import Cluster
 
 from trajlake.cli import SAMPLE
 from trajlake.ingest import RayExecutor, cluster, ingest, verify
 from trajlake.query import Lake
 
+from manual import run_examples
 from support import LABELS, ROOT, files_in, trajlake
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from manual import run_examples
 from robot_files import robot
 from torch.utils.data import DataLoader
 
@@ -25,6 +24,7 @@ from trajlake.schema import DataError
 from trajlake.schema.storage import open_store
 from trajlake.schema.storage.remote import RemoteStore
 
+from manual import run_examples
 from s3_server import Server
 from support import LABELS, ROOT, assert_same, episode, picks, python, save, shared
 
