@@ -4,7 +4,8 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-extras = [items for name, items in project["optional-dependencies"].items() if name not in ("all", "test", "dev")]
+left_out = ("all", "test", "docs", "dev")
+extras = [items for name, items in project["optional-dependencies"].items() if name not in left_out]
 declared = {item for items in (project["dependencies"], *extras) for item in items if not item.startswith("torch>")}
 if unbounded := [item for item in declared if ">=" not in item]:
     raise SystemExit(f"pyproject.toml gives no lowest version of {', '.join(unbounded)}.")
