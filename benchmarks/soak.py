@@ -7,6 +7,7 @@ reader reads. The seed fixes the changes and the aims; how the three interleave 
 
 import argparse
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -27,7 +28,6 @@ import polars as pl
 from tqdm import tqdm
 
 from trajlake.ingest import Recorder, Writer, compact, ingest, remove, vacuum, verify
-from trajlake.loader import WindowDataset
 from trajlake.query import Lake
 from trajlake.schema import DataError, Episode, StepRecord
 from trajlake.schema.format.manifest import Change
@@ -41,6 +41,7 @@ from s3_server import Server
 
 JOBS = ("ingest", "replace", "record", "label", "remove", "compact", "vacuum", "evict", "grow", "save")
 _STEPS, _WIDTH, _MOST_EPISODES, _CACHE_BYTES = 100, 12, 6, 150_000
+_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # On Windows, this too ends a process at once.
 _KEYS = [f"x{number}" for number in range(_WIDTH)]
 
 State = dict[int, int | None]
@@ -139,6 +140,8 @@ def _patiently(read: Callable[[], object]) -> None:
 
 
 def _stream(lake: Lake) -> None:
+    from trajlake.loader import WindowDataset  # Late, since on Windows each victim would load torch anew.
+
     rows, seen = [_rows(serial) for serial in _serials(lake)], Counter[int]()
     for batch in WindowDataset(lake, length=50, stride=50, batch_size=2, sampling="shuffle", block_files=1):
         for obs, episode, start in zip(batch["obs"], batch["episode"].tolist(), batch["start"].tolist(), strict=True):
@@ -154,7 +157,7 @@ def _victim(job: Job, path: str, aim: int | None, variables: dict[str, str], pip
     calls = itertools.count()
 
     def fatal(call: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, **more: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == aim else call(*args, **more)
+        return lambda *args, **more: os.kill(os.getpid(), _KILL) if next(calls) == aim else call(*args, **more)
 
     for name in ("fsync", "link", "rename", "replace", "unlink"):
         setattr(os, name, fatal(getattr(os, name)))
@@ -251,8 +254,8 @@ class Soak:
                 is_over.set()
             for other in others:
                 other.result()
-        assert victim.exitcode in (0, -signal.SIGKILL), f"{jobs} failed"
-        with contextlib.suppress(EOFError), ours:
+        assert victim.exitcode in (0, -_KILL, _KILL), f"{jobs} failed"
+        with contextlib.suppress(EOFError, BrokenPipeError), ours:
             spans.append(ours.recv())
             del allowed[target][0]
         del allowed["rival"][0]
@@ -304,10 +307,11 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="put the result into docs/performance.md")
     args, rows = parser.parse_args(), []
     # Victims are forked from a process that has imported the library, but has used neither polars nor obstore.
-    forks = multiprocessing.get_context("forkserver")
+    forks = multiprocessing.get_context("forkserver" if hasattr(os, "fork") else "spawn")
     forks.set_forkserver_preload(["__main__", "trajlake.ingest", "trajlake.loader.pytorch.windows"])
     for place, kills in (("Local disk", args.local), ("S3 on loopback", args.s3)):
         with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+            stack.callback(gc.collect)  # Windows cannot delete a cache that is still mapped.
             if kills:
                 is_s3 = place.startswith("S3") and stack.enter_context(Server(Path(tempfile.mkdtemp(dir=scratch))))
                 path = "s3://bucket/soak" if is_s3 else f"{scratch}/lake"

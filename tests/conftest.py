@@ -1,5 +1,5 @@
 import os
-import runpy
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,7 +8,7 @@ from trajlake.cli import SAMPLE
 from trajlake.ingest import ingest
 from trajlake.query import Lake
 
-from support import LABELS, ROOT, shared, windows_files
+from support import LABELS, WINDOWS_FILES, needs_fork, open_files_stay, shared
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -23,8 +23,28 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--windows-files"):
-        os.environ["PYTHONPATH"] = windows_files()
-        runpy.run_path(str(ROOT / "tests/windows_files/sitecustomize.py"))
+        from windows_files import open_files
+
+        open_files.impose(setattr)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [WINDOWS_FILES, os.environ.get("PYTHONPATH")]))
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("context") == "fork":
+            item.add_marker(needs_fork)
+
+
+@pytest.fixture
+def windows_files(monkeypatch):
+    """An open or mapped file can be neither renamed nor deleted, and nobody waits for it."""
+    if sys.platform == "darwin":
+        pytest.skip("macOS cannot tell whether a file is open")
+    if not open_files_stay():
+        from windows_files import open_files
+
+        open_files.impose(monkeypatch.setattr)
+    monkeypatch.setattr("trajlake.schema.patience.PATIENCE_SECONDS", 0)
 
 
 @pytest.fixture(scope="session", autouse=True)

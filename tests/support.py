@@ -1,9 +1,12 @@
 """What several test files need."""
 
 import importlib.util
+import json
 import os
 import re
+import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -19,7 +22,15 @@ from trajlake.query import Lake
 from trajlake.schema import Episode
 
 ROOT = Path(__file__).parents[1]
+WINDOWS_FILES = str(ROOT / "tests/windows_files")
+IS_WINDOWS = sys.platform == "win32"
+KILL = signal.SIGTERM if IS_WINDOWS else signal.SIGKILL
+"""The signal with which `os.kill` ends a process at once."""
+needs_fork = pytest.mark.skipif(IS_WINDOWS, reason="Windows has no fork")
+needs_rlimit = pytest.mark.skipif(IS_WINDOWS, reason="Windows has no ulimit")
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's maps in /proc")
 LABELS = "TrajectoryData_{building}/{climate}/{policy}/*"
+_PRINT_WORDS = "import json, sys; print(json.dumps(sys.argv[1:]))"
 OBS_KEYS = [
     "hour",
     "outdoor_temperature",
@@ -37,9 +48,9 @@ def shared(name):
     return path
 
 
-def windows_files():
-    """A PYTHONPATH with which Python treats open files as Windows does."""
-    return os.pathsep.join(filter(None, [str(ROOT / "tests/windows_files"), os.environ.get("PYTHONPATH")]))
+def open_files_stay():
+    """Whether an open or mapped file can be neither renamed nor deleted."""
+    return IS_WINDOWS or WINDOWS_FILES in os.environ.get("PYTHONPATH", "")
 
 
 def reference(name):
@@ -128,9 +139,16 @@ def python(code, *args, check=True, **options):
 
 def trajlake(*args, **options):
     command = [sys.executable, "-m", "trajlake.cli", *map(str, args)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=280, **options)
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def shell_words(line):
+    """The arguments that a program gets when this is typed."""
+    if IS_WINDOWS:
+        return json.loads(subprocess.check_output(f'"{sys.executable}" -Sc "{_PRINT_WORDS}" {line}', shell=True))
+    return shlex.split(line)
 
 
 def files_in(folder):

@@ -1,6 +1,7 @@
 import ast
 import graphlib
 import importlib
+import re
 import tomllib
 
 import pytest
@@ -26,7 +27,12 @@ PATHS = {
     for package in MAY_IMPORT
     for path in (ROOT / package).rglob("*.py")
 }
-TREES = {module: ast.parse(path.read_text()) for module, path in PATHS.items()}
+TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
+UNPORTABLE = re.compile(
+    r"(import|from) (fcntl|msvcrt|_winapi|resource|platform|pty|pwd|termios)\b|\b(sys\.platform|DupFd|madvise)\b|"
+    r"\bos\.(name|fork|register_at_fork|pread\w*|pwrite\w*|kill\w*|fsync|memfd_create|posix_\w+|sched_\w+|getuid|O_(?!WRONLY)\w+)\b|"
+    r"\bmmap\.(MAP|PROT|MADV)_|\bSIG(KILL|HUP|USR|ALRM|PIPE)|'/(proc|sys|dev|tmp)\b"
+)
 
 
 def imports(module):
@@ -114,6 +120,35 @@ print("torch" in sys.modules)
 """
     assert python(code).stdout.split() == ["False", "True"]
     assert not hasattr(importlib.import_module("trajlake.loader"), "Nothing")
+
+
+def test_only_one_module_knows_how_systems_differ():
+    # The parser's own process imports nothing of trajlake, and caps its memory where it can.
+    allowed = {("ingest.formats.isolated_worker", "import resource")}
+    found = {
+        (module, use[0])
+        for module, tree in TREES.items()
+        for use in UNPORTABLE.finditer(ast.unparse(tree))
+        if module != "schema.system"
+    }
+    assert found == allowed
+
+
+def test_text_files_are_read_and_written_in_a_stated_encoding():
+    """The default is cp1252 on Windows."""
+
+    def is_in_default_encoding(call):
+        name = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+        if any(keyword.arg == "encoding" for keyword in call.keywords):
+            return False
+        if name in ("read_text", "write_text"):
+            return len(call.args) == (name == "write_text")
+        modes = [arg.value for arg in call.args if isinstance(arg, ast.Constant) and isinstance(arg.value, str)]
+        is_text = bool({"r", "w", "a", "x", "r+", "w+"} & set(modes)) or (isinstance(call.func, ast.Name) and not modes)
+        return name == "open" and is_text and ast.unparse(call.func) != "av.open"
+
+    calls = ((module, node) for module, tree in TREES.items() for node in ast.walk(tree) if isinstance(node, ast.Call))
+    assert [f"{module}:{call.lineno}" for module, call in calls if is_in_default_encoding(call)] == []
 
 
 def test_every_feature_is_in_the_extra_all():

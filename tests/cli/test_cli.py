@@ -2,7 +2,6 @@ import csv
 import io
 import json
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -36,7 +35,7 @@ def own(sample, tmp_path):
 
 
 def on_terminal(*args):
-    ours, theirs = pty.openpty()
+    ours, theirs = pytest.importorskip("pty", reason="Windows has no pseudo-terminal").openpty()
     os.set_blocking(ours, True)
     process = subprocess.Popen(
         [sys.executable, "-m", "trajlake.cli", *map(str, args)],
@@ -194,7 +193,7 @@ def test_a_closed_pipe_is_quiet(sample):
 )
 def test_a_mistake_gets_a_message_and_leaves_nothing(sample, run, tmp_path, monkeypatch, args, message):
     monkeypatch.chdir(tmp_path)
-    assert message in run(*args.replace("LAKE", sample.path).split(), status=1)
+    assert message in run(*(word.replace("LAKE", sample.path) for word in args.split()), status=1)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, isolated
+from support import IS_WINDOWS, ROOT, isolated
+
+pytestmark = pytest.mark.skipif(IS_WINDOWS, reason="the servers are ended by their process group, which Windows lacks")
 
 
 def run_cases(name, **variables):

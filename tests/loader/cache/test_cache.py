@@ -27,7 +27,19 @@ from trajlake.query.lake import selection_of
 from trajlake.schema import DataError, Episode
 from trajlake.schema.format import segments
 
-from support import assert_same, counting, episode, lake_of, picks, python, trajlake
+from support import (
+    IS_WINDOWS,
+    KILL,
+    assert_same,
+    counting,
+    episode,
+    lake_of,
+    needs_proc,
+    open_files_stay,
+    picks,
+    python,
+    trajlake,
+)
 
 
 def first(lake, **options):
@@ -101,7 +113,8 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, cache, damage):
     else:
         path.chmod(0o644)
         path.write_bytes(content[:100] if damage == "truncate" else content[:600] + bytes(600) + content[1200:])
-        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        # Windows tells no time of change, so there only the time of writing can show it.
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns + IS_WINDOWS * 10**9))
     assert_same(first(lake), expected)
 
 
@@ -118,7 +131,7 @@ def test_a_small_file_that_a_power_cut_emptied_is_rebuilt(tmp_path, cache):
 
 
 BUILD = """
-import os, signal, sys
+import os, sys
 from trajlake.loader import WindowDataset
 from trajlake.loader.cache import builder
 from trajlake.query import Lake
@@ -127,7 +140,7 @@ def logged(*args):
     checksums = build(*args)
     print("built" * bool(checksums), flush=True)
     if len(sys.argv) > 2:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), int(sys.argv[2]))
     return checksums
 builder.build = logged
 WindowDataset(Lake(sys.argv[1]))
@@ -142,7 +155,9 @@ def test_processes_build_each_file_once_between_them(many_files, cache):
 
 
 def test_a_killed_build_is_finished_without_litter(many_files, cache):
-    assert python(BUILD, many_files.path, "die", check=False).returncode == -9 and list(cache.glob("*.partial"))
+    assert abs(python(BUILD, many_files.path, int(KILL), check=False).returncode) == KILL and list(
+        cache.glob("*.partial")
+    )
     assert_right(first(many_files, length=4), many_files)
     assert {path.suffix for path in cache.glob("*.*")} == {".arrow", ".json"}
 
@@ -207,6 +222,7 @@ def test_rows_finals_and_returns_do_not_depend_on_the_pieces(tmp_path_factory, s
         assert json.loads(path.with_suffix(".json").read_text())["crc32"] == zlib.crc32(path.read_bytes())
 
 
+@needs_proc
 def test_many_files_take_no_descriptors_and_a_bounded_number_of_maps(many_files, cache, monkeypatch):
     descriptors = psutil.Process().num_fds()
     dataset = WindowDataset(many_files, length=4, batch_size=8)
@@ -217,12 +233,13 @@ def test_many_files_take_no_descriptors_and_a_bounded_number_of_maps(many_files,
     monkeypatch.setattr(maps, "MOST_MAPS", len(maps._open_maps) + 10 * 4)
     dataset = WindowDataset(many_files, length=4, batch_size=8, windows=400)
     # The files for which no map was left are in memory, so none is opened again.
-    shutil.rmtree(cache)
+    shutil.rmtree(cache, ignore_errors=open_files_stay())
     for batch in dataset:
         assert_right(batch, many_files)
-    assert mapped(cache) == 10 * 4 and not cache.exists()
+    assert mapped(cache) == 10 * 4 and len(list(cache.glob("*.arrow"))) == (10 * 4 if open_files_stay() else 0)
 
 
+@needs_proc
 def test_files_beyond_both_maps_and_memory_are_warned_of_and_take_turns(many_files, cache, monkeypatch):
     gc.collect()
     monkeypatch.setattr(maps, "MOST_MAPS", len(maps._open_maps) + 10 * 4)
@@ -240,11 +257,13 @@ def test_the_cache_command_shows_warms_and_clears_without_harm(many_files, cache
     streams = [iter(WindowDataset(many_files, length=4, batch_size=8, windows=400, block_files=n)) for n in (None, 4)]
     started = [next(stream) for stream in streams]
     trajlake("cache", "--clear")
-    assert [path.name for path in cache.glob("*.*")] == ["notes.json"]
+    assert len(list(cache.glob("*.*"))) == 1 + (60 * 4 * 2 if open_files_stay() else 0)
+    assert (cache / "notes.json").read_text() == "mine"
     for batch in (*started, *streams[0], *streams[1]):
         assert_right(batch, many_files)
 
 
+@needs_proc
 def test_blocks_keep_few_files_in_use_and_visit_all(many_files, cache):
     options = {"length": 4, "windows": 2400, "block_files": 6}
     dataset, seen = WindowDataset(many_files, batch_size=24, **options), []

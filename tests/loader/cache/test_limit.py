@@ -1,6 +1,5 @@
 import contextlib
 import errno
-import os
 import re
 import shutil
 import subprocess
@@ -20,7 +19,7 @@ from trajlake.query.cache import holds
 from trajlake.query.cache.folder import locked
 from trajlake.query.cache.limit import given_limit
 
-from support import assert_same, numbered_files, python
+from support import assert_same, needs_fork, numbered_files, python
 
 LIMIT = "TRAJLAKE_CACHE_LIMIT"
 FILES, STEPS = 30, 500
@@ -225,7 +224,7 @@ def test_a_disk_that_fills_while_building_says_how_much_is_needed(lake, cache, m
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(os, "fsync", full)
+    monkeypatch.setattr("trajlake.loader.cache.draft.flush", full)
     with pytest.raises(OSError, match=r"No space left on device. It needs 13\d kB more"):
         list(WindowDataset(lake, **BLOCKS))
     with pytest.raises(OSError, match=r"No space left on device. It needs 3.9\d MB more"):
@@ -333,6 +332,7 @@ print(left, status)
 """
 
 
+@needs_fork
 def test_a_kill_at_any_step_of_evicting_and_building_leaves_a_sound_cache(lake, room_for):
     room_for(1)
     moments, status = map(int, python(KILLED, lake.path).stdout.split())

@@ -140,6 +140,7 @@ def test_a_namesake_on_another_machine_is_left_alone_until_a_week_of_silence(tmp
         patch.setattr(time, "time", lambda now=time.time: now() + 30 * 86400)  # This machine's clock is wrong.
         vacuum(path)
     assert len(staged) == 5 and files_in(path / "_meta/staging") == staged
+    writer._transaction._lease._file.close()
     for name in staged:
         os.utime(path / "_meta/staging" / name, (0, time.time() - 8 * 86400))
     vacuum(path)

@@ -1,7 +1,5 @@
 import itertools
-import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -16,7 +14,7 @@ from trajlake.schema import DataError
 from trajlake.schema.format import transaction
 
 from reading import assert_tidy
-from support import in_order, lake_of, python, save
+from support import in_order, lake_of, needs_fork, needs_rlimit, python, save
 
 # Forks once for each call that changes the disk, and the child dies by SIGKILL just before that call.
 CRASH = """
@@ -37,6 +35,7 @@ for step in range(1000):
 """
 
 
+@needs_fork
 @pytest.mark.parametrize(("job", "after"), [("replace", [11, 20, 30]), ("compact", [10, 20])])
 def test_a_kill_at_each_step_of_a_commit(tmp_path, job, after):
     for name, steps in (("a", 10), ("b", 20)):
@@ -56,6 +55,7 @@ def test_a_kill_at_each_step_of_a_commit(tmp_path, job, after):
     assert len(crashed) > 20 and commits == {2, 3}
 
 
+@needs_rlimit
 def test_a_full_disk_leaves_the_last_commit(tmp_path):
     save(tmp_path / "in/a.npz")
     ingest(tmp_path / "in", tmp_path / "lake")
@@ -123,7 +123,7 @@ for t in itertools.count():
         assert (batch["obs"] == batch["reward"]).all()
     finally:
         for process in running:
-            os.kill(process.pid, signal.SIGKILL)
+            process.kill()
             process.communicate()
     later = lake.refresh()
     assert len(later) >= len(lake) >= 20 and set(later.episodes()["worker_uuid"]) == {"a", "b"}
