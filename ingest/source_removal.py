@@ -13,7 +13,7 @@ from .logs.commits import LogLake
 from .logs.upkeep import remove_file
 from .patterns import as_pattern, composed
 from .sources import Source
-from .walking import as_stored
+from .walking import Spellings
 
 
 def remove_source(store: Store, source: Location, *, force: bool, dry_run: bool = False) -> tuple[bool, int]:
@@ -44,7 +44,7 @@ def _names_by_place(lake: LogLake) -> dict[str, str]:
 
 def _place(path: str, names: dict[str, str], store: Store) -> str:
     """By the path from which it was ingested, or else by its name in the lake."""
-    folder, key = holder_of(path if is_url(path) else as_stored(os.path.abspath(local_path(path))))
+    folder, key = holder_of(path if is_url(path) else Spellings().of(os.path.abspath(local_path(path))))
     if (place := Source(folder, key, key, 0).place) in names:
         return place
     found = [place for place, name in names.items() if composed(f"/{name}").endswith(as_pattern(f"/{as_text(path)}"))]

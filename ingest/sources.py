@@ -1,7 +1,6 @@
 """Finding the sources to ingest below paths, folders, globs and URLs, and the format of each."""
 
 import contextlib
-import functools
 import hashlib
 import os
 import posixpath
@@ -27,7 +26,7 @@ from .patterns import LabelPattern, composed, glob_regex
 from .reading import Totals
 from .remote_paths import RemotePath
 from .trees import natural_order
-from .walking import as_stored, walk
+from .walking import Spellings, walk
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -103,12 +102,10 @@ class Found:
 
 def find_sources(locations: Sequence[Location], into: Store, format: str | None) -> Found:
     found, formats = Found(), known_formats()
-    names_in = functools.cache(os.listdir)
-    target = into.root if into.is_remote else as_stored(into.root, names_in)
+    as_stored = Spellings().of
+    target = into.root if into.is_remote else as_stored(into.root)
     for location in locations:
-        location = (
-            os.fspath(location) if is_url(location) else as_stored(os.path.abspath(local_path(location)), names_in)
-        )
+        location = os.fspath(location) if is_url(location) else as_stored(os.path.abspath(local_path(location)))
         _find(location, target, formats.get(format or ""), found)
     # The first mention of a file counts, unless a later one names it outright.
     unique: dict[str, Source] = {}

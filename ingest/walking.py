@@ -1,7 +1,8 @@
 """Looking through local folders, in the same way on file systems that ignore letter case and on those that do not."""
 
+import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ..schema.cells import folded
 from ..schema.system import reachable
@@ -23,19 +24,27 @@ def walk(folder: str, key: str, above: frozenset[str] = frozenset()) -> Iterator
                 yield inner, entry.stat().st_size if entry.is_file() else 0
 
 
-def as_stored(path: str, names_in: Callable[[str], list[str]] = os.listdir) -> str:
-    """An absolute path with its names spelt as their folders have them, so that a file is one file however typed."""
-    folder, name = os.path.split(path)
-    if not name:
-        return path[:1].upper() + path[1:]
-    path = os.path.join(folder := as_stored(folder, names_in), name)
-    # Only a file system that ignores case finds both. The others are spared the listing.
-    if name == name.swapcase() or not os.path.lexists(os.path.join(folder, name.swapcase())):
-        return path
+class Spellings:
+    """Absolute paths with their names as their folders have them, so that a file is one file however it is typed."""
+
+    def __init__(self) -> None:
+        self._names, self._folder = functools.cache(_names_in), functools.cache(self.of)
+
+    def of(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        if not name:
+            return path[:1].upper() + path[1:]
+        start = os.path.join(folder := self._folder(folder), "")
+        # Only a file system that ignores case finds this. The others are spared the listing.
+        if name != name.swapcase() and os.access(start + name.swapcase(), os.F_OK):
+            names = self._names(folder)
+            if name not in names and os.path.lexists(start + name):
+                name = next((other for other in names if folded(other) == folded(name)), name)
+        return start + name
+
+
+def _names_in(folder: str) -> set[str]:
     try:
-        names = names_in(folder)
+        return set(os.listdir(folder))
     except OSError:
-        return path
-    if name in names or not os.path.lexists(path):
-        return path
-    return os.path.join(folder, next((other for other in names if folded(other) == folded(name)), name))
+        return set()

@@ -90,7 +90,9 @@ def blank_pages(size: int) -> mmap.mmap:
 
 def anonymous_file() -> IO[bytes]:
     """Nothing of it is left behind, and on Linux it does not count against a small /dev/shm."""
-    return open(os.memfd_create("trajlake"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        return open(os.memfd_create("trajlake"), "r+b")
+    return tempfile.TemporaryFile()
 
 
 def for_child(descriptor: int) -> Any:
@@ -99,7 +101,8 @@ def for_child(descriptor: int) -> Any:
     from multiprocessing.context import get_spawning_popen
 
     if sys.platform == "win32":
-        return _Handle(get_spawning_popen().duplicate_for_child(msvcrt.get_osfhandle(descriptor)))
+        child: Any = get_spawning_popen()
+        return _Handle(child.duplicate_for_child(msvcrt.get_osfhandle(descriptor)))
     return reduction.DupFd(descriptor)
 
 

@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -16,7 +15,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from trajlake.cli import SAMPLE
 from trajlake.ingest import Writer
 from trajlake.query import Lake
 from trajlake.schema import Episode
@@ -203,24 +201,3 @@ def isolated(command):
     prefix = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
     allowed = shutil.which("unshare") and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0
     return [*prefix, *command] if allowed else command
-
-
-def run_examples(page, folder, needs=None):
-    """Run a page's sh and python blocks in order, as one program, with the sample in runs/.
-
-    A block below <!-- needs: NAME --> runs only when `needs` is that name, and then only those run.
-    """
-    blocks = re.findall(r"(?:<!-- needs: (\w+) -->\n)?```(sh|python)\n(.*?)```", page.read_text(), re.S)
-    chosen = [(kind, code) for name, kind, code in blocks if name == (needs or "")]
-    assert chosen or not needs
-    shutil.copytree(SAMPLE, folder / "runs")
-    lines = ["import subprocess", "space = {'__name__': '__main__'}"]
-    for kind, code in chosen:
-        lines.append(
-            f"exec({code!r}, space)"
-            if kind == "python"
-            else f"subprocess.run(['bash', '-eo', 'pipefail', '-c', {code!r}], check=True)"
-        )
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    python("\n".join(lines), cwd=folder, env=os.environ | {"PATH": path})
-    return len(chosen)

@@ -62,7 +62,7 @@ class LocalStore(Store):
             prefix = folder + slashed(parent.removeprefix(top))
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
-                    status = patiently(os.stat, os.path.join(parent, name))
+                    status = patiently(os.stat, f"{parent}{os.sep}{name}")
                     found.append(Entry(f"{prefix}/{name}".lstrip("/"), status.st_size, status.st_mtime))
         return found
 
