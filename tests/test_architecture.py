@@ -158,4 +158,5 @@ def test_every_feature_is_in_the_extra_all():
         "all",
         "test",
         "dev",
+        "docs",
     }
