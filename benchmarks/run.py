@@ -11,6 +11,7 @@ from workspace import Workspace
 
 GROUPS = (
     "tokenized",
+    "parallel",
     "feeding",
     "ingesting",
     "reading",

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from ..query.selection import Selection
 from ..query.stats import Stats
 from ..schema.arrays import Columns, Floats, Indices
 from ..schema.errors import whole_number
-from .buffers import BufferPool
+from .buffers import Allocate, BufferPool
 from .columns import Column, layout_masks, raw_columns
-from .compiling import KernelChoice
+from .compiling import FOR_COPIES, FOR_TOKENS, KernelChoice
 from .gather import Positions, Rows
 from .limits import MOST_STEPS, check_batch
 from .readings import check_float32
@@ -39,10 +40,8 @@ class RawWindows:
         batch = {name: positions.gather(column, self._offsets) for name, column in self._by_name.items()}
         for name, table in self._masks.items():
             batch[name] = table[positions.layouts]
-        if positions.least_ahead >= len(self._offsets):
-            batch["time_mask"] = np.ones((len(positions), len(self._offsets)), np.float32)
-        else:
-            batch["time_mask"] = positions.inside(self._offsets).astype(np.float32)
+        batch["time_mask"] = mask = positions.allocate((len(positions), len(self._offsets)), np.float32)
+        mask[:] = 1 if positions.least_ahead >= len(self._offsets) else positions.inside(self._offsets)
         return batch
 
 
@@ -59,8 +58,8 @@ class BatchBuilder:
         length: int,
         compact: bool,
         stats: Stats | None,
-        kernel: KernelChoice,
-        pool: BufferPool,
+        kernel: str = "auto",
+        pool: BufferPool | None = None,
         raw: bool = True,
         batch_size: int = 1,
         noisy: bool = False,
@@ -68,25 +67,24 @@ class BatchBuilder:
         lazy_segments: int | None = None,
     ) -> None:
         _check_arguments(tokenizer, takes, compact)
+        self.kernel, self._pool = KernelChoice(kernel, FOR_TOKENS if tokenizer else FOR_COPIES), pool or BufferPool()
         length, columns = whole_number("length", length, most=MOST_STEPS), raw_columns(list(lake.layouts.values()))
         self.obs_keys, self.action_keys = list(columns["obs"].keys), list(columns["action"].keys)
         self.objectives = tokenizer.objectives if tokenizer else list(columns["reward"].keys)
         self._takes = {name: TakeReader(name, take, lake, stats, taken=takes.keys()) for name, take in takes.items()}
         if stats is not None and not self.scaling:
             raise ValueError("stats= scales only takes, and none asks for it. Pass a Take(..., scale='standard').")
-        self._sample_bytes = sum(reader.sample_bytes for reader in self._takes.values())
+        self.sample_bytes = sum(reader.sample_bytes for reader in self._takes.values())
         self._windows: RawWindows | TokenWindows | None = None
         if tokenizer is not None:
-            self._sample_bytes += window_bytes(fit_of(tokenizer).settings, length, compact=compact)
-            check_batch(batch_size, self._sample_bytes)
-            self._windows = TokenWindows(
-                fit_of(tokenizer), lake, length, compact=compact, noisy=noisy, kernel=kernel, pool=pool
-            )
+            self.sample_bytes += window_bytes(fit_of(tokenizer).settings, length, compact=compact)
+            check_batch(batch_size, self.sample_bytes)
+            self._windows = TokenWindows(fit_of(tokenizer), lake, length, compact=compact, noisy=noisy)
         elif raw:
-            self._sample_bytes += length * sum(column.width * column.dtype.itemsize for column in columns.values())
+            self.sample_bytes += length * sum(column.width * column.dtype.itemsize for column in columns.values())
             self._windows = RawWindows(columns, length)
             check_float32(selection_of(lake), columns.values())
-        check_batch(batch_size, self._sample_bytes)
+        check_batch(batch_size, self.sample_bytes)
         self.rows = self._rows(selection_of(lake), list(more), lazy_segments)
         # A name that clashes with a batch key shows now, not in a worker; but no file is fetched for that alone.
         if takes and not lazy_segments:
@@ -110,18 +108,29 @@ class BatchBuilder:
         """Copies of each scaled take's offset and scale."""
         return {name: copy.deepcopy(reader.scaling) for name, reader in self._takes.items() if reader.scaling}
 
+    def check_float32_is_enough(self, selection: Selection, device: str) -> None:
+        """For a device that has no float64, and gets float32 in its place."""
+        if wide := [name for name, reader in self._takes.items() if reader.needs_float64]:
+            raise ValueError(
+                f"{device} has no float64, which takes[{wide[0]!r}] needs. Leave out `device`, and move the other keys "
+                "yourself; or take what float32 can hold, such as a view's hour of the day, or a scaled value."
+            )
+        columns = (column for reader in self._takes.values() if not reader.scaling for column in reader.columns)
+        check_float32(selection, [replace(c, dtype=np.dtype("float32")) for c in columns if c.dtype == np.float64])
+
     def scaled_by(self, stats: Stats) -> "BatchBuilder":
         """One that reads the same rows."""
         builder = copy.copy(self)
         builder._takes = {name: reader.scaled_by(stats) for name, reader in self._takes.items()}
         return builder
 
-    def build(self, episodes: Indices, starts: Indices) -> Batch:
+    def build(self, episodes: Indices, starts: Indices, allocate: Allocate | None = None) -> Batch:
         """A negative episode is a filler. It is built from episode `~episode`, and then wiped."""
-        check_batch(len(episodes), self._sample_bytes)
+        check_batch(len(episodes), self.sample_bytes)
         has_fillers = episodes[episodes.argmin()] < 0
         real = np.where(episodes < 0, ~episodes, episodes) if has_fillers else episodes
-        positions = Positions(self.rows, real, starts)
+        is_compiled = self.kernel.use_compiled(len(starts))
+        positions = Positions(self.rows, real, starts, is_compiled=is_compiled, allocate=allocate or self._pool.empty)
         batch: Batch = self._windows.read(positions) if self._windows else {}
         batch["episode"], batch["start"] = episodes.copy(), starts.copy()
         for name, take in self._takes.items():

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_SMALLEST = 1 << 17  # malloc recycles smaller ones itself.
-_KEPT = 32
+Allocate = Callable[[tuple[int, ...], Any], NDArray[Any]]
+"""As `np.empty`."""
+
+_SMALLEST, _LARGEST = 1 << 17, 1 << 28  # malloc recycles smaller ones itself. A larger one is seldom asked for twice.
+_KEPT, _SIZES = 32, 32
 
 
 class BufferPool:
@@ -21,13 +24,16 @@ class BufferPool:
         self._free: dict[int, deque[NDArray[np.uint8]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BufferPool, ()
+        return BufferPool, (self._allocate,)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size < _SMALLEST:
+        if not _SMALLEST <= size <= _LARGEST:
             return np.empty(shape, dtype)
-        free = self._free.setdefault(size, deque(maxlen=_KEPT))
+        if (free := self._free.get(size)) is None:
+            if len(self._free) >= _SIZES:  # Batches of ever new sizes must not pile up.
+                self._free = {}
+            free = self._free[size] = deque(maxlen=_KEPT)
         try:
             memory = free.pop()
         except IndexError:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..schema.arrays import Mask
+from ..schema.arrays import Indices, Mask
 from ..schema.errors import DataError
 from ..schema.layout import Field, Layout
 from ..schema.union import unite
@@ -65,6 +65,20 @@ class Column:
         return [
             None if group and own == whole else _runs(own) for group, own in zip(self.groups, self.places, strict=True)
         ]
+
+    @cached_property
+    def widths(self) -> Indices:
+        """Of each layout's group."""
+        return np.array([group.width if group else 0 for group in self.groups], np.int64)
+
+    @cached_property
+    def pieces(self) -> Indices:
+        """`runs` for the compiled gather, in bytes: [layouts, runs, (from, to, size)]."""
+        table = np.zeros((len(self.groups), max(len(runs or ()) for runs in self.runs) or 1, 3), np.int64)
+        for own, runs, width in zip(table, self.runs, self.widths, strict=True):
+            for run, (source, target) in zip(own, runs or [(slice(0, width), slice(0, width))], strict=False):
+                run[:] = source.start, target.start, source.stop - source.start
+        return table * self.dtype.itemsize
 
     @cached_property
     def is_uniform(self) -> bool:

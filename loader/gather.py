@@ -6,6 +6,7 @@ calls polars once it is made, since polars hangs in a forked worker.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,11 @@ from ..query.lake import Lake, selection_of
 from ..query.selection import Selection
 from ..schema.arrays import Indices, Mask
 from ..schema.errors import DataError
+from .buffers import Allocate
 from .cache.groups import CacheFile, cache_file
-from .cache.maps import Maps, SegmentFiles
+from .cache.maps import Maps, MapSet, SegmentFiles
 from .columns import Column
+from .compiling import compiled
 
 Where = slice | Indices
 """Some of the samples of a batch."""
@@ -25,6 +28,8 @@ Offsets = range | Indices
 """Steps from each position: consecutive ones, or any, as [K] or [samples, K]."""
 
 ALL = slice(None)
+_NO_OFFSETS = np.empty((0, 0), np.int64)
+_FINALS = np.array([False]), np.array([True])
 
 
 def episodes_of(lake: Lake, purpose: str) -> Selection:
@@ -80,33 +85,65 @@ class Rows:
         files: list[list[CacheFile | None]] = []
         for slot, column in enumerate(dict.fromkeys(columns)):
             by_part, first_rows = column_files(selection, column)
-            # Columns mostly share their rows, which a batch then looks up once.
+            # Columns mostly share their rows, which are then kept once.
             self.slots[column] = slot, next((r for _, r in self.slots.values() if (r == first_rows).all()), first_rows)
             files.append(by_part)
         self.maps = Maps(cache_folder(), by_segment(selection, files), lazy_segments)
         segments = {part: segment for segment, parts in enumerate(self.maps.files) for part in parts}
         self.segment_of: Indices = np.array([segments[part] for part in range(len(segments))])[self.part_of]
+        self._origins: WeakKeyDictionary[MapSet, dict[Column, Indices]] = WeakKeyDictionary()
         if lazy_segments is None:
             self.maps.open_all()
         else:
             self.maps.wish_for_all()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_origins": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _origins=WeakKeyDictionary())
+
+    def origins(self, maps: MapSet, column: Column) -> Indices:
+        """By episode, how many values lie between `maps.low` and its first row, if it is mapped there."""
+        known = self._origins.get(maps) or self._origins.setdefault(maps, {})
+        if column not in known:
+            slot, first_rows = self.slots[column]
+            files = maps.offsets(slot, column.dtype).take(self.part_of, mode="clip")
+            known[column] = files + first_rows * column.widths[self.layout_of]
+        return known[column]
+
 
 class Positions:
-    """A batch of episodes, and a step inside each."""
+    """A batch of episodes, and a step inside each. What `is_compiled` gathers lies in memory from `allocate`."""
 
-    def __init__(self, rows: Rows, episodes: Indices, starts: Indices) -> None:
+    def __init__(
+        self,
+        rows: Rows,
+        episodes: Indices,
+        starts: Indices,
+        *,
+        is_compiled: bool = False,
+        allocate: Allocate = np.empty,
+    ) -> None:
         self.rows, self.episodes, self.starts = rows, episodes, starts
-        self.ahead: Indices = rows.lengths[episodes] - starts
-        """Steps from each position to its episode's end."""
-        self.least_ahead = int(self.ahead[self.ahead.argmin()])  # Several times faster than min().
-        self._parts = rows.part_of[episodes]
+        self.is_compiled, self.allocate = is_compiled, allocate
         self._maps = rows.maps.holding(rows.segment_of[episodes])
-        self._file_rows: tuple[Indices | None, Indices] = None, starts
+        self._ahead: Indices | None = None
         self._by_layout: list[tuple[int, Where, Positions]] = []
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    @property
+    def ahead(self) -> Indices:
+        """Steps from each position to its episode's end."""
+        if self._ahead is None:
+            self._ahead = self.rows.lengths[self.episodes] - self.starts
+        return self._ahead
+
+    @property
+    def least_ahead(self) -> int:
+        return int(self.ahead[self.ahead.argmin()])  # Several times faster than min().
 
     @property
     def layouts(self) -> Indices:
@@ -126,6 +163,8 @@ class Positions:
 
     def inside(self, offsets: Offsets, final: bool | Mask = False) -> Mask:
         """[samples, K]: whether each offset lies in its episode. Where `final`, the row after the last step does."""
+        if isinstance(offsets, range) and offsets.start >= 0 and offsets.stop <= self.least_ahead:
+            return np.ones((len(self), len(offsets)), bool)
         steps = _as_array(offsets)
         return (steps >= -self.starts[:, None]) & (steps < (self.ahead + final)[:, None])
 
@@ -140,6 +179,8 @@ class Positions:
     ) -> NDArray[Any]:
         """[samples, K, *column.shape]. A row that is not `inside` is zeros, or with `edge` the nearest that is."""
         size, count = len(self.starts), len(offsets) if isinstance(offsets, range) else offsets.shape[-1]
+        if self.is_compiled and column.width > 0:
+            return self._copy(column, offsets, final, edge, self.allocate((size, count, *column.shape), column.dtype))
         if column.is_uniform:
             return self._read(column, 0, offsets, final, edge).reshape(size, count, *column.shape)
         result = None
@@ -171,12 +212,32 @@ class Positions:
         return self._maps.has_gaps(self.rows.slots[column][0])
 
     def _locate(self, column: Column, width: int) -> Indices:
-        slot, first_rows = self.rows.slots[column]
-        if self._file_rows[0] is not first_rows:
-            self._file_rows = first_rows, first_rows[self.episodes] + self.starts
-        offsets = self._maps.offsets(slot, column.dtype)[self._parts]
-        offsets += self._file_rows[1] * width
-        return offsets
+        return self.rows.origins(self._maps, column)[self.episodes] + self.starts * width
+
+    def _copy(self, column: Column, offsets: Offsets, final: bool | Mask, edge: bool, result: NDArray[Any]) -> Any:
+        rows, first, listed = self.rows, 0, _NO_OFFSETS
+        if isinstance(offsets, range):
+            first = offsets.start
+        else:
+            listed = np.ascontiguousarray(offsets).reshape(-1, offsets.shape[-1])
+        compiled("compiled_gather").gather(
+            result.ravel().view(np.uint8),
+            self.episodes,
+            self.starts,
+            rows.lengths,
+            _FINALS[final] if isinstance(final, bool) else final,
+            self._maps.low,
+            column.dtype.itemsize,
+            rows.origins(self._maps, column),
+            rows.layout_of[: 0 if column.is_uniform else None],
+            column.widths,
+            column.pieces,
+            first,
+            result.shape[1],
+            listed,
+            edge,
+        )
+        return result
 
     def _read(self, column: Column, layout: int, offsets: Offsets, final: bool | Mask, edge: bool) -> NDArray[Any]:
         """The values of [samples, K, width], in any shape."""

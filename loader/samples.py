@@ -11,10 +11,9 @@ from ..schema.arrays import Floats, Indices
 from ..schema.columns import to_numpy
 from ..schema.errors import counted, whole_number
 from .batches import Batch, BatchBuilder, sample_of
-from .buffers import BufferPool
-from .compiling import KernelChoice
 from .gather import episodes_of
 from .limits import MOST_STEPS
+from .processes import worker_info
 from .reprs import described
 from .sampling.odds import Odds
 from .sampling.starts import Starts
@@ -24,10 +23,32 @@ from .tokens.tokenizer import Tokenizer
 
 
 class Samples:
-    """Episodes come in the order of `lake.episodes()`, each with the starts 0, `stride`, ... at which `length` steps
-    fit, repeated by weight. Shuffling, sharding and resuming belong to the trainer. docs/samples.md describes it.
+    """Every place at which a training example can start, as a list that any trainer can shuffle, shard and resume.
 
-    `samples[i]` is one sample, and `samples[indices]` a whole batch.
+    `samples[i]` is one sample, and `samples[indices]` a whole batch. Episodes come in the order of `lake.episodes()`.
+    In each, samples start at the steps 0, `stride`, 2 * `stride` and so on, as long as `length` steps fit. An episode
+    that is shorter than `length` gives one padded sample.
+
+    `boost`, `balance` and `weights` repeat starts by their odds. The least likely starts are listed once, and one with
+    three times their odds three times. At 1.5 times, every second start is listed twice. So two balanced buildings give
+    twice the samples of the larger. docs/samples.md shows the class in use.
+
+    Args:
+        takes: What a sample holds, by name. With neither takes nor a tokenizer, it holds a raw window.
+        tokenizer: Gives each sample a tokenized window.
+        length: Steps in that window, which must fit after a start.
+        stats: The statistics that scale the takes. By default they are the lake's or, after a split, the training
+            side's. Pass `other.stats()` if a column has readings only on the held-out side, and
+            `other.stats(quantiles=[0.01, 0.99])` for `scale="quantile"`.
+        compact: Give the tokens in their compact form, which `Tokenizer.expand` makes full.
+        numpy: Give NumPy arrays, and never import torch. Text is a list of `str` either way.
+        weights: A step column that multiplies the odds of a start. Starts of weight zero are left out. Weights that
+            would list a start more than 100 times on average are refused.
+
+    Attributes:
+        obs_keys (list[str]): The last axis of `Take("obs")`.
+        action_keys (list[str]): The last axis of `Take("action")`.
+        objectives (list[str]): The last axis of `Take("reward")` and `Take("rtg")`.
     """
 
     def __init__(
@@ -53,8 +74,6 @@ class Samples:
             length=length,
             compact=compact,
             stats=stats,
-            kernel=KernelChoice(),
-            pool=BufferPool(),
             raw=not takes,
             more=odds.columns,
         )
@@ -112,9 +131,14 @@ class Samples:
     def _arrays(self, episodes: Indices, starts: Indices) -> Batch:
         if not len(episodes):
             return {name: values[:0] for name, values in self._arrays(*self._numbered([0])).items()}
+        allocate = None
+        if worker_info() and len(episodes) > 1 and not self._gives_numpy:
+            from .pytorch.workers import slot_memory
+
+            allocate = slot_memory(len(episodes) * self._builder.sample_bytes)
         if not self._is_tokenized:
-            return self._builder.build(episodes, starts)
-        return self._conditioning.build(self._builder, 0, self._conditioning.windows(0, episodes, starts))
+            return self._builder.build(episodes, starts, allocate)
+        return self._conditioning.build(self._builder, 0, self._conditioning.windows(0, episodes, starts), allocate)
 
     def _converted(self, arrays: Batch) -> Batch:
         if self._gives_numpy:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..schema.arrays import Columns, Floats32, Indices
 from .batches import BatchBuilder
+from .buffers import Allocate
 from .prefetch import ReadAhead, Threads
 from .sampling.blocks import Blocks
 from .sampling.randomness import beta, keys_for, normal
@@ -19,8 +20,8 @@ T = TypeVar("T")
 
 PREFERENCE = (5.0, 2.0)
 """The default Beta parameters of `pref_lambda`."""
-_DRAWN_AT_ONCE = 4096  # Windows. Drawing costs little more for many than for few.
-_DRAWN_IN_BLOCKS = 64  # Where drawing itself reads the files.
+# Drawing and building cost little more for many windows than for few. The bytes are what one kept batch may hold on to.
+_DRAWN_AT_ONCE, _BUILT_AT_ONCE, _BYTES_AT_ONCE = 4096, 1024, 16 << 20
 
 
 class Windows(NamedTuple):
@@ -60,8 +61,8 @@ class Conditioning:
             drawn = np.full(len(indices), self.preference if self._tokenized else 0)
         return Windows(indices, episodes, starts, drawn.astype(np.float32))
 
-    def build(self, builder: BatchBuilder, epoch: int, windows: Windows) -> Columns:
-        batch = builder.build(windows.episodes, windows.starts)
+    def build(self, builder: BatchBuilder, epoch: int, windows: Windows, allocate: Allocate | None = None) -> Columns:
+        batch = builder.build(windows.episodes, windows.starts, allocate)
         if self.rtg_noise and batch["rtg"].size:
             noise = normal(keys_for("noise", self._seed, epoch, windows.indices), batch["rtg"][0].size)
             batch["rtg"] += self.rtg_noise * noise.reshape(batch["rtg"].shape) * batch["time_mask"][:, :, None]
@@ -71,53 +72,88 @@ class Conditioning:
 
 
 class WindowStream:
-    """Up to `prefetch` batches are built ahead, on `threads` threads."""
+    """Small batches are built several together. Up to `prefetch` builds are made ahead, on `threads` threads."""
 
     def __init__(self, builder: BatchBuilder, conditioning: Conditioning, threads: int, prefetch: int) -> None:
         self.builder, self.conditioning = builder, conditioning
         self._threads, self._prefetch = threads, prefetch
 
-    def batches(
-        self, rule: Rule, epoch: int, firsts: range, offsets: Indices, together: int, finish: Callable[[Columns], T]
-    ) -> Generator[T]:
-        """The windows at these `offsets` from each of `firsts`. They are built `together` at a time, and passed
-        through `finish` on the same thread."""
+    def _windows_at_once(self) -> int:
+        if self.builder.rows.maps.are_scarce:
+            return 1
+        # NumPy's passes must stay in the processor's cache.
+        most = _BUILT_AT_ONCE if self.builder.kernel.may_compile else _BUILT_AT_ONCE // 4
+        return min(most, _BYTES_AT_ONCE // max(self.builder.sample_bytes, 1))
 
-        def draw(indices: Indices) -> list[Windows]:
-            drawn = self.conditioning.windows(epoch, *rule.draw(epoch, indices), indices)
-            pieces = (slice(start, start + together) for start in range(0, len(indices), together))
+    def batches(
+        self,
+        rule: Rule,
+        epoch: int,
+        firsts: range,
+        offsets: Indices,
+        memory: Callable[[int], Allocate | None],
+        finish: Callable[[Columns], T],
+    ) -> Generator[T]:
+        """The windows at these `offsets` from each of `firsts`. Each build asks `memory` for about its bytes, and is
+        passed through `finish` on the same thread."""
+        size, blocks, sample_bytes = len(offsets), rule.blocks, self.builder.sample_bytes
+        together = max(1, self._windows_at_once() // size)
+
+        def draw(builds: list[_Build]) -> list[Windows]:
+            indices = np.add.outer(_as_array(firsts[builds[0].begin : builds[-1].end]), offsets).reshape(-1)
+            drawn, first = self.conditioning.windows(epoch, *rule.draw(epoch, indices), indices), builds[0].begin
+            pieces = (slice((begin - first) * size, (end - first) * size) for begin, end, _ in builds)
             return [Windows._make(values[piece] for values in drawn) for piece in pieces]
 
         def build(windows: Windows) -> T:
-            return finish(self.conditioning.build(self.builder, epoch, windows))
+            allocate = memory(len(windows.indices) * sample_bytes)
+            return finish(self.conditioning.build(self.builder, epoch, windows, allocate))
 
         with contextlib.ExitStack() as stack:
-            blocks, reader = rule.blocks, None
+            reader = None
             if blocks:
                 reader = stack.enter_context(contextlib.closing(ReadAhead(self.builder.rows.maps, blocks, epoch)))
             threads = stack.enter_context(contextlib.closing(Threads(self._threads)))
-            indices = _indices(firsts, offsets, _DRAWN_IN_BLOCKS if blocks and rule.columns else _DRAWN_AT_ONCE)
-            drawn = threads.ahead(draw, indices, min(self._prefetch, 1))
-            built = threads.ahead(build, itertools.chain.from_iterable(drawn), self._prefetch)
-            if not (blocks and reader):
-                yield from built
-                return
-            places = _blocks_at(blocks, epoch, firsts[:: together // len(offsets)], offsets)
-            reader.reach(next(places, []))
-            for item in built:
-                # Before it is yielded: a worker may then wait for long, and should hold no block that it has left.
+            builds, coming = itertools.tee(_builds(blocks, epoch, firsts, offsets, together))
+            # Where drawing itself reads the files, it must not run on into blocks that are not held.
+            at_once = 1 if blocks and rule.columns else max(1, _DRAWN_AT_ONCE // (together * size))
+            drawn = threads.ahead(
+                draw, iter(lambda: list(itertools.islice(builds, at_once)), []), min(self._prefetch, 1)
+            )
+            places = (one.blocks for one in coming)
+            if reader:
                 reader.reach(next(places, []))
+            for item in threads.ahead(build, itertools.chain.from_iterable(drawn), self._prefetch):
+                following = next(places, [])
+                if (
+                    reader
+                ):  # Before it is yielded: a worker may then wait for long, and should hold no block it has left.
+                    reader.reach(following)
                 yield item
 
 
-def _indices(firsts: range, offsets: Indices, at_once: int) -> Iterator[Indices]:
-    batches = max(1, at_once // len(offsets))
-    for begin in range(0, len(firsts), batches):
-        yield np.add.outer(firsts[begin : begin + batches], offsets).reshape(-1)
+class _Build(NamedTuple):
+    """Which of a pass's batches are built together, and the block at which they begin in each run."""
+
+    begin: int
+    end: int
+    blocks: list[int]
 
 
-def _blocks_at(blocks: Blocks, epoch: int, firsts: range, offsets: Indices) -> Iterator[list[int]]:
-    """The block at which each batch begins, in each run that it draws from."""
+def _builds(blocks: Blocks | None, epoch: int, firsts: range, offsets: Indices, together: int) -> Iterator[_Build]:
+    """Only batches that begin in the same blocks go together, so a build needs no more files than one batch."""
+    if blocks is None:
+        yield from (_Build(at, min(at + together, len(firsts)), []) for at in range(0, len(firsts), together))
+        return
     leading = offsets[np.unique(offsets % blocks.runs, return_index=True)[1]]
-    for indices in _indices(firsts, leading, _DRAWN_AT_ONCE):
-        yield from blocks.block_of(epoch, indices).reshape(-1, len(leading)).tolist()
+    for chunk in range(0, len(firsts), _DRAWN_AT_ONCE):
+        indices = np.add.outer(_as_array(firsts[chunk : chunk + _DRAWN_AT_ONCE]), leading)
+        places = blocks.block_of(epoch, indices.reshape(-1)).reshape(indices.shape)
+        changes = np.flatnonzero((places[1:] != places[:-1]).any(axis=1)) + 1
+        for begin, end in itertools.pairwise([0, *changes.tolist(), len(places)]):
+            for at in range(begin, end, together):
+                yield _Build(chunk + at, chunk + min(at + together, end), places[begin].tolist())
+
+
+def _as_array(numbers: range) -> Indices:
+    return np.arange(numbers.start, numbers.stop, numbers.step)

@@ -35,7 +35,7 @@ class DecisionTransformer(nn.Module):
         seen = (tokens * (batch["attention_mask"] * ~acts)[..., None]).sum(2)
         goal = self.goal(batch["rtg"].clamp(-1.5, 1.5)) if self.goal else 0
         steps = self.pool(seen) + goal + 0.1 * self.time.weight[:length]
-        steps = self.steps(steps, nn.Transformer.generate_square_subsequent_mask(length), is_causal=True)
+        steps = self.steps(steps, nn.Transformer.generate_square_subsequent_mask(length, ids.device), is_causal=True)
         window, step, token = acts.nonzero(as_tuple=True)
         logits = self.head(steps[window, step] + names[window, 0, token])
         return logits.new_zeros(*ids.shape, logits.shape[1]).index_put((window, step, token), logits)

@@ -130,9 +130,9 @@ class Maps:
         return {file for segment in segments for slots in self.files[segment].values() for file in slots if file}
 
     @property
-    def is_whole(self) -> bool:
-        """Whether all segments are mapped now."""
-        return len(self._current.segments) == len(self.files)
+    def are_scarce(self) -> bool:
+        """Whether the process's maps, rather than blocks, limit how many segments can be read at once."""
+        return self._most_segments < min(self._lazy_segments or len(self.files), len(self.files))
 
     def holding(self, segments: Indices) -> MapSet:
         current = self._current

@@ -1,6 +1,6 @@
 """From a compact batch back to the full one, in torch, on any device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,12 @@ from ..tokens.encoder import NO_TARGET
 from .tensors import as_tensors
 
 _COMPACT_ONLY = ("action_slots", "future_obs", "cut_obs")
+
+
+def can_expand(takes: Collection[str]) -> bool:
+    """Whether none of these names is a key that only one of the two forms has."""
+    is_clash = {*_COMPACT_ONLY, "next_obs", "target_4h_delta"}.__contains__
+    return not any(is_clash(name) or name.startswith("rtg_") for name in takes)
 
 
 def expand(batch: Mapping[str, Any], objectives: Sequence[str]) -> dict[str, Tensor]:

@@ -21,9 +21,10 @@ _DYNAMICS_FIELDS = ("obs", "action", "reward", "next_obs")
 
 
 class Scaler(nn.Module):
-    """Statistics are the lake's: float64, population std, gaps left out; a constant column scales by 1.
+    """A torch module that standardises its input, and is moved and saved with your model.
 
-    They are buffers, so they move and are saved with the model. Until it is fitted it changes nothing.
+    Its statistics are as the lake's: float64, with the population's standard deviation and without gaps. A constant
+    column is scaled by 1. Until it is fitted it changes nothing.
     """
 
     mean: Tensor
@@ -85,6 +86,7 @@ class Scaler(nn.Module):
         return (inputs or Scaler())._set(before), (targets or Scaler())._set(after)
 
     def transform(self, data: Tensor) -> Tensor:
+        """`data`, standardised. Calling the scaler does the same."""
         return (data - self.mean) / self.std if self.active else data
 
     def forward(self, data: Tensor) -> Tensor:
@@ -95,9 +97,11 @@ class Scaler(nn.Module):
         return (self.mean + mean * self.std, std * self.std) if self.active else (mean, std)
 
     def activate(self) -> None:
+        """Switch scaling on again."""
         self.active = True
 
     def deactivate(self) -> None:
+        """Let data pass unchanged, until `activate`."""
         self.active = False
 
     # `active` is a plain bool, since reading a tensor on each call would wait for the device.

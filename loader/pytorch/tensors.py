@@ -1,6 +1,6 @@
 """Batches as dicts of tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,14 +25,34 @@ def rows_as_tensors(arrays: Columns, rows: slice | None = None) -> Tensors:
     return {name: torch.from_numpy(array[rows]) for name, array in arrays.items()}
 
 
+def in_batches(arrays: Mapping[str, Any], size: int) -> Iterator[Tensors]:
+    """Batches that lie one after another. Each tensor has its own storage, as autograd and torch.save need."""
+    count, columns = len(arrays["start"]) // size, []
+    for values in arrays.values():
+        if isinstance(values, list):
+            columns.append([values[at : at + size] for at in range(0, len(values), size)])
+        else:
+            columns.append(map(torch.from_numpy, values.reshape(count, size, *values.shape[1:])))
+    return (dict(zip(arrays, row, strict=False)) for row in zip(*columns, strict=False))
+
+
+def has_float64(device: Device) -> bool:
+    return device is None or torch.device(device).type != "mps"
+
+
+def to_device(tensor: torch.Tensor, device: Device, *, non_blocking: bool = False) -> torch.Tensor:
+    is_too_wide = tensor.dtype == torch.float64 and not has_float64(device)
+    return (tensor.float() if is_too_wide else tensor).to(device, non_blocking=non_blocking)
+
+
 def moved(batch: Mapping[str, Any], device: Device, *, non_blocking: bool = False) -> Tensors:
-    return {n: v.to(device, non_blocking=non_blocking) if isinstance(v, torch.Tensor) else v for n, v in batch.items()}
+    return {n: to_device(v, device, non_blocking=non_blocking) if torch.is_tensor(v) else v for n, v in batch.items()}
 
 
 def stacked(leaves: Sequence[Any], device: Device) -> torch.Tensor:
     if isinstance(leaves[0], torch.Tensor):
-        return torch.stack([torch.as_tensor(leaf).to(device) for leaf in leaves])
-    return torch.from_numpy(np.stack(leaves)).to(device)
+        return torch.stack([to_device(torch.as_tensor(leaf), device) for leaf in leaves])
+    return to_device(torch.from_numpy(np.stack(leaves)), device)
 
 
 def shuffled_together(parts: Sequence[Tensors], order: Indices) -> Tensors:

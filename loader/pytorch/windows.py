@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,6 @@ from ...query import Lake, Stats
 from ...schema.arrays import Floats, Indices
 from ...schema.errors import DataError, counted, optional_number, unknown_name, whole_number
 from ..batches import Batch, BatchBuilder, sample_of
-from ..buffers import BufferPool
-from ..compiling import KernelChoice
 from ..gather import episodes_of
 from ..processes import distributed_rank, own_rank
 from ..reprs import described
@@ -28,19 +27,61 @@ from ..takes.take import Take
 from ..tokens.tokenizer import Tokenizer, fit_of
 from . import accelerate, callers
 from .collation import Sample
-from .devices import Transfer, pinned_bytes
+from .devices import Transfer, pool_for
+from .expand import can_expand, expand
 from .position import Pass, Position
-from .tensors import Device, Tensors, as_tensors
-from .workers import for_loader
-
-_UNBATCHED_AT_ONCE = 64
+from .tensors import Device, Tensors, as_tensors, has_float64, in_batches
+from .workers import WorkerBatch, slot_memory
 
 
 class WindowDataset(IterableDataset[Tensors]):
-    """Windows of `length` steps, as dicts of tensors: raw, or tokenized where there is a tokenizer.
+    """A stream of windows, as dicts of tensors: raw, or tokenized where there is a tokenizer.
 
-    With `batch_size` (per rank) it yields whole batches, the fast way; without, single windows. Window i of an epoch
-    depends only on the selection, the seed, the epoch and i. docs/loading.md describes the options.
+    Window i of an epoch depends only on the selection, the seed, the epoch and i. So do its noise and its preference.
+    Batch k of rank r begins at window `(k * world_size + r) * batch_size`. With single windows, workers may change the
+    order but not the set. `len()` counts one rank's batches.
+
+    A batch is yours to keep: its memory is reused only when no tensor or view of it is left. It may take up to 16 GiB.
+    Small batches are built together, up to 16 MiB at a time, and one that is kept holds that much until cloned.
+    docs/loading.md shows the dataset in use, and docs/batches.md lists the keys of a batch.
+
+    Args:
+        length: Steps in a window, up to 10 million. A shorter episode is padded on the right with zeros.
+        batch_size: Windows in each rank's batch. Without it you get single windows, which is many times slower.
+        windows: Windows in an epoch, over all ranks, rounded up to whole batches. By default 60,000.
+        sampling: How windows are drawn: "steps", "episodes", "reward", "shuffle" or "sweep".
+        rtg_noise: The standard deviation of Gaussian noise on `rtg`. `rtg_<objective>` stays clean.
+        preference: The Beta distribution that `pref_lambda` is drawn from, or one fixed number.
+        compact: Send compact tokenized batches, which `Tokenizer.expand` makes full.
+        takes: More rows for each window, such as those before it. See `Take`.
+        rank: This process's number. By default it is torch.distributed's.
+        world_size: How many processes share the stream. By default it is torch.distributed's.
+        stride: Windows start at multiples of it, such as the steps at which a policy decides. By default it is 1, and
+            for a sweep `length`.
+        block_files: Shuffle this many files at a time, for data larger than memory. See docs/scale.md.
+        device: Where batches are delivered. Full tokens travel compact, and are expanded there. For CUDA, batches are
+            built in pinned memory, and copied on a stream of the dataset's own. MPS has no float64: it gets float32,
+            and a take of times, or one that asks for float64, is refused.
+        prefetch: Batches that are built ahead; small ones that are built together count as one. With a device or
+            several threads, the default is three a thread. An error reaches your loop, and leaving the loop ends the
+            threads.
+        threads: Threads that build batches. More than one helps only with Numba, or where frames are decoded.
+        kernel: "numpy", "numba" or "auto". All give the same batches. "auto" takes Numba if it is installed. Loading it
+            takes a second, so that waits for the first 256 tokenized windows, 51,200 in a worker, or 200,000 raw ones.
+            The very first use also compiles, for some seconds.
+        advance: Whether each pass begins a new epoch. Pass False for validation.
+        stats: The statistics that scale the takes. By default they are the lake's or, after a split, the training
+            side's.
+        shards: With `block_files`, give each of this many machines its own files. It must divide the global batch. It
+            rearranges the windows within each global batch, in the same way on any number of ranks.
+        weights: A step column that multiplies the odds of the window that starts there. No window starts at a zero. A
+            gap or a negative weight is refused where a window could start. So are episodes that lack the column, and a
+            balanced group that has only zeros. A sweep and "reward" take no weights.
+
+    Attributes:
+        obs_keys (list[str]): The last axis of a raw window's `obs`.
+        action_keys (list[str]): The last axis of its `action`.
+        objectives (list[str]): The last axis of `reward` and `rtg`.
     """
 
     def __init__(
@@ -78,9 +119,10 @@ class WindowDataset(IterableDataset[Tensors]):
         self._given_rank = optional_number("rank", rank, 0), optional_number("world_size", world_size)
         own_rank(*self._given_rank)
         self._device = None if device is None else torch.device(device)
-        on_cuda = self._device is not None and self._device.type == "cuda"
-        if on_cuda and not torch.cuda.is_available():
+        if self._device and self._device.type == "cuda" and not torch.cuda.is_available():
             raise ValueError(f"device={device!r}, but torch finds no CUDA device. Leave out `device`.")
+        self._is_sent = self._device is not None and self._device.type != "cpu"
+        self._expands = self._is_sent and tokenizer is not None and not compact and can_expand(takes or ())
         threads = whole_number("threads", threads)
         ahead = 3 * threads if threads > 1 or device is not None else 0
         ahead = ahead if prefetch is None else whole_number("prefetch", prefetch, threads * (threads > 1))
@@ -94,7 +136,7 @@ class WindowDataset(IterableDataset[Tensors]):
             optional_number("block_files", block_files),
             optional_number("shards", shards) or 1,
         )
-        rule, self._kernel = RULES[sampling](options, list(selection.layouts.values())), KernelChoice(kernel)
+        rule = RULES[sampling](options, list(selection.layouts.values()))
         conditioning = Conditioning(options.seed, rtg_noise, preference, tokenized=tokenizer is not None)
         if weights is not None and rule.refuses_step_weights:
             raise ValueError(f"{rule.refuses_step_weights}, so it takes no weights. Use sampling='steps' or 'shuffle'.")
@@ -104,11 +146,11 @@ class WindowDataset(IterableDataset[Tensors]):
             tokenizer,
             {} if takes is None else takes,
             length=self.length,
-            compact=compact,
+            compact=compact or self._expands,
             stats=stats,
             batch_size=self.batch_size or 1,
-            kernel=self._kernel,
-            pool=BufferPool(pinned_bytes if on_cuda else None),
+            kernel=kernel,
+            pool=pool_for(self._device),
             noisy=rtg_noise > 0,
             more=[*rule.columns, *odds.columns],
             # In each run, the block being left, the present one, and the one that drawing has reached.
@@ -116,6 +158,8 @@ class WindowDataset(IterableDataset[Tensors]):
         )
         if rtg_noise and not builder.objectives:
             raise DataError("rtg_noise is added to the returns, and these episodes have no rewards. Leave it out.")
+        if not has_float64(self._device):
+            builder.check_float32_is_enough(selection, f"device={device!r}")
         rule.bind(builder.rows, odds)
         self.obs_keys, self.action_keys, self.objectives = builder.obs_keys, builder.action_keys, builder.objectives
         builders = [builder]
@@ -154,7 +198,10 @@ class WindowDataset(IterableDataset[Tensors]):
     def __repr__(self) -> str:
         size = f"{len(self):,} batches of {self.batch_size}" if self.batch_size else f"{len(self):,} windows"
         facts = f"{size} from {len(self._ids):,} episodes, sampling={self._settings['sampling']!r}, epoch {self.epoch}"
-        return f"WindowDataset({facts}; {described(self._window(0, 0))})"
+        window = self._window(0, 0)
+        if self._expands:
+            window = {n: v.numpy() if torch.is_tensor(v) else v for n, v in expand(window, self.objectives).items()}
+        return f"WindowDataset({facts}; {described(window)})"
 
     def __len__(self) -> int:
         """The batches, or single windows, that one rank yields in a whole epoch."""
@@ -201,15 +248,16 @@ class WindowDataset(IterableDataset[Tensors]):
 
     @property
     def epoch(self) -> int:
-        """The one under way. Once its last batch is out, that of the next pass."""
+        """The epoch under way. Once its last batch is out, that of the next pass."""
         return self._position.epoch
 
     @property
     def kernel(self) -> str:
         """What built the last batch in this process: "numpy" or "numba"."""
-        return self._kernel.last
+        return self._streams[0].builder.kernel.last
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass."""
         # As each pass begins, Accelerate sets its own count, which misses restored states and passes that end early.
         if not accelerate.is_iterating():
             self._position.set_epoch(whole_number("epoch", epoch, 0))
@@ -256,7 +304,8 @@ class WindowDataset(IterableDataset[Tensors]):
         start, length = whole_number("start", start, 0), self._stream.builder.rows.lengths[episode]
         if start >= length:
             raise ValueError(f"start={start} lies past the end of {episode_id}, which has {length:,} steps.")
-        return as_tensors(self._window(episode, start), self._device)
+        window = as_tensors(self._window(episode, start), self._device)
+        return expand(window, self.objectives) if self._expands else window
 
     def _window(self, episode: int, start: int) -> Batch:
         conditioning, epoch = self._stream.conditioning, self.epoch
@@ -264,12 +313,12 @@ class WindowDataset(IterableDataset[Tensors]):
         return sample_of(conditioning.build(self._stream.builder, epoch, windows), 0)
 
     def __iter__(self) -> Iterator[Tensors]:
-        if self._device is not None and self._device.type != "cpu":
+        if self._device and self._is_sent:
             if get_worker_info() is not None:
                 raise ValueError(
                     "A DataLoader worker cannot send batches to a device. Use `device` or workers, not both."
                 )
-            self._transfer = self._transfer or Transfer(self._device)
+            self._transfer = self._transfer or Transfer(self._device, self.objectives if self._expands else None)
         offsets = self._offsets()
         return self._items(self._position.open(), offsets, self._ranks()[1])
 
@@ -290,30 +339,30 @@ class WindowDataset(IterableDataset[Tensors]):
         size, worker = self.batch_size or 1, get_worker_info()
         run, rule = self._position.begin(opened, size * world_size), self._rule
         step = size * world_size * (worker.num_workers if worker else 1)
-        firsts, together = range(run.window, rule.total, step), self.batch_size or _UNBATCHED_AT_ONCE
-        built = self._stream.batches(rule, run.epoch, firsts, offsets, together, self._finished)
-        with contextlib.closing(built):
-            for items in built:
-                while items:
-                    if self._transfer:
-                        self._transfer.hand_over(items[-1])
-                    if run.window + size * world_size >= rule.total:
-                        self._position.finish(run)
-                    run.window += step
-                    # Popped, so that this frame does not keep the batch's memory from being recycled.
-                    yield items.pop()
+        firsts, last = range(run.window, rule.total, step), rule.total - size * world_size
+        memory = slot_memory if worker and self.batch_size else lambda _: None
+        with contextlib.closing(
+            self._stream.batches(rule, run.epoch, firsts, offsets, memory, self._finished)
+        ) as built:
+            items = itertools.chain.from_iterable(built)
+            for item in map(self._transfer.hand_over, items) if self._transfer else items:
+                if run.window >= last:
+                    self._position.finish(run)
+                run.window += step
+                yield item
+                del item  # Its memory may serve the next build.
         run.is_read_ahead = False
 
-    def _finished(self, batch: Batch) -> list[Tensors]:
-        """What is yielded of it, last first."""
+    def _finished(self, built: Batch) -> Iterable[Tensors]:
         if self.batch_size:
-            items = [for_loader(batch)]
+            items = in_batches(built, self.batch_size)
         else:
             # Copied, so that keeping one window does not keep those that were built with it.
-            windows = (sample_of(batch, row) for row in reversed(range(len(batch["start"]))))
-            items = [as_tensors({name: copy.copy(values) for name, values in window.items()}) for window in windows]
-            items = list(map(Sample, items)) if get_worker_info() else items
-        return list(map(self._transfer.send, items)) if self._transfer else list(items)
+            windows = (sample_of(built, row) for row in range(len(built["start"])))
+            items = (as_tensors({name: copy.copy(values) for name, values in window.items()}) for window in windows)
+        if get_worker_info():
+            return map(WorkerBatch if self.batch_size else Sample, items)
+        return self._transfer.send(items) if self._transfer else items
 
 
 def _fingerprint(scaling: Mapping[str, tuple[Floats, Floats]]) -> str | None:

@@ -1,31 +1,37 @@
 """Passing batches from DataLoader workers through memory that is shared once, and then used again and again.
 
-torch makes fresh shared memory for every tensor, which costs more than building it. Here a worker copies a batch into
-one of its slots and sends only where the arrays lie. The receiver frees the slot when the last of them is gone.
-If it has forked meanwhile, its child may still read them, so the slot is retired, and the worker makes another.
+torch makes fresh shared memory for every tensor, which costs more than building it. Here a worker builds a batch in one
+of its slots, or copies it there, and sends only where the arrays lie. A slot is free again when both sides have let go
+of all its arrays. If the receiver has forked meanwhile, its child may still read them, so the slot is retired instead.
 """
 
 import contextlib
+import math
 import mmap
 import os
 import secrets
 import threading
 import weakref
-from multiprocessing.reduction import DupFd, ForkingPickler
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
+from ...schema import system
 from ..batches import Batch
-from .shared import anonymous_file
+from ..buffers import Allocate
 from .tensors import as_tensors
 
 MOST_SLOTS = 16  # A worker's. If the consumer keeps them all, further batches go through the pipe.
 _SMALLEST = 16 << 10  # Smaller arrays go through the pipe, so keeping `episode` or `start` keeps no slot.
 _ALIGNMENT = 64
-_FREE, _IN_USE, _RETIRED = range(3)  # A slot's first byte.
+_FLAGS = 256  # A slot begins with a byte for each batch that is sent from it.
+_FREE, _IN_USE, _RETIRED, _DROPPED = b"\0", b"\1", b"\2", b"\3"
+
+SlotName = tuple[int, str]
 
 
 class WorkerBatch(dict[str, Any]):
@@ -41,19 +47,48 @@ def for_loader(arrays: Batch) -> Batch:
 
 
 class _Slot:
+    """Only the part that has been used takes memory."""
+
     def __init__(self, size: int) -> None:
-        self.name = os.getpid(), secrets.token_hex(8)
-        with anonymous_file() as file:
-            # Claimed now: running out of memory in a map would be a SIGBUS, not an error.
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, size)
-            file.truncate(size)
-            self.memory = mmap.mmap(file.fileno(), size)
-            self.descriptor: Any = DupFd(file.fileno())
+        self.name: SlotName = os.getpid(), secrets.token_hex(8)
+        self.file, self._reserved, self.is_known, self.is_lent = system.anonymous_file(), 0, False, False
+        weakref.finalize(self, self.file.close).atexit = False
+        self.file.truncate(size)
+        self.reserve(_FLAGS)
+        self.memory = mmap.mmap(self.file.fileno(), size)
+        self.address = np.frombuffer(self.memory, np.uint8).ctypes.data
+
+    def reserve(self, size: int) -> None:
+        """Running out of memory in a map would be a SIGBUS, not an error."""
+        if size > self._reserved:
+            system.reserve(self.file.fileno(), size)
+            self._reserved = size
+
+    def has(self, flag: bytes) -> bool:
+        return self.memory.find(flag, 0, _FLAGS) >= 0
+
+
+class _Loan:
+    """A slot, lent until the last of its arrays is gone."""
+
+    def __init__(self, slot: _Slot) -> None:
+        self._slot, self._used, self._bytes = slot, _FLAGS, np.frombuffer(slot.memory, np.uint8)
+        slot.is_lent = True
+        weakref.finalize(self._bytes, setattr, slot, "is_lent", False).atexit = False
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        """What is small, or does not fit, gets private memory."""
+        start, size = self._used, math.prod(shape) * np.dtype(dtype).itemsize
+        if size >= _SMALLEST and start + size <= len(self._bytes):
+            with contextlib.suppress(OSError):
+                self._slot.reserve(start + size)
+                self._used += -(-size // _ALIGNMENT) * _ALIGNMENT
+                return self._bytes[start : start + size].view(dtype).reshape(shape)
+        return np.empty(shape, dtype)
 
 
 _own: list[_Slot] = []
-_received: dict[tuple[int, str], mmap.mmap] = {}
+_received: dict[SlotName, mmap.mmap] = {}
 _lock = threading.Lock()
 _forks = 0
 
@@ -70,19 +105,30 @@ def _forget() -> None:
     _lock = threading.Lock()
 
 
-os.register_at_fork(before=_count_fork, after_in_child=_forget)
+system.at_fork(before=_count_fork, after_in_child=_forget)
 
 
-def _claim(size: int) -> _Slot | None:
+def slot_memory(size: int) -> Allocate | None:
+    """For the arrays of one batch of about so many bytes, if there is a slot for them."""
+    if size < _SMALLEST or not system.CAN_SEND_DESCRIPTORS:
+        return None
     with _lock:
-        _own[:] = [slot for slot in _own if slot.memory[0] != _RETIRED]
-        slot = next((slot for slot in _own if slot.memory[0] == _FREE and len(slot.memory) >= size), None)
+        idle = [slot for slot in _own if not slot.is_lent and not slot.has(_IN_USE)]
+        fitting = [slot for slot in idle if not slot.has(_RETIRED) and 2 * size <= len(slot.memory)]
+        slot = fitting[0] if fitting else None
+        for useless in () if slot else idle:
+            if useless.has(_RETIRED) or len(_own) >= MOST_SLOTS:
+                useless.memory[:1] = _DROPPED
+                _own.remove(useless)
         if slot is None and len(_own) < MOST_SLOTS:
             with contextlib.suppress(OSError):
-                _own.append(slot := _Slot(size))
-        if slot:
-            slot.memory[0] = _IN_USE
-        return slot
+                _own.append(slot := _Slot(2 * (size + _FLAGS)))
+        return slot and _Loan(slot).empty
+
+
+def _slot_of(array: NDArray[Any], address: int) -> _Slot | None:
+    slots = list(_own) if array.nbytes >= _SMALLEST and array.flags.c_contiguous else ()
+    return next((slot for slot in slots if 0 <= address - slot.address < len(slot.memory) and slot.has(_FREE)), None)
 
 
 def _send(batch: WorkerBatch) -> tuple[Any, ...]:
@@ -91,64 +137,58 @@ def _send(batch: WorkerBatch) -> tuple[Any, ...]:
         # What NumPy cannot hold, such as a bfloat16 that a collate_fn made, is left to torch.
         with contextlib.suppress(TypeError, RuntimeError):
             if type(value) is torch.Tensor:
-                arrays[name], others[name] = value.numpy(), None
-    places, size = {}, _ALIGNMENT
-    for name, array in arrays.items():
-        if array.nbytes >= _SMALLEST:
-            places[name] = array.shape, array.dtype.str, size
-            size += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
-    slot = _claim(size) if places else None
-    for name, (shape, dtype, offset) in places.items() if slot else ():
-        np.ndarray(shape, dtype, slot and slot.memory, offset)[...] = arrays.pop(name)
-    piped = {name: (array.shape, array.dtype.str, bytearray(array.tobytes())) for name, array in arrays.items()}
-    if slot is None:
-        return _receive, (others, piped, {}, None, None)
-    # Once is enough: the slot is used again only after the receiver has mapped and freed it.
-    descriptor, slot.descriptor = slot.descriptor, None
-    return _receive, (others, piped, places, slot.name, descriptor)
+                arrays[name], others[name] = (value.numpy(), value.data_ptr()), None
+    outside = [name for name, found in arrays.items() if found[0].nbytes >= _SMALLEST and not _slot_of(*found)]
+    if allocate := slot_memory(sum(arrays[name][0].nbytes for name in outside)):
+        for name in outside:
+            copy = allocate(arrays[name][0].shape, arrays[name][0].dtype)
+            copy[...], arrays[name] = arrays[name][0], (copy, copy.ctypes.data)
+    piped, places = {}, {}
+    for name, (array, address) in arrays.items():
+        if slot := _slot_of(array, address):
+            places.setdefault(slot, {})[name] = array.shape, array.dtype.str, address - slot.address
+        else:
+            piped[name] = array.shape, array.dtype.str, bytearray(array.data if array.size else b"")
+    return _receive, (others, piped, [(*_handed_out(slot), own) for slot, own in places.items()])
 
 
-def _receive(batch: Batch, piped: Batch, places: Batch, slot: Any, descriptor: Any) -> Batch:
+def _handed_out(slot: _Slot) -> tuple[SlotName, int, Any]:
+    """Its name, the flag for the receiver to clear, and the first time a descriptor."""
+    flag = slot.memory.find(_FREE, 0, _FLAGS)
+    slot.memory[flag : flag + 1] = _IN_USE
+    descriptor, slot.is_known = None if slot.is_known else system.for_child(slot.file.fileno()), True
+    return slot.name, flag, descriptor
+
+
+def _receive(batch: Batch, piped: Batch, slots: list[tuple[SlotName, int, Any, Batch]]) -> Batch:
     for name, described in piped.items():
         batch[name] = torch.from_numpy(np.ndarray(*described))
-    if descriptor is not None:
-        _drop_orphans()
-        with open(descriptor.detach(), "r+b") as file:
-            _received[slot] = mmap.mmap(file.fileno(), 0)
-    if places:
+    for slot, flag, descriptor, places in slots:
+        if descriptor is not None:
+            _drop_orphans()
+            with open(descriptor.detach(), "r+b") as file:
+                _received[slot] = mmap.mmap(file.fileno(), 0)
         memory = _received[slot]
         lease = np.frombuffer(memory, np.uint8)
-        weakref.finalize(lease, _release, memory, slot, os.getpid(), _forks).atexit = False
+        weakref.finalize(lease, _release, memory, slot, flag, os.getpid(), _forks).atexit = False
         for name, (shape, dtype, offset) in places.items():
             batch[name] = torch.from_numpy(np.ndarray(shape, dtype, lease, offset))
     return batch
 
 
-def _release(memory: mmap.mmap, slot: tuple[int, str], receiver: int, forks: int) -> None:
+def _release(memory: mmap.mmap, slot: SlotName, flag: int, receiver: int, forks: int) -> None:
     if os.getpid() != receiver:  # A forked child's copy of a batch may die while the batch lives.
         return
-    if forks == _forks:
-        memory[0] = _FREE
-    else:
-        memory[0] = _RETIRED
-        _received.pop(slot, None)
-    if not _is_alive(slot[0]):
+    memory[flag : flag + 1] = _FREE if forks == _forks else _RETIRED
+    if not system.is_alive(slot[0]):
         _drop_orphans()
 
 
 def _drop_orphans() -> None:
-    """Forget the slots of workers that have ended. Batches that lie in them keep them mapped."""
-    for slot in list(_received):
-        if not _is_alive(slot[0]):
+    """Forget the slots that a worker has let go of, or whose worker has ended. Batches in them keep them mapped."""
+    for slot, memory in list(_received.items()):
+        if memory[:1] == _DROPPED or not system.is_alive(slot[0]):
             _received.pop(slot, None)
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True
 
 
 ForkingPickler.register(WorkerBatch, _send)

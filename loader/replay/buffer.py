@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...schema.arrays import Columns
+from ...schema.arrays import Columns, Indices
 from ...schema.arrow import from_arrow, to_arrow
 from ...schema.columns import to_numpy
 from ...schema.errors import DataError, check_version, optional_number
@@ -30,10 +30,15 @@ _BETA = 0.4
 
 
 class ReplayBuffer(ReplaySource):
-    """The first row fixes the fields, dtypes and shapes. When full it overwrites the oldest; with no capacity it grows.
+    """Rows in memory, to sample from. One thread may add while another samples.
 
-    With `alpha`, rows are drawn by priority ** alpha, and new rows get the highest priority so far. One thread may add
-    while another samples.
+    The first row fixes the fields, dtypes and shapes. A bad row changes nothing. `buffer[i]` is the row in slot i.
+
+    Args:
+        capacity: When the buffer is full, a new row replaces the oldest. With no capacity it grows.
+        alpha: Draw rows by priority ** alpha. A new row gets the highest priority so far. Numba, if it is installed,
+            makes this faster.
+        beta: With `alpha`, the exponent of a sample's importance weights.
     """
 
     def __init__(
@@ -130,29 +135,27 @@ class ReplayBuffer(ReplaySource):
         with self._lock:
             if not -len(self) <= operator.index(index) < len(self):
                 raise IndexError(f"Row {index} is outside this buffer of {len(self):,} rows.")
-            rows = self._opaque.take([index % len(self)])
-        return self._tensors({name: array[0, ...] for name, array in self._unpacked(rows).items()})
+            rows = self._taken(np.array([index % len(self)]))
+        return self._tensors({name: array[0, ...] for name, array in rows.items()})
 
     def sample(self, n: int, *, replace: bool = True) -> "Tensors":
         """Prioritized samples add `index` and `weight`: (N * P) ** -beta, divided by its largest in the batch."""
         with self._lock:
             if self.alpha is None:
-                return self._tensors(
-                    self._unpacked(self._opaque.take(self._draw(n, min(self._added, self._slots), replace)))
-                )
+                return self._tensors(self._taken(self._draw(n, min(self._added, self._slots), replace)))
             index = self._draw_by_priority(n, replace)
-            batch, odds = self._unpacked(self._opaque.take(index)), self._tree.leaves[index]
+            batch, odds = self._taken(index), self._tree.leaves[index]
         weights = ((odds[odds.argmin()] / odds) ** self.beta).astype(np.float32)
         return self._tensors(batch | {"index": index, "weight": weights})
 
-    def _unpacked(self, opaque: NDArray[Any]) -> Columns:
-        return self._format.unpack(opaque) if self._format else {}
+    def _taken(self, index: Indices) -> Columns:
+        return self._format.take(self._opaque, index) if self._format else {}
 
     def _draw_by_priority(self, n: int, replace: bool) -> NDArray[np.int64]:
         check_sample(self, n, len(self), replace)
         self._enter_new_rows()
         if replace and self._tree.has_mass:
-            return self._tree.find(self._rng.random((self._tree.depth, n)), self._opaque)
+            return self._tree.find(self._rng.random((self._tree.depth, n)))
         odds = self._tree.leaves[: len(self)]
         if np.count_nonzero(odds) < n:
             raise ValueError(
@@ -194,7 +197,7 @@ class ReplayBuffer(ReplaySource):
         stride = max(1, CHUNK_BYTES // self._rows.itemsize)
         for start in range(0, len(self), stride):
             with self._lock:
-                chunk = self._unpacked(self._opaque[start : min(start + stride, len(self))])
+                chunk = self._taken(np.arange(start, min(start + stride, len(self))))
             yield chunk
 
     def save(self, path: str | os.PathLike[str]) -> None:

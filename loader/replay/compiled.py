@@ -1,17 +1,17 @@
-"""The sum tree's walks, compiled by Numba. The tests hold them equal to `SumTree`'s own."""
+"""The sum tree's walks and a buffer's unpacking, compiled by Numba. The tests hold them equal to NumPy's."""
 
 from typing import Any
 
 import numpy as np
 
-from ..pointers import at, compiled, compiled_step, prefetch
+from ..pointers import at, compiled, compiled_step, copy_each, distance, prefetch
 
 WIDTH = 16
 _AHEAD = 8
 
 
 @compiled
-def find(levels: Any, draws: Any, rows: Any, row_bytes: int) -> Any:
+def find(levels: Any, draws: Any) -> Any:
     # All draws take each step together, so that no step waits for the one before, and no branch is mispredicted.
     cumulative, index = levels[-1].cumsum(), np.zeros(draws.shape[1], np.int64)
     wanted, size = draws[0] * cumulative[-1], len(cumulative)
@@ -36,8 +36,6 @@ def find(levels: Any, draws: Any, rows: Any, row_bytes: int) -> Any:
             for child in range(WIDTH - 1):
                 passed += sums[child] <= reached
             index[item] = first + passed
-            if depth == len(levels) - 1:
-                _prefetch_bytes(at(rows, index[item] * row_bytes), min(row_bytes, 256))
     return index
 
 
@@ -55,6 +53,20 @@ def update(levels: Any, index: Any, values: Any) -> None:
                 first += children[np.uint64(node * WIDTH + child)]
                 second += children[np.uint64(node * WIDTH + child + 1)]
             parents[node] = first + second
+
+
+@compiled
+def unpack(fields: Any, rows: Any, row_bytes: int, index: Any) -> None:
+    """`fields` are the bytes of the arrays to fill, in the order in which they lie in a row."""
+    sources = np.zeros(len(index) + distance(1), np.int64)
+    for item in range(len(index)):
+        sources[item] = at(rows, index[item] * row_bytes)
+        _prefetch_bytes(sources[item], min(row_bytes, 256))
+    for field in fields:
+        size = len(field) // len(index)
+        if size:
+            copy_each(at(field, 0), sources, len(index), size)
+            sources += size
 
 
 @compiled_step

@@ -24,10 +24,11 @@ class _Held:
 
 
 class FragmentBuffer:
-    """The newest `capacity` fragments of the present session.
+    """The newest `capacity` fragments of the present session. It takes no fragment twice.
 
     A fragment leaves when it has been sampled `max_reuse` times, or is more than `max_staleness` versions behind the
-    newest that `add` or `set_model_version` has told of.
+    newest that `add` or `set_model_version` has told of. A new session evicts everything, and late fragments of an old
+    one are refused.
     """
 
     def __init__(

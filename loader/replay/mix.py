@@ -18,11 +18,14 @@ if TYPE_CHECKING:
 
 
 class Mix(ReplaySource):
-    """What a share leaves over after whole rows is carried to the next batch, so shares are exact over time.
+    """Fills each batch from several sources, at fixed shares. `sources` has a pair (source, share) for each.
 
-    An empty source's share goes to the others. If any source is prioritized, batches have `index` and `weight` (-1 and
-    1 for the other sources' rows) and `source`, the position of each row's source. Where that source is a Mix with
-    priorities, `leaf_source` is the row's position among all sources that are no Mix, depth first.
+    What a share leaves over after whole rows is carried to the next batch, so shares are exact over time. While a
+    source is empty, the others take its share. Floats get the first source's dtype.
+
+    If any source is prioritized, batches have `index` and `weight`, which are -1 and 1 for the other sources' rows.
+    They also have `source`, the position of each row's source, which tells whose `index` it holds. Where that source is
+    itself a Mix, `leaf_source` is the position among all sources that are no Mix, depth first.
     """
 
     def __init__(self, sources: Sequence[tuple[ReplaySource, float]], seed: int = 0) -> None:
@@ -57,6 +60,7 @@ class Mix(ReplaySource):
         return self._state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from where `state_dict` was taken."""
         before = self._state()
         try:
             self._restore(state)
@@ -99,6 +103,7 @@ class Mix(ReplaySource):
             source._reseed(seed + (number + 1 << 32))
 
     def sample(self, n: int, *, replace: bool = True) -> "Tensors":
+        """A dict of tensors with `n` rows."""
         from ..pytorch.tensors import shuffled_together
 
         self._follow_rank()

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...schema.arrays import Columns
+from ...schema.arrays import Columns, Indices
 from ...schema.columns import is_number_dtype, to_numpy
 from ...schema.errors import listing
+from ..compiling import KernelChoice, compiled
 
+_kernel = KernelChoice()
 _ARRAY = np.ndarray
 _PACKERS = {
     ("float64", float): struct.Struct("d").pack,
@@ -63,9 +65,15 @@ class RowFormat:
             raise ValueError(f"A value is too large for the buffer's float32: {dict(fields)}.") from None
         return b"".join(parts)
 
-    def unpack(self, rows: NDArray[Any]) -> Columns:
-        records = rows.view(self.dtype)
-        return {name: records[name].copy() for name in self.names}
+    def take(self, rows: NDArray[Any], index: Indices) -> Columns:
+        """These of the packed `rows`, unpacked."""
+        if not (_kernel.use_compiled(len(index)) and self.dtype.itemsize):
+            records = rows.take(index).view(self.dtype)
+            return {name: records[name].copy() for name in self.names}
+        arrays = {name: np.empty((len(index), *shape), dtype) for name, dtype, shape, _, _ in self._fields}
+        targets = tuple([array.ravel().view(np.uint8) for array in arrays.values()])
+        compiled("replay.compiled").unpack(targets, rows.view(np.uint8), self.dtype.itemsize, index)
+        return arrays
 
     def conform(self, fields: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         """Many rows of each field."""

@@ -1,24 +1,13 @@
 """A sum tree that is wide and shallow, so that NumPy walks it in a few calls."""
 
-from functools import cache
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from ...schema.arrays import Floats, Indices
-from ..compiling import KernelChoice
+from ..compiling import KernelChoice, compiled
 
 _WIDTH = 16
 _TOP = 4096
-_kernel = KernelChoice(after=100_000)
-
-
-@cache
-def _compiled() -> Any:
-    from . import compiled
-
-    return compiled
+_kernel = KernelChoice()
 
 
 class SumTree:
@@ -40,7 +29,7 @@ class SumTree:
 
     def set(self, index: Indices, values: Floats | float) -> None:
         if _kernel.use_compiled(len(index)):
-            return _compiled().update(
+            return compiled("replay.compiled").update(
                 tuple(self._levels), index, values if isinstance(values, np.ndarray) else np.full(len(index), values)
             )
         self.leaves[index] = values
@@ -50,13 +39,10 @@ class SumTree:
                 index = np.unique(index)
             parents[index] = np.einsum("ij->i", children.reshape(-1, _WIDTH).take(index, axis=0))
 
-    def find(self, draws: Floats, rows: NDArray[Any]) -> Indices:
-        """A leaf for each column of `draws` [depth, n], in [0, 1), with odds by its value.
-
-        The caller will read these leaves' `rows` next, which the compiled walk asks the processor to fetch.
-        """
+    def find(self, draws: Floats) -> Indices:
+        """A leaf for each column of `draws` [depth, n], in [0, 1), with odds by its value."""
         if _kernel.use_compiled(draws.shape[1]):
-            return _compiled().find(tuple(self._levels), draws, rows.view(np.uint8), rows.itemsize)
+            return compiled("replay.compiled").find(tuple(self._levels), draws)
         cumulative = self._levels[-1].cumsum()
         index = cumulative.searchsorted(draws[0] * cumulative[-1], side="right")
         for level, fresh in zip(self._levels[-2::-1], draws[1:], strict=True):

@@ -43,7 +43,11 @@ class ReplaySource(ABC):
     def sample(self, n: int, *, replace: bool = True) -> "Tensors": ...
 
     def batches(self, count: int, batch_size: int) -> "ReplayBatches":
-        """A dataset of `count` batches a pass, each sampled when it is asked for, so that new rows are seen."""
+        """A torch dataset of `count` batches a pass, each sampled when it is asked for, so that new rows are seen.
+
+        A DataLoader worker draws from the rows that a buffer had when the pass began. A persistent worker would never
+        get new ones, and is refused.
+        """
         from ..pytorch.replay import ReplayBatches
         from ..pytorch.shared import SharedDict
 

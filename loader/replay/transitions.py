@@ -23,18 +23,28 @@ from .source import CHUNK_BYTES, ReplaySource, check_sample, on_rank
 
 if TYPE_CHECKING:
     from ..pytorch.tensors import Tensors
-    from .compiled_rows import RowCopier
 
 _STOCK_ROWS, _STOCK_BYTES = 2048, 1 << 20
 _USUAL_ORDER = ("obs", "action", "reward", "next_obs", "terminated", "discount")  # As people unpack them.
 
 
 class Transitions(ReplaySource):
-    """`reward` sums up to `n_step` discounted rewards, and `next_obs` is that many steps on; neither crosses an
-    episode's end. The target of a value function is `reward + discount * V(next_obs)`.
+    """Transitions drawn straight from a lake: `obs`, `action`, `reward`, `next_obs`, `terminated` and `discount`.
 
-    `objective` is one objective's name, or a dict of weights. Episodes are drawn by their `weight` and their
-    balanced group's share.
+    The target of a value function is `reward + discount * V(next_obs)`. `discount` is 0 only where the episode
+    terminated. If an episode's final observation was not stored, its last step has no `next_obs`. Unless the episode
+    terminated, that step is never drawn, and sums of rewards stop before it.
+
+    Rows are drawn by the odds that `boost` and `balance` give. Mixed layouts and images come as in raw windows, and an
+    image also gets `next_obs_<key>`. Numba, if it is installed, gives the same batches faster after the first 200,000
+    rows.
+
+    Args:
+        n_step: `reward` sums up to this many discounted rewards, and `next_obs` is as many steps on. Neither crosses an
+            episode's end.
+        gamma: The discount of one step.
+        seed: Under torch.distributed, each rank draws different rows from the same seed.
+        objective: The name of one reward, or a dict of weights. A lake with no rewards gives no `reward`.
     """
 
     _can_change = False
@@ -77,8 +87,7 @@ class Transitions(ReplaySource):
         self._stock: Columns = {}
         self._stock_size, self._stock_left = min(_STOCK_ROWS, _STOCK_BYTES // self._row_bytes), 0
         self._stock_drawn_at: Any = None
-        self._kernel = KernelChoice(after=200_000)
-        self._copier: RowCopier | None = None
+        self._kernel = KernelChoice()
         objectives = [[name, float(weight)] for name, weight in weights.items()]
         self._settings = {
             "selection": selection.fingerprint,
@@ -86,10 +95,6 @@ class Transitions(ReplaySource):
             "gamma": self.gamma,
             "objective": objectives,
         }
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The copier holds addresses in this process.
-        return self.__dict__ | {"_copier": None}
 
     def __len__(self) -> int:
         return self._starts.total
@@ -105,6 +110,7 @@ class Transitions(ReplaySource):
         return self._state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from where `state_dict` was taken."""
         self._restore(state)
         self._forget_workers()
 
@@ -121,6 +127,7 @@ class Transitions(ReplaySource):
         super()._restore(state)
 
     def sample(self, n: int, *, replace: bool = True) -> "Tensors":
+        """A dict of tensors with `n` rows."""
         check_sample(self, n, self._starts.total, replace)
         self._follow_rank()
         if not replace or n >= self._stock_size:
@@ -160,12 +167,12 @@ class Transitions(ReplaySource):
             yield chunk
 
     def _gather(self, episodes: Indices, steps: Indices, absent: float = 0.0) -> Columns:
-        terminated = steps >= self._terminates_from.take(episodes)
+        terminated = steps >= self._terminates_from[episodes]
         if self.n_step == 1:
             spans, discounts = np.ones(len(steps), np.int64), np.full(len(steps), self._discounts[1])
         else:
-            spans = np.minimum(self._starts.counts.take(episodes) - steps, self.n_step)
-            discounts = self._discounts.take(spans)
+            spans = np.minimum(self._starts.counts[episodes] - steps, self.n_step)
+            discounts = self._discounts[spans]
         batch = self._read(episodes, steps, spans) | {"terminated": terminated, "discount": discounts}
         if len(ended := terminated.nonzero()[0]):
             batch["next_obs"][ended[~self._has_final[episodes[ended]]]], discounts[ended] = absent, 0
@@ -179,18 +186,13 @@ class Transitions(ReplaySource):
 
     def _read(self, episodes: Indices, steps: Indices, spans: Indices) -> Columns:
         """Each `_wanted` array: the first row of its span, the one after the span, or each in it and then zeros."""
-        if self._kernel.use_compiled(len(steps)) and (self._copier or self._rows.maps.is_whole):
-            if not self._copier:
-                from .compiled_rows import RowCopier
-
-                self._copier = RowCopier(self._rows, self._wanted, self.n_step)
-            return self._copier(episodes, steps, spans)
-        positions, batch = Positions(self._rows, episodes, steps), {}
+        positions, batch = Positions(self._rows, episodes, steps, is_compiled=self._kernel.use_compiled(len(steps))), {}
         for name, (column, which) in self._wanted.items():
             if which == "each":
                 batch[name] = positions.gather(column, range(self.n_step))
-                if self.n_step > 1:
-                    batch[name][np.arange(self.n_step) >= spans[:, None]] = 0
+                if self.n_step > 1 and len(short := (spans < self.n_step).nonzero()[0]):
+                    rows, beyond = (np.arange(self.n_step) >= spans[short, None]).nonzero()
+                    batch[name][short[rows], beyond] = 0
             elif which == "next":
                 later = range(1, 2) if self.n_step == 1 else spans[:, None]
                 batch[name] = positions.gather(column, later, final=True)[:, 0]

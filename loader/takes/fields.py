@@ -72,7 +72,8 @@ class EpisodeColumn:
         name, values = values.name, values.alias("")  # A Series that is named like ^x$ does not find itself.
         values = values.fill_nan(None) if values.dtype.is_float() else values
         self._is_present = values.is_not_null().to_numpy(writable=True)
-        if values.dtype.is_temporal():
+        self.is_time = values.dtype.is_temporal()
+        if self.is_time:
             values = values.dt.cast_time_unit("us").cast(pl.Int64) / 1e6
         if values.dtype.is_numeric() or values.dtype == pl.Boolean:
             numbers = values.fill_null(strategy="zero").to_numpy(writable=True)

@@ -17,7 +17,7 @@ from ..columns import Column
 from ..gather import Positions, has_final_obs
 from ..readings import check_float32, has_gaps
 from .cameras import Cameras
-from .fields import Clock, StepColumns, find_field
+from .fields import Clock, EpisodeColumn, StepColumns, find_field
 from .take import Take
 
 Features = Mapping[str, Mapping[str, Field]]
@@ -47,6 +47,8 @@ class TakeReader:
                 check_float32(selection, source.columns)
         except DataError as error:
             raise DataError(f"takes[{name!r}]: {error}") from None
+        is_time = isinstance(source, Clock) or (isinstance(source, EpisodeColumn) and source.is_time)
+        self.needs_float64 = source.dtype == "float64" and (is_time or take.dtype is not None)
         self.cameras = source if isinstance(source, Cameras) else None
         widest = max((column.width for column in self.columns), default=1)
         self.sample_bytes = len(steps) * (self.cameras.step_bytes if self.cameras else 8 * widest)

@@ -20,11 +20,30 @@ _SCALES = ("standard", "minmax", "quantile")
 
 @dataclass(frozen=True, init=False)
 class Take:
-    """Rows of `field` at `offsets` from a sample's start. A single offset drops the time axis.
+    """The rows of a field at some offsets from a sample's start.
 
-    `field` is obs, action, reward or rtg; a step column, or a list or glob of them; step, time, is_first, is_last or
-    is_terminal; or a column of `lake.episodes()`. `size` is the (height, width) to which cameras are resized.
-    docs/samples.md describes the options.
+    A field is looked up as a step column first, then as a built-in name, then as a label, and last as a glob:
+
+    - "obs", "action": all plain observations or actions, as float32. Actions are int64 if all are discrete.
+    - "reward", "rtg": the reward, or the return still to come, for each objective, as float32.
+    - A step column, such as "obs_hour": that column, in its own shape. Images and extras keep their dtype.
+    - A list or a glob of columns: those as one vector or, if they are cameras, along a new axis.
+    - "step": the row's number in its episode, as int64.
+    - "time": seconds since 1970, or the simulator's seconds, as float64.
+    - "is_first", "is_last", "is_terminal": whether the row begins its episode, ends it, or ends one that terminated.
+    - A column of `lake.episodes()`, such as a label: the episode's value. Text takes no offsets.
+
+    Args:
+        offsets: They may be negative, and may reach past the window. A single offset gives no time axis.
+        pad: What a row outside the episode holds: "zero", or "edge" for the nearest row. Its mask is false either way.
+        scale: "standard" subtracts the mean and divides by the standard deviation. "minmax" maps the range to [-1, 1].
+            "quantile" maps the 1st to 99th percentile there, and clips; where those two are equal, it maps the whole
+            range. Scaling is worked out in float64, and a constant column becomes zero. Images, `rtg` and labels have
+            no statistics, and cannot be scaled.
+        final: The observation after the last action counts as one more row, if it was stored. `is_last` and
+            `is_terminal` then mark that row. Actions, rewards and times have no such row.
+        dtype: The result's dtype. A value that an integer dtype cannot hold exactly is an error.
+        size: The (height, width) to which a camera is resized, with an antialiased bilinear filter and no cropping.
     """
 
     field: str | tuple[str, ...]

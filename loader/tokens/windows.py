@@ -7,10 +7,8 @@ import numpy as np
 from ...query import Lake
 from ...schema.arrays import Columns
 from ...schema.errors import listing
-from ..buffers import BufferPool
 from ..cache.groups import Group
 from ..columns import Column
-from ..compiling import KernelChoice
 from ..gather import Positions
 from .encoder import Encoder, RawRows
 from .fit import Fit
@@ -19,11 +17,9 @@ from .statistics import objective_members
 
 
 class TokenWindows:
-    def __init__(
-        self, fit: Fit, lake: Lake, length: int, *, compact: bool, noisy: bool, kernel: KernelChoice, pool: BufferPool
-    ) -> None:
+    def __init__(self, fit: Fit, lake: Lake, length: int, *, compact: bool, noisy: bool) -> None:
         settings, layouts, plans = fit.settings, list(lake.layouts.values()), checked_plans(fit, lake)
-        self._encoder, self._kernel, self._pool = Encoder(fit, plans, length, compact=compact), kernel, pool
+        self._encoder = Encoder(fit, plans, length, compact=compact)
         self._obs = Column.unjoined(
             Group(layout.scalars("obs"), centres=plan.centres if any(plan.centres) else ())
             for layout, plan in zip(layouts, plans, strict=True)
@@ -51,15 +47,15 @@ class TokenWindows:
 
     def read(self, positions: Positions) -> Columns:
         encoder, layouts, window = self._encoder, positions.layouts, range(self._encoder.length)
-        if self._kernel.use_compiled(len(positions)):
+        if positions.is_compiled:
             from .compiled import WRITTEN_WHOLE, write
 
-            batch = encoder.begin(layouts, self._pool.empty, WRITTEN_WHOLE)
+            batch = encoder.begin(layouts, positions.allocate, WRITTEN_WHOLE)
             for layout, where, own in positions.by_layout():
                 write(encoder, batch, layout, where, own, self._obs, self._action)
         else:
             # Begun first: rows gathered before its constants are written would be pushed out of the cache.
-            batch = encoder.begin(layouts, self._pool.empty)
+            batch = encoder.begin(layouts, positions.allocate)
             for layout, where, own in positions.by_layout():
                 encoder.write(batch, layout, where, self._raw_rows(layout, own))
         steps, rewards = np.minimum(positions.ahead, len(window)), positions.gather(self._reward, window)

@@ -169,7 +169,7 @@ def test_memory_is_recycled_but_never_while_any_view_is_held(sample, prefetch):
 
 
 def test_a_running_stream_allocates_no_large_array(sample):
-    stream = iter(WindowDataset(sample, Tokenizer.fit(sample), batch_size=32, kernel="numpy"))
+    stream = iter(WindowDataset(sample, Tokenizer.fit(sample), batch_size=128, kernel="numpy"))
     size = sum(value.nbytes for value in next(stream).values())
     tracemalloc.start()
     for _ in range(5):

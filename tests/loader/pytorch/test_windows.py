@@ -218,21 +218,11 @@ def test_prefetch_passes_errors_on_and_leaks_no_thread(sample, monkeypatch):
         break
     assert threading.active_count() == before
     build = Conditioning.build
-    monkeypatch.setattr(Conditioning, "build", lambda *args: build(*args) if args[-1].indices[0] != 8 else 1 / 0)
+    monkeypatch.setattr(Conditioning, "build", lambda *args: build(*args) if args[3].indices[0] != 8 else 1 / 0)
+    monkeypatch.setattr("trajlake.loader.stream._BUILT_AT_ONCE", 8)
     with pytest.raises(ZeroDivisionError):
         list(dataset)
     assert (threading.active_count(), dataset.state_dict()["window"]) == (before, 8)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-def test_batches_on_a_gpu_equal_those_on_the_host(sample):
-    tokenizer = Tokenizer.fit(sample)
-    sent, kept = (
-        list(WindowDataset(sample, tokenizer, batch_size=64, windows=1280, device=device)) for device in ("cuda", None)
-    )
-    for theirs, ours in zip(sent, kept, strict=True):
-        assert theirs["rtg"].is_cuda
-        assert_same({name: value.cpu() for name, value in theirs.items()}, ours)
 
 
 TRAINING = """

@@ -148,3 +148,51 @@ def test_a_killed_worker_is_an_error_and_spoils_no_batch(sample):
     done = python(KILLED, sample.path, check=False)
     assert done.returncode == 1 and "DataLoader worker" in done.stderr
     assert set(done.stdout.split()) == {"True"} and 20 < len(done.stdout.split()) < 60
+
+
+def where_it_lies(items):
+    batch = default_collate(items)
+    values = batch["feature_values"]
+    batch["was_shared"] = workers._slot_of(values.numpy(), values.data_ptr()) is not None
+    return batch
+
+
+def test_a_worker_builds_its_batch_in_the_slot(samples):
+    batches = DataLoader(samples, batch_size=16, num_workers=1, collate_fn=where_it_lies, drop_last=True)
+    assert {batch["was_shared"] for batch in batches} == {True}
+
+
+class Keeping(torch.utils.data.IterableDataset):
+    """Sends each batch, and again after many others."""
+
+    def __init__(self, samples):
+        self.samples = samples
+
+    def __iter__(self):
+        kept = []
+        for first in range(0, 640, 16):
+            batch = self.samples[first : first + 16]
+            kept += [batch] if first % 160 == 0 else []
+            yield batch
+        yield from kept
+
+
+def test_a_slot_stays_while_the_worker_keeps_its_batch(samples):
+    firsts = [*range(0, 640, 16), *range(0, 640, 160)]
+    for first, batch in zip(firsts, DataLoader(Keeping(samples), batch_size=None, num_workers=1), strict=True):
+        assert_same(batch, samples[first : first + 16])
+
+
+def test_batches_that_grow_go_on_coming_the_fast_way(samples):
+    sizes = [16 + 8 * number for number in range(3 * workers.MOST_SLOTS)]
+    loader = DataLoader(samples, batch_sampler=[list(range(n)) for n in sizes], num_workers=1, collate_fn=where_it_lies)
+    for size, batch in zip(sizes, loader, strict=True):
+        assert batch.pop("was_shared")
+        assert_same(batch, samples[:size])
+
+
+def test_where_descriptors_cannot_be_sent_batches_come_through_the_pipe(samples, monkeypatch):
+    monkeypatch.setattr(workers.system, "CAN_SEND_DESCRIPTORS", False)
+    before = set(workers._received)
+    check(list(DataLoader(samples, batch_size=64, num_workers=2, timeout=200)), samples, 64)
+    assert set(workers._received) <= before

@@ -396,7 +396,7 @@ def with_each_kernel(lake, **options):
 def test_compiled_transitions_equal_numpy_s(sample, n_step):
     plain, fast = with_each_kernel(sample, n_step=n_step, objective={"comfort": 2, "energy": 0.5})
     assert_same(fast.sample(5000), plain.sample(5000))
-    assert fast._copier is not None
+    assert fast._kernel.last == "numba"
 
 
 @given(
@@ -426,13 +426,13 @@ def test_compiled_transitions_of_a_view_s_pieces_equal_numpy_s(sample):
     assert_same(fast.sample(5000), plain.sample(5000))
 
 
-def test_transitions_from_more_files_than_can_be_mapped_leave_the_kernel_aside(tmp_path, monkeypatch):
+def test_transitions_from_more_files_than_can_be_mapped_are_compiled_too(tmp_path, monkeypatch):
     monkeypatch.setattr("trajlake.loader.cache.maps.MOST_MAPS", 6)
     monkeypatch.setattr("trajlake.loader.cache.maps._MOST_COPIED_BYTES", 0)
     with pytest.warns(UserWarning, match="can be mapped"):
         _, fast = with_each_kernel(numbered_files(tmp_path, [5] * 9))
     batch = fast.sample(2, replace=False)
-    assert torch.equal(batch["next_obs"], batch["obs"] + 1) and fast._copier is None
+    assert torch.equal(batch["next_obs"], batch["obs"] + 1) and fast._kernel.last == "numba"
 
 
 def test_compiled_transitions_go_on_in_another_process(sample, tmp_path):
