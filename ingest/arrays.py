@@ -102,5 +102,7 @@ def take_rows(array: Array, rows: NDArray[np.int64]) -> NDArray[Any]:
 
 def as_text(value: object) -> str:
     """Text that Parquet can hold: what is not valid UTF-8 is spelt out in escapes."""
+    if type(value) is str and value.isascii():
+        return value
     encoded = value if isinstance(value, bytes) else str(value).encode("utf-8", "backslashreplace")
     return encoded.decode("utf-8", "backslashreplace")

@@ -17,7 +17,7 @@ def _scales() -> Floats:
     """
     digits = np.ceil((150 - np.arange(256)) * np.log10(2)) - 1
     scales = np.where((digits >= 0) & (digits <= 21), 10.0**digits, np.nan)
-    scales[150:159] = 1  # Whole numbers up to 2**32, such as a meter's, stay as they are.
+    scales[[0, *range(150, 159)]] = 1  # Zero, and whole numbers up to 2**32, such as a meter's, stay as they are.
     return np.tile(scales, 2)
 
 
@@ -40,17 +40,21 @@ def as_printed(values: NDArray[Any]) -> Floats:
 
 def _shortest(values: NDArray[np.float32]) -> Floats:
     """At most one multiple of the scale's reciprocal rounds to a value. If none does, one with a digit more does."""
-    scales = _SCALES.take(values.view(np.uint32) >> 23)
-    scales[values == 0] = 1
-    found = np.rint(values * scales) / scales
+    scales, wide = _SCALES.take((values.view(np.uint32) >> 23).astype(np.intp)), values.astype(np.float64)
+    found = _rounded(wide, scales)
     if (is_off := found.astype(np.float32) != values).any():
         scales *= 1 + 9 * is_off.view(np.uint8)
-        found = np.rint(values * scales) / scales
-        rest = np.flatnonzero(found.astype(np.float32) != values)
-        found[rest] = values[rest]
-        rest = rest[np.isfinite(values[rest])]
-        found[rest] = _through_text(values[rest])
+        found = _rounded(wide, scales)
+        if len(rest := np.flatnonzero(found.astype(np.float32) != values)):
+            found[rest] = values[rest]
+            rest = rest[np.isfinite(values[rest])]
+            found[rest] = _through_text(values[rest])
     return found
+
+
+def _rounded(values: Floats, scales: Floats) -> Floats:
+    scaled = values * scales
+    return np.divide(np.rint(scaled, out=scaled), scales, out=scaled)
 
 
 def _through_text(values: NDArray[Any]) -> Floats:

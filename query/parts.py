@@ -147,7 +147,7 @@ class Part:
     def key(self, names: Sequence[str]) -> str:
         """Equal only where these columns hold the same values, in the same episodes."""
         origins = [[t if isinstance(t, str) else [t.key] for t in terms_of(self.origin(name))] for name in names]
-        dtypes = [self._dtypes.get(name) for name in names]
+        dtypes = [field and field.dtype for field in map(self.layout.by_name.get, names)]
         return key_of(
             self.segment.steps.sha256,
             self.segment.details.sha256,
@@ -157,10 +157,6 @@ class Part:
             dtypes,
             self.segment.clock,
         )
-
-    @cached_property
-    def _dtypes(self) -> dict[str, str]:
-        return {field.name: field.dtype for field in self.layout.fields}
 
     def digests(self) -> Digests:
         """By episode, of what the view has made of its columns, in whatever files. Zero if nothing."""
@@ -205,9 +201,10 @@ class Part:
             return known, {}
         stored = self._stored(list(fields))
         # Only these columns: a zone has few of its building's.
-        table = read_table(self.store, self.segment.details, list(stored.values())) if stored else None
+        origins = list(dict.fromkeys(stored.values()))
+        table = read_table(self.store, self.segment.details, origins) if stored else None
         ends = {} if table is None else dict(zip(table.column_names, table.columns, strict=True))
-        following = self.following(list(stored.values()))
+        following = self.following(origins)
         found = {
             n: self._typed(n, origin.finals(self)) for n in fields if isinstance(origin := self.origin(n), Derived)
         }
@@ -257,18 +254,26 @@ class Part:
 
     def _typed(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
         """Whole numbers become floats in every file of a layout, if one file has a gap."""
-        return values.astype(self._dtypes[name], copy=False) if values.dtype.kind in "biuf" else values
+        return values.astype(self.layout.by_name[name].dtype, copy=False) if values.dtype.kind in "biuf" else values
 
     def _stored_chunks(self, names: list[str], firsts: Indices, lengths: Indices) -> Iterator[tuple[slice, Columns]]:
         if not names or not len(firsts):
             return
-        fields, done = {TIME: Field(TIME, "int64")} | {field.name: field for field in self.stored.fields}, 0
+        fields, done = {name: self.stored.by_name.get(name) or Field(TIME, "int64") for name in names}, 0
         reader = StepReader(self.store, self.segment.steps)
         for table, starts, counts in reader.groups(firsts, lengths, names):
             take, stop = run_taker(starts, counts), done + int(counts.sum())
             columns = {name: take(column_of(self.store, self.segment, fields[name], table[name])) for name in names}
             yield slice(done, stop), columns
             done = stop
+
+
+def side_by_side(parts: Sequence[Part]) -> tuple[Part, list[dict[str, str]]]:
+    """One part with the columns of all these, which have the same rows, and the names that each one's have in it."""
+    aliases = [{field.name: f"{field.name}@{n}" for field in part.layout.fields} for n, part in enumerate(parts)]
+    pairs = [(part, own[f.name], f) for part, own in zip(parts, aliases, strict=True) for f in part.layout.fields]
+    layout = Layout(tuple(Field(alias, f.dtype, f.shape, f.encoding) for _, alias, f in pairs))
+    return replace(parts[0], layout=layout, origins={alias: part.origin(f.name) for part, alias, f in pairs}), aliases
 
 
 def _added(terms: Sequence[NDArray[Any]]) -> NDArray[np.float64]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..schema.union import United, unite
 from . import waiting
 from .clocks import clocks_of, united_clocks
 from .decimals import as_printed
-from .parts import Part
+from .parts import Part, side_by_side
 from .selection import Selection
 
 _FIRST_BATCH_BYTES = 8 << 20
@@ -63,8 +64,11 @@ def _shown_type(field: Field) -> pl.DataType:
 
 
 def _shown(name: str, values: NDArray[Any]) -> pl.Series:
-    is_narrow = values.ndim == 1 and values.dtype.kind == "f" and values.itemsize < 8
-    return computable(as_series(name, as_printed(values) if is_narrow else values))
+    if values.ndim > 1 or values.dtype.kind != "f":
+        return computable(as_series(name, values))
+    column = as_series(name, as_printed(values) if values.itemsize < 8 else values)
+    # Asking polars would start a query for each row group.
+    return column if np.isfinite(values).all() else computable(column)
 
 
 def ordered_steps(selection: Selection) -> pl.LazyFrame:
@@ -175,20 +179,38 @@ def _row(values: Any, number: int) -> NDArray[Any]:
 
 
 def _stored_episodes(selection: Selection) -> Iterator[Episode]:
+    """The zones of a building have the same rows, so they are read together, and come in turn."""
     labels = selection.labels
-    for part in selection.parts:
-        clock, (has_final, finals) = part.segment.clock, part.finals()
-        names = [field.name for field in part.layout.fields] + [TIME] * bool(clock)
-        is_derived = bool(part.origins) or part.layout != part.stored
-        chunks, held, start = part.chunks(names), [], 0
-        for number, row in enumerate(selection.ordered[part.chosen].iter_rows(named=True)):
-            stop = start + row["length"]
-            held = [(where, columns) for where, columns in held if where.stop > start]
-            while not held or held[-1][0].stop < stop:
-                held.append(next(chunks))
-            cuts = [(columns, slice(max(0, start - where.start), stop - where.start)) for where, columns in held]
-            steps = {name: np.concatenate([columns[name][cut] for columns, cut in cuts]) for name in names}
-            final = {name: _row(values, number) for name, values in finals.items()} if has_final[number] else {}
-            own = {name: row[name] for name in labels if row[name] is not None}
-            yield stored_episode(steps, final, row, own, clock, is_derived=is_derived)
-            start = stop
+    for _, sharing in groupby(
+        selection.parts, lambda p: (p.store, p.segment, p.offsets.tobytes(), p.lengths.tobytes())
+    ):
+        together, aliases = side_by_side(parts := list(sharing))
+        clock, (has_final, finals) = together.segment.clock, together.finals()
+        timed = {TIME: TIME} if clock else {}
+        rows = zip(*(selection.ordered[part.chosen].iter_rows(named=True) for part in parts), strict=True)
+        are_derived = [bool(part.origins) or part.layout != part.stored for part in parts]
+        for number, steps in enumerate(_by_episode(together, [*(f.name for f in together.layout.fields), *timed])):
+            for row, own, is_derived in zip(next(rows), aliases, are_derived, strict=True):
+                columns = {name: _copied(steps[alias]) for name, alias in (own | timed).items()}
+                final = {n: _row(finals[a], number) for n, a in own.items() if a in finals} if has_final[number] else {}
+                given = {name: row[name] for name in labels if row[name] is not None}
+                yield stored_episode(columns, final, row, given, clock, is_derived=is_derived)
+
+
+def _by_episode(part: Part, names: list[str]) -> Iterator[dict[str, Any]]:
+    """Each episode's columns, as views where it lies in one row group."""
+    chunks, held = part.chunks(names), []
+    for start, stop in zip(part.starts.tolist(), np.cumsum(part.lengths).tolist(), strict=True):
+        held = [(where, columns) for where, columns in held if where.stop > start]
+        while not held or held[-1][0].stop < stop:
+            held.append(next(chunks))
+        cuts = [(columns, slice(max(0, start - where.start), stop - where.start)) for where, columns in held]
+        if len(cuts) == 1:
+            yield {name: values[cuts[0][1]] for name, values in cuts[0][0].items()}
+        else:
+            yield {name: np.concatenate([columns[name][cut] for columns, cut in cuts]) for name in names}
+
+
+def _copied(values: Any) -> Any:
+    """An episode may be edited, and must not keep its row group in memory."""
+    return values if isinstance(values, Frames) or values.base is None else values.copy()

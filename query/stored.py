@@ -1,7 +1,8 @@
 """The stored episode behind each episode of a selection, which in a view may be a piece or a zone of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,23 +19,26 @@ from .parts import Part
 from .selection import Selection
 
 
-def _tables(parts: Sequence[Part], kind: str) -> Iterator[tuple[Part, pa.Table]]:
-    """Each part with its segment's table of this kind."""
-    by_store: dict[str, dict[str, list[Part]]] = {}
+def _by_episode(parts: Sequence[Part], kind: str, dtype: type, of_file: Callable[[Part, pa.Table], Any]) -> Any:
+    """In the order of the selection. `of_file` gives a value for each stored episode, from a table of this kind.
+
+    It is asked once for a segment, however many zones share that.
+    """
+    found, by_store = np.empty(sum(len(part.rows) for part in parts), dtype), dict[str, dict[str, list[Part]]]()
     for part in parts:
         by_store.setdefault(part.store.root, {}).setdefault(part.segment.key, []).append(part)
     for by_segment in by_store.values():
         sharing = list(by_segment.values())
-        for found in read_tables(sharing[0][0].store, kind, [own[0].segment for own in sharing]):
-            for member, start, count in zip(found.members, found.starts, found.counts, strict=True):
-                yield from ((part, found.table.slice(start, count)) for part in sharing[member])
+        for tables in read_tables(sharing[0][0].store, kind, [own[0].segment for own in sharing]):
+            for member, start, count in zip(tables.members, tables.starts, tables.counts, strict=True):
+                values = of_file(sharing[member][0], tables.table.slice(start, count))
+                for part in sharing[member]:
+                    found[part.chosen] = values[part.rows]
+    return found
 
 
 def stored_ids(parts: Sequence[Part]) -> pl.Series:
-    """In the order of the selection."""
-    ids = np.empty(sum(len(part.rows) for part in parts), object)
-    for part, table in _tables(parts, "details"):
-        ids[part.chosen] = from_arrow(table["episode_id"].take(part.rows))
+    ids = _by_episode(parts, "details", object, lambda _, table: from_arrow(table["episode_id"]))
     return pl.Series(ids.tolist(), dtype=pl.String)
 
 
@@ -54,12 +58,12 @@ def families(selection: Selection) -> pl.Series:
 
 def exported(selection: Selection) -> Exported:
     rows, snapshot = selection.ordered, selection.snapshot
-    hidden = [families(selection).alias(FAMILY)]
-    hidden += [rows["weight"].alias(WEIGHT)] if (rows["weight"] != 1).any() else []
+    hidden = [rows["weight"].alias(WEIGHT)] if (rows["weight"] != 1).any() else []
     if selection.is_balanced:  # A pool of its own, should it be merged with another export.
         hidden += [rows[POOL] + selection.fingerprint, rows[GROUP], rows[SHARE]]
     columns = {column.name: column.to_list() for column in hidden}
-    return Exported(selection.path, snapshot.view, snapshot.manifest.partition_by, columns)
+    partition_by = snapshot.manifest.partition_by
+    return Exported(selection.path, snapshot.view, partition_by, columns, lambda: families(selection).to_list())
 
 
 def stored_digests(parts: Sequence[Part]) -> Digests:
@@ -67,15 +71,17 @@ def stored_digests(parts: Sequence[Part]) -> Digests:
 
     It comes from their statistics, so no step is read. Episodes that hold the same values in another order share one.
     """
-    found = np.zeros(sum(len(part.rows) for part in parts), np.uint64)
-    for part, table in _tables(parts, "stats"):
-        rounded = steady_statistics(table, part.segment.episode_count)[..., part.rows]
-        own = np.array([salt(field.name) for field in part.stored.features], np.uint64)[:, None]
-        for values in rounded:
-            own = stirred(own ^ values.view(np.uint64))
-        own = own.sum(axis=0, dtype=np.uint64)
-        found[part.chosen] = own if part.stored.scalars("obs") else own + _of_tensors(part)
+    found = _by_episode(parts, "stats", np.uint64, _of_statistics)
+    for part in (part for part in parts if not part.stored.scalars("obs")):
+        found[part.chosen] += _of_tensors(part)
     return found
+
+
+def _of_statistics(part: Part, table: pa.Table) -> Digests:
+    own = np.array([salt(field.name) for field in part.stored.features], np.uint64)[:, None]
+    for values in steady_statistics(table, part.segment.episode_count):
+        own = stirred(own ^ values.view(np.uint64))
+    return own.sum(axis=0, dtype=np.uint64)
 
 
 def _of_tensors(part: Part) -> Digests:

@@ -25,8 +25,8 @@ def in_turn(episodes: Iterator[Episode], ids: Iterable[str]) -> Iterator[Episode
         for id in ids:
             while id not in held and id not in offsets:
                 episode = next(episodes)
-                size = sum(values.nbytes for values in episode.columns.values())
-                if size <= free or episode.id == id:
+                size = 0 if episode.id == id else sum(values.nbytes for values in episode.columns.values())
+                if size <= free:
                     held[episode.id], free = (episode, size), free - size
                 else:
                     offsets[episode.id] = file.seek(0, os.SEEK_END)

@@ -284,8 +284,9 @@ def _steps_checksum(episode: Episode) -> int:
 
 
 def _checksum(values: ArrayLike, before: int = 0) -> int:
-    array = np.ascontiguousarray(identity(values))
-    content = repr(array.tolist()).encode() if array.dtype.hasobject else array.reshape(-1).view(np.uint8)
+    array = content = np.ascontiguousarray(identity(values))
+    if array.dtype.kind not in "biuf":
+        content = repr(array.tolist()).encode() if array.dtype.hasobject else array.reshape(-1).view(np.uint8)
     return crc32(content, before ^ array.dtype.num ^ array.ndim << 8)
 
 

@@ -97,6 +97,10 @@ class Layout:
         # The letter keeps readers of hive paths from taking the id for a number.
         return "l" + hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:12]
 
+    @cached_property
+    def by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields}
+
     def scalars(self, role: str) -> tuple[Field, ...]:
         return self._scalars.get(role, ())
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from ...schema.episode import Episode, checked_episode, stored_episode
 from ...schema.errors import DataError, unknown_name
 from ...schema.exported import Exported
-from ...schema.labels import SHARE, WEIGHT
 from ...schema.patience import patiently
 from ...schema.storage import Location, is_url, local_path, open_store
 from . import arrays, lake, lerobot, minari
@@ -45,7 +44,7 @@ def export(
         raise DataError("There are no episodes to export. Check the selection.")
     notes: set[str] = set()
     origin: Exported = getattr(episodes, "__exported__", Exported)()
-    if format != "lake" and origin.hidden.keys() & {WEIGHT, SHARE}:
+    if format != "lake" and origin.hidden:
         notes.add(f"{format} has no place for weights or shares. Only the lake format keeps them")
     if format == "lake" and is_url(to):
         if open_store(to).entries(""):

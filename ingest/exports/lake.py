@@ -10,6 +10,7 @@ from ...schema.episode import Episode
 from ...schema.errors import listing
 from ...schema.exported import Exported
 from ...schema.format.segments import episode_cost, step_cost
+from ...schema.labels import FAMILY
 from ...schema.layout import Layout
 from ...schema.storage import Location, open_store
 from ..writer import Writer
@@ -19,7 +20,8 @@ _BATCH_BYTES = 8 << 20
 
 
 def write(episodes: Iterable[Episode], to: Location, origin: Exported) -> None:
-    card, rows = _Card(), zip(*origin.hidden.values(), strict=True)
+    columns = {FAMILY: origin.families(), **origin.hidden}
+    card, rows = _Card(), zip(*columns.values(), strict=True)
     with Writer(to, partition_by=origin.partition_by) as writer:
         # Many at a time: a short episode costs more to add than to store.
         for (layout, *_), run in itertools.groupby(episodes, lambda e: (e.layout, e.clock, bool(e.final_columns))):
@@ -31,7 +33,7 @@ def write(episodes: Iterable[Episode], to: Location, origin: Exported) -> None:
                 held.append(episode)
                 size += len(episode) * step_cost(layout) + episode_cost(layout)
                 card.add(episode, layout)
-                hidden = zip(origin.hidden, next(rows, ()), strict=True)
+                hidden = zip(columns, next(rows, [None]), strict=True)
                 episode.labels |= {name: value for name, value in hidden if value is not None}
             writer._add_checked(held)
     open_store(to).write(CARD, card.text(origin).encode())

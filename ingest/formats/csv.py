@@ -23,8 +23,10 @@ from .compressed import suffixed_within
 from .tables.grid import Grid, tidy_table
 from .tables.header import SPACES, Header, find_header
 from .tables.names import Line
+from .tables.rows import is_value
 from .tables.steps import check_names, content_of
 from .tables.table import Table
+from .tables.widths import UnevenRowError
 from .text import TextFile, measure_text
 
 SUFFIXES = (".csv", ".tsv")
@@ -34,6 +36,7 @@ LINE_BYTES = 16 << 20
 _DELIMITERS = (";", "\t", "|", ",", SPACES)
 _BLOCK_BYTES = 16 << 20
 _MOST_WIDTHS = 100
+_MOST_WIDER_ROWS = 10_000  # More than any footer has. Each takes a call into Python.
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 
 
@@ -68,7 +71,7 @@ def load_csv(
     with text.open() as file:
         for _ in range(header.start - 1):
             file.readline()
-        grid = _Parser(text, header).parse(file)
+        grid = _Parser(text, header, options).parse(file)
     cut_off = _drop_unclosed(grid) if text.has_quotes else None
     table = tidy_table(grid, header, options, reading)
     table.cut_off = table.cut_off or cut_off
@@ -155,16 +158,20 @@ class _Utf8Lines(io.RawIOBase):
 class _Parser:
     """Arrow wants rows of one width. Those of other widths are set aside, and parsed with their equals afterwards."""
 
-    def __init__(self, text: TextFile, header: Header) -> None:
+    def __init__(self, text: TextFile, header: Header, options: Options) -> None:
         self._text, self._delimiter, self._header = text, header.delimiter, header
         # A spreadsheet may end each row with thousands of empty cells.
         self._width = min(header.width, 2 * len(header.names))
         self._uneven: dict[int, tuple[Any, bytearray]] = {}
+        # Rows that are too wide are a fault, unless they belong to another table.
+        self._may_be_wider, self._fault = bool(options.rules.first_table), None
 
     def parse(self, file: TextIO) -> Grid:
         try:
             table = self._table(_Utf8Lines(file, self._delimiter), self._width)
         except pa.ArrowInvalid as error:
+            if self._fault:
+                raise self._fault from None
             if len(self._uneven) > _MOST_WIDTHS:
                 raise DataError(
                     f"its rows have over {_MOST_WIDTHS} different numbers of cells. Give each a cell for every column."
@@ -206,12 +213,16 @@ class _Parser:
         if (excess := width - len(self._header.names)) > 0:
             blanks = min(excess, len(text) - len(text.rstrip(self._delimiter)))
             text, width = text[: len(text) - blanks], width - blanks
+        is_wider = width > len(self._header.names)
         if width not in self._uneven:
             self._uneven[width] = array("q"), bytearray()
+            self._may_be_wider |= is_wider and not any(is_value(cell.strip()) for cell in text.split(self._delimiter))
         rows, content = self._uneven[width]
         rows.append(row.number - 1)
         content += f"{text}\n".encode()
-        return "skip" if len(self._uneven) <= _MOST_WIDTHS else "error"
+        if len(rows) == _MOST_WIDER_ROWS and is_wider and not self._may_be_wider:
+            self._fault = UnevenRowError(self._header.start + rows[0], width, len(self._header.names))
+        return "error" if self._fault or len(self._uneven) > _MOST_WIDTHS else "skip"
 
     def _with_uneven_rows(self, table: pa.Table) -> tuple[pa.Table, Any]:
         """All the rows in order, padded, and the width that each had."""

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from ...query.parts import Part
-from ...schema.arrays import Columns, Floats, Indices
+from ...schema.arrays import Columns, Floats, Indices, Mask
 from ...schema.arrow import from_arrow
 from ...schema.format.files import column_of, column_positions, open_checked, read_finals
 from ...schema.layout import TIME, Field
@@ -30,24 +30,62 @@ def build(targets: Mapping[CacheFile, Path], scratch: Path) -> dict[CacheFile, i
     checksums, by_view = {}, dict[Part | None, list[CacheFile]]()
     for file in targets:
         by_view.setdefault(file.view, []).append(file)
-    for files in by_view.values():
-        for first in range(0, len(files), _MOST_DRAFTS):
-            with contextlib.ExitStack() as stack:
-                checksums |= _build({file: targets[file] for file in files[first:][:_MOST_DRAFTS]}, scratch, stack)
+    for view, files in by_view.items():
+        with contextlib.ExitStack() as whole:
+            source = _Viewed(view) if view else _Stored(files[0], scratch, whole)
+            for first in range(0, len(files), _MOST_DRAFTS):
+                with contextlib.ExitStack() as stack:
+                    some = {file: targets[file] for file in files[first:][:_MOST_DRAFTS]}
+                    checksums |= _build(some, source, scratch.parent, stack)
     return checksums
 
 
-def _build(targets: Mapping[CacheFile, Path], scratch: Path, stack: contextlib.ExitStack) -> dict[CacheFile, int]:
+class _Stored:
+    """A segment's steps and final observations, opened and checked once for all its passes."""
+
+    def __init__(self, file: CacheFile, scratch: Path, stack: contextlib.ExitStack) -> None:
+        self._file, self._finals = file, read_finals(file.store, file.segment, file.layout)
+        handle = stack.enter_context(open_checked(file.store, file.segment.steps, scratch))
+        self._parquet = pq.ParquetFile(handle, pre_buffer=False)
+        self._positions = column_positions(self._parquet)
+
+    def finals(self, names: list[str]) -> tuple[Mask, Columns]:
+        return self._finals
+
+    def groups(self, fields: list[Field]) -> Iterator[Chunk]:
+        file, reader = self._file, self._parquet.reader
+        wanted = [self._positions["step"], *(self._positions[field.name] for field in fields)]
+        for group in range(reader.num_row_groups):
+            steps, *arrays = reader.read_row_group(group, column_indices=wanted, use_threads=False).columns
+            columns = {
+                field.name: column_of(file.store, file.segment, field, array)
+                for field, array in zip(fields, arrays, strict=True)
+            }
+            yield len(steps), np.flatnonzero(from_arrow(steps) == 0), columns
+
+
+class _Viewed:
+    def __init__(self, view: Part) -> None:
+        self._view, self.finals = view, view.finals
+
+    def groups(self, fields: list[Field]) -> Iterator[Chunk]:
+        starts = self._view.starts
+        for where, columns in self._view.chunks([field.name for field in fields]):
+            firsts = starts[slice(*starts.searchsorted([where.start, where.stop]))] - where.start
+            yield where.stop - where.start, firsts, columns
+
+
+def _build(
+    targets: Mapping[CacheFile, Path], source: _Stored | _Viewed, folder: Path, stack: contextlib.ExitStack
+) -> dict[CacheFile, int]:
     """Files that have the same rows, in one pass."""
     first, fields = next(iter(targets)), {field.name: field for file in targets for field in file.group.fields}
-    has_final, finals = (
-        first.view.finals(list(fields)) if first.view else read_finals(first.store, first.segment, first.layout)
-    )
+    has_final, finals = source.finals(list(fields))
     drafts = [
         Draft(file, stack.enter_context(path.open("wb")), has_final, final_frames(file.group, finals))
         for file, path in targets.items()
     ]
-    returns = _Returns([draft for draft in drafts if draft.file.group.returns], scratch.parent, stack)
+    returns = _Returns([draft for draft in drafts if draft.file.group.returns], folder, stack)
     forwards = [
         _RunningSums(draft, group.stride)
         if isinstance(group, RunningGroup)
@@ -59,7 +97,7 @@ def _build(targets: Mapping[CacheFile, Path], scratch: Path, stack: contextlib.E
     ]
     read = [field for name, field in fields.items() if name != TIME or first.segment.clock]
     done, episodes = 0, 0
-    for count, firsts, columns in _view_groups(first.view, read) if first.view else _row_groups(first, read, scratch):
+    for count, firsts, columns in source.groups(read):
         if TIME in fields:
             columns[TIME] = columns[TIME].view(np.int64) / 1e6 if TIME in columns else np.full(count, np.nan)
         for draft in forwards:
@@ -132,27 +170,3 @@ class _Returns:
             self._rewards[name].seek(8 * start)
             self._rewards[name].readinto(row.data)
         return values
-
-
-def _row_groups(file: CacheFile, fields: list[Field], scratch: Path) -> Iterator[Chunk]:
-    with open_checked(file.store, file.segment.steps, scratch) as handle:
-        parquet = pq.ParquetFile(handle, pre_buffer=False)
-        positions = column_positions(parquet)
-        wanted = [positions["step"], *(positions[field.name] for field in fields)]
-        for group in range(parquet.num_row_groups):
-            steps, *arrays = parquet.reader.read_row_group(group, column_indices=wanted, use_threads=False).columns
-            columns = {
-                field.name: column_of(file.store, file.segment, field, array)
-                for field, array in zip(fields, arrays, strict=True)
-            }
-            yield len(steps), np.flatnonzero(from_arrow(steps) == 0), columns
-
-
-def _view_groups(view: Part, fields: list[Field]) -> Iterator[Chunk]:
-    starts = view.starts
-    for where, columns in view.chunks([field.name for field in fields]):
-        yield (
-            where.stop - where.start,
-            starts[slice(*starts.searchsorted([where.start, where.stop]))] - where.start,
-            columns,
-        )

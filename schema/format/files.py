@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -128,28 +129,40 @@ def read_finals(store: Store, segment: Segment, layout: Layout) -> tuple[NDArray
     return has_final, {field.name: column_of(store, segment, field, details[field.name]) for field in fields}
 
 
+@contextlib.contextmanager
+def _opened(store: Store, file: DataFile, footer: pq.FileMetaData | None = None) -> Iterator[Any]:
+    """Arrow's own reader: `ParquetFile` would go through all the columns in Python."""
+    with _follow(store, file, lambda key: store.open(key, (file.path, file.retired))) as handle:
+        try:
+            (reader := pq.ParquetReader()).open(
+                handle, metadata=footer, page_checksum_verification=True, pre_buffer=True
+            )
+            yield reader
+        except FileNotFoundError:
+            raise _missing(store, file) from None
+        except (ConnectionError, PermissionError):
+            raise
+        except (pa.ArrowException, OSError, KeyError):
+            raise damaged(store, file) from None
+
+
+@lru_cache(maxsize=4)  # Each zone of a building reads the same file in turn.
+def _footer(store: Store, file: DataFile) -> tuple[pq.FileMetaData, dict[str, int], Indices]:
+    """With the columns' positions and the row groups' bounds."""
+    with _opened(store, file) as reader:
+        groups = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
+        return reader.metadata, column_positions(reader), np.cumsum([0, *groups])
+
+
 class StepReader:
     """Rows of one steps file, read a row group at a time and checked against the page checksums."""
 
     def __init__(self, store: Store, file: DataFile) -> None:
         self._store, self._file = store, file
-        with self._opened() as parquet:
-            self._positions = column_positions(parquet)
-            groups = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
-        self._bounds = np.cumsum([0, *groups])
+        self._footer, self._positions, self._bounds = _footer(store, file)
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
-        store, file = self._store, self._file
-        with _follow(store, file, lambda key: store.open(key, (file.path, file.retired))) as handle:
-            try:
-                yield pq.ParquetFile(handle, page_checksum_verification=True, pre_buffer=True)
-            except FileNotFoundError:
-                raise _missing(store, file) from None
-            except (ConnectionError, PermissionError):
-                raise
-            except (pa.ArrowException, OSError, KeyError):
-                raise damaged(store, file) from None
+    def _opened(self) -> contextlib.AbstractContextManager[Any]:
+        return _opened(self._store, self._file, self._footer)
 
     def groups(
         self, firsts: Indices, lengths: Indices, names: list[str]
@@ -163,7 +176,7 @@ class StepReader:
             for group in np.flatnonzero(lows < highs).tolist():
                 begin, end, runs = *self._bounds[group : group + 2], slice(lows[group], highs[group])
                 starts = np.maximum(firsts[runs], begin)
-                table = parquet.reader.read_row_group(group, column_indices=positions, use_threads=len(names) > 4)
+                table = parquet.read_row_group(group, column_indices=positions, use_threads=len(names) > 4)
                 yield table, starts - begin, np.minimum(ends[runs], end) - starts
 
 
@@ -187,7 +200,7 @@ class SegmentRows(StepReader):
             if self._group[0] != group:
                 positions = [self._positions[field.name] for field in self._fields]
                 with self._opened() as parquet:
-                    table = parquet.reader.read_row_group(group, column_indices=positions, use_threads=False)
+                    table = parquet.read_row_group(group, column_indices=positions, use_threads=False)
                 self._group = (
                     group,
                     {f.name: column_of(self._store, self._segment, f, table[f.name]) for f in self._fields},
@@ -198,6 +211,6 @@ class SegmentRows(StepReader):
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def column_positions(parquet: pq.ParquetFile) -> dict[str, int]:
+def column_positions(parquet: Any) -> dict[str, int]:
     """Columns are read by position, since pyarrow takes a dot in a name for nesting. Each of a lake's is one leaf."""
     return {name: index for index, name in enumerate(parquet.schema_arrow.names)}

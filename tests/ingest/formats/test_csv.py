@@ -247,3 +247,13 @@ def test_a_zip_of_any_name_is_known_by_the_file_in_it(tmp_path):
         archive.writestr("other.csv", CLEAN)
     with pytest.raises(DataError, match="Unpack it"):
         ingest(tmp_path / "export.zip", tmp_path / "other")
+
+
+def test_many_rows_that_are_too_wide_are_refused_at_the_first_unless_they_are_another_table(tmp_path):
+    good, wide = "obs,action\n" + "1,5\n" * 5_000, "1,5,2\n" * 11_000
+    (path := tmp_path / "a.csv").write_text(good + wide + '"never closed\n\nx\n')
+    with pytest.raises(DataError, match="line 5002 has 3 values, but the header has 2"):
+        ingest(path, tmp_path / "lake")
+    path.write_text(good + "\nfloor,room,area\n" + wide)
+    (question,) = ingest(path, tmp_path / "lake", skip_bad=True).questions
+    assert ingest(path, tmp_path / "lake", **question.answers[0].options).steps == 5_000

@@ -12,6 +12,7 @@ from trajlake.query import Lake
 from trajlake.query.lake import selection_of
 from trajlake.query.views.zones import find_zones
 from trajlake.schema import DataError, Episode
+from trajlake.schema.storage.local import LocalStore
 
 from support import lake_of
 
@@ -244,3 +245,15 @@ def test_the_zones_of_real_buildings(hvac):
     zone = view.episode(f"{run.id}@perimeter_top_zn_1")
     assert np.array_equal(zone.columns["obs_air_temperature"], run.columns["obs_perimeter_top_zn_1_air_temperature"])
     assert zone.action_keys == ["htg_setpoint", "clg_setpoint"]
+
+
+def test_a_loop_over_many_zones_opens_their_file_no_more_often_than_one_over_two(tmp_path, monkeypatch):
+    opened, counts = [], []
+    monkeypatch.setattr(LocalStore, "open", lambda *call, open=LocalStore.open: opened.append(call) or open(*call))
+    for zones in (2, 30):
+        values = {f"zone_{zone}_x": np.arange(3.0) + zone for zone in range(zones)}
+        view = lake_of(tmp_path, Episode(values, values), Episode(values, values)).unstack("action_{zone}_x")
+        opened.clear()
+        assert sorted(item.obs[0, 0] for item in view) == sorted([*range(zones)] * 2)
+        counts.append(len(opened))
+    assert counts[0] == counts[1] > 0
