@@ -74,9 +74,10 @@ def _batches(sources: list[Source], workers: int) -> list[list[Source]]:
 
 
 class RayExecutor(Executor):
-    """For `ingest(..., executor=RayExecutor(address))`. A task whose worker dies is run again.
+    """Reads files on a Ray cluster, as in `ingest(..., executor=RayExecutor(address))`.
 
-    Every node needs trajlake installed, and must see the sources and the lake at the same paths or URLs.
+    Every node needs trajlake installed, and must see the sources and the lake at the same paths or URLs. A task whose
+    worker dies is run again.
     """
 
     def __init__(self, address: str = "auto") -> None:

@@ -20,13 +20,19 @@ from .rules import Rules
 
 @dataclass(frozen=True)
 class Limits:
-    """Bounds on one source file, checked from its headers before anything is allocated."""
+    """Bounds on one source file, checked from its headers before anything is allocated.
+
+    Args:
+        decoded_bytes: Its size when decoded. The flag is `--max-bytes`.
+        features: Its features. The flag is `--max-features`.
+        nesting: Its levels of nesting. The flag is `--max-nesting`.
+        rows: The rows of a log's grid, or the frames of a video. The flag is `--max-rows`.
+    """
 
     decoded_bytes: int = 32 << 30
     features: int = 10_000
     nesting: int = 16
     rows: int = 5_000_000
-    """Of the grid on which a log is laid."""
 
     def check_bytes(self, size: int) -> None:
         if size > self.decoded_bytes:

@@ -40,7 +40,16 @@ class Outcome:
 
 @dataclass
 class IngestReport:
-    """Counts of episodes, and lists of files. In a dry run, `added` and `steps` say what would be added."""
+    """What `ingest` did. In a dry run, `added` and `steps` say what would be added.
+
+    Attributes:
+        added: Episodes that were added.
+        steps: Their steps.
+        files: Files that were read.
+        replaced: Episodes whose place the new ones took.
+        rejected: The path and the cause of each file that stayed out.
+        passed_over: The same for files that hold no trajectories, or are copies.
+    """
 
     lake: str
     dry_run: bool = False

@@ -79,11 +79,11 @@ class Lake:
         return self._selection.episodes.clone()
 
     def steps(self) -> pl.LazyFrame:
-        """A row per step, in the order of `episodes()`, with its `layout`. A gap or an absent column is null.
+        """A row per step, in the order of `episodes()`. A gap is null, and so is a column that a layout lacks.
 
         Numbers have 64 bits, as in `sql` and labels. A float32 becomes the number that it prints as, so `obs_x = 3.1`
-        matches. Columns that cannot be united get the suffix `@<layout>`. What you then do with the frame is plain
-        polars, where `dt.hour()` has 8 bits and a cast of a time uses UTC.
+        matches. Columns that cannot be united get the suffix `@<layout>`, and the column `layout` names each row's.
+        What you then do with the frame is plain polars, where `dt.hour()` has 8 bits and a cast of a time uses UTC.
         """
         return ordered_steps(self._selection)
 
@@ -112,7 +112,10 @@ class Lake:
         return compare(self._selection, label, baseline, within)
 
     def audit(self, *, length: int = 48, against: "Lake | None" = None) -> pl.DataFrame:
-        """A row per finding of the checks in docs/audit.md. `length` is a window's, `against` a split's other side."""
+        """A row for each finding of the checks in docs/audit.md.
+
+        `length` is that of your windows. Give the other side of a split as `against`, to look for leaks too.
+        """
         return audit(self._selection, whole_number("length", length), None if against is None else against._selection)
 
     def report(
@@ -257,7 +260,7 @@ class Lake:
         return self._viewed(views.rename_columns, dict(mapping))
 
     def keep_steps(self, condition: pl.Expr | str) -> "Lake":
-        """A view in which each unbroken run of steps that meet `condition` is a piece. A missing value does not."""
+        """A view without the steps at which `condition` is false or missing. Each unbroken run left is a piece."""
         return _lake(views.keep_steps(self._selection, condition))
 
     def cut(self, every: int | str) -> "Lake":
