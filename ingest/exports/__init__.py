@@ -20,7 +20,7 @@ FORMATS = ("lake", "npz", "d4rl", "minari", "lerobot")
 
 @dataclass(frozen=True)
 class ExportReport:
-    """`notes` says what the format could not hold, or needed and the lake lacked."""
+    """How many `episodes` and `steps` were written. `notes` says what the format could not hold, or the lake lacked."""
 
     episodes: int
     steps: int
@@ -32,7 +32,27 @@ def export(
 ) -> ExportReport:
     """Write episodes, such as a `Lake`, to a new file or folder. It appears whole or not at all.
 
-    With `drop_last_step`, an episode that has no final observation gives up its last step to provide one.
+    Nothing is invented, and the report's notes say what was left out. The formats are:
+
+    - "lake" keeps everything, weights and shares included. A dataset card gives the calls that made a view. It holds no
+      readings, so a log cannot grow there.
+    - "npz" has a file for each episode, as the old loader reads them. Labels go to `episodes.json`.
+    - "d4rl" is flat arrays in HDF5 or npz, and needs one layout. An unknown ending becomes a timeout.
+      `next_observations` needs final observations.
+    - "minari" keeps observations, actions and the total reward. It needs one layout, rewards and final observations,
+      and a name that ends in a version, such as `-v0`.
+    - "lerobot" is LeRobot 3, and needs one layout. Plain observations become `observation.state`, and the label `task`
+      the task. Other labels and final observations are left out.
+
+    "npz" and "d4rl" write `time` as int64 microseconds and the clock as `time_clock`, which `ingest` reads back.
+    "minari" puts `time` into `infos`.
+
+    "lake" and "lerobot" copy a camera's packets, and the others get decoded arrays. For "lerobot", each episode gets a
+    video, and arrays become PNG. Video is encoded again only where its packets cannot stand alone, as when a piece
+    begins in an open group of pictures. That loses nothing, but is many times larger.
+
+    Args:
+        drop_last_step: An episode that has no final observation gives up its last step to provide one.
     """
     if format not in FORMATS:
         raise ValueError(unknown_name("format", format, FORMATS))
