@@ -258,7 +258,7 @@ def test_without_pyav_all_but_the_frames_is_there(tmp_path, monkeypatch, cache):
     assert sum(len(item.obs) for item in lake) == len(lake.steps().collect()) == len(Samples(lake)) == 43
     assert export(lake, tmp_path / "copy").steps == 43 and all(lake.split(0.5, exact=True))
     lake.report(tmp_path / "report.html")
-    assert "trajlake[video]" in (tmp_path / "report.html").read_text()
+    assert "trajlake[video]" in (tmp_path / "report.html").read_text("utf-8")
     for ask in (lambda: next(iter(lake)).columns[TOP][0], lambda: Samples(lake, {"x": Take(TOP)})):
         with pytest.raises(ImportError, match=r"pip install 'trajlake\[video\]'"):
             ask()

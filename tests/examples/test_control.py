@@ -181,7 +181,7 @@ def test_the_policy_is_set_against_the_front_at_its_own_discomfort(example, tmp_
     assert (found["front"], found["more"], found["by seed"]) == (177.5, pytest.approx(-10), [-10])
     assert (found["low"], found["high"]) == pytest.approx((-10 - margin, -10 + margin), abs=0.01)
     example.results.report(weeks, tmp_path / "page.html")
-    assert "shop: -10.0% energy" in (tmp_path / "page.html").read_text()
+    assert "shop: -10.0% energy" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_no_held_out_weather_or_building_is_trained_or_tuned_on(example):

@@ -63,7 +63,7 @@ def test_a_recorded_episode_is_the_one_that_sinergym_logs(folder, recorded):
 @pytest.mark.filterwarnings("ignore:.*(standard deviations|remains of the target)")
 def test_the_loop_of_the_manual_runs_the_model_of_the_examples(folder, recorded):
     space, tokenizer, env = {}, Tokenizer.fit(recorded), a_day("acting")
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/acting.md").read_text(), re.S)[1], space)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/acting.md").read_text("utf-8"), re.S)[1], space)
     model = runpy.run_path(str(ROOT / "examples/control/model.py"))["DecisionTransformer"](tokenizer, 8)
     target = tokenizer.target_return(0.9, like=recorded)
     with record_env(env, folder / "acted", rewards=TERMS) as env:

@@ -57,7 +57,10 @@ def test_a_lake_keeps_ids_and_labels_and_gets_a_card(tmp_path, sample):
     chosen = sample.filter("climate = 'hot'")
     export(chosen, tmp_path / "out")
     assert Lake(tmp_path / "out").episodes().equals(chosen.episodes())
-    assert "12 episodes, 5,184 steps" in (card := (tmp_path / "out/README.md").read_text()) and "warehouse (2)" in card
+    assert (
+        "12 episodes, 5,184 steps" in (card := (tmp_path / "out/README.md").read_text("utf-8"))
+        and "warehouse (2)" in card
+    )
 
 
 def test_npz_files_keep_their_paths_and_the_old_loader_reads_them(tmp_path, sample):
@@ -115,9 +118,9 @@ def test_a_view_s_card_says_what_it_came_from(tmp_path, sample):
     chosen = sample.filter("building = 'warehouse'")
     export(chosen, tmp_path / "plain")
     export(chosen.with_columns(reward_cold="-obs_hour").cut(96), tmp_path / "view")
-    card = (tmp_path / "view/README.md").read_text()
+    card = (tmp_path / "view/README.md").read_text("utf-8")
     assert sample.path in card and "obs_hour" in card and "cut(96)" in card
-    assert "Origin" not in (tmp_path / "plain/README.md").read_text()
+    assert "Origin" not in (tmp_path / "plain/README.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("lacks_final", [False, True])

@@ -2,7 +2,6 @@
 
 import io
 import json
-import shlex
 import sys
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from trajlake.query import Lake
 from trajlake.schema import DataError
 
 from reading import ACTIONS, FLAT, OBS, REWARDS, digest, lengths, write
-from support import in_order
+from support import in_order, shell_words
 
 FIELD = Path(__file__).with_name("field")
 SIX, PICTURES = np.arange(6.0) + 1, np.ones((5, 4, 4, 3), np.uint8)
@@ -115,12 +114,12 @@ def test_every_answer_works_as_keywords_as_flags_and_in_the_recipe(tmp_path, tex
     content, shapes = DOUBTS[text]
     path = write(tmp_path / ("a.parquet" if "Room" in text else "a.npz"), content)
     question, report = question_on(path, tmp_path / "none")
-    assert text in question.text and question.files == [str(path)] and not (tmp_path / "none").exists()
+    assert text in question.text and question.files == [path.as_posix()] and not (tmp_path / "none").exists()
     for number, (answer, expected) in enumerate(zip(question.answers, shapes, strict=True)):
         by_keywords, by_flags, by_recipe = (tmp_path / f"{way}{number}" for way in "kfr")
         assert ingest(path, by_keywords, **answer.options).warnings == []
         assert shape(in_order(Lake(by_keywords))) == expected, answer
-        assert main(["ingest", str(path), "--into", str(by_flags), *shlex.split(answer.flags)]) == 0
+        assert main(["ingest", str(path), "--into", str(by_flags), *shell_words(answer.flags)]) == 0
         chosen = (line[2:] if line.endswith(f"  # {answer.meaning}") else line for line in report.recipe.splitlines())
         (tmp_path / "r.toml").write_text("\n".join(chosen), encoding="utf-8")
         ingest(path, by_recipe, recipe=tmp_path / "r.toml")

@@ -105,7 +105,11 @@ def test_a_bad_file_is_named_and_the_good_ones_land(tmp_path, changes, cause):
         {"a.npz": first["rewards"].sum(dtype=float), "c.npz": last["rewards"].sum(dtype=float)}
     )
     report = ingest(tmp_path / "in", tmp_path / "lake", skip_bad=True)
-    assert (report.added, report.known, [path for path, _ in report.rejected]) == (0, 2, [str(tmp_path / "in/b.npz")])
+    assert (report.added, report.known, [path for path, _ in report.rejected]) == (
+        0,
+        2,
+        [(tmp_path / "in/b.npz").as_posix()],
+    )
 
 
 def test_a_large_file_that_goes_bad_late_leaves_nothing(tmp_path, monkeypatch):
@@ -126,7 +130,7 @@ def test_known_files_are_passed_over_and_moved_ones_named(tmp_path):
     save(tmp_path / "in/a.npz")
     shutil.copy(tmp_path / "in/a.npz", tmp_path / "in/copy.npz")
     report = ingest(tmp_path / "in", tmp_path / "lake")
-    assert (report.added, report.known, report.moved) == (1, 1, [str(tmp_path / "in/copy.npz")])
+    assert (report.added, report.known, report.moved) == (1, 1, [(tmp_path / "in/copy.npz").as_posix()])
     save(tmp_path / "in/b.npz", seed=1)
     report = ingest(tmp_path / "in", tmp_path / "lake")
     assert (report.added, report.known) == (1, 2)

@@ -136,4 +136,4 @@ def test_the_shell_writes_times(tmp_path, capfd):
     assert "time: 1:00:00 to 2:00:00 elapsed" in run("info")
     assert json.loads(run("info", "--json"))["clocks"][BERLIN]["end_time"] == "2031-02-01T02:00:00+01:00"
     run("report", "-o", str(tmp_path / "report.html"))
-    assert "2031-02-01 00:00 to" in (tmp_path / "report.html").read_text()
+    assert "2031-02-01 00:00 to" in (tmp_path / "report.html").read_text("utf-8")

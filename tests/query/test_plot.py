@@ -56,5 +56,5 @@ def test_the_shell_writes_a_page_that_needs_no_network(tmp_path):
         tmp_path, logged("2031-01-01T00", [1, 2], site="</script><b>"), logged("2031-01-01T00", [3], site="b")
     )
     trajlake("plot", lake.path, "room", "-o", tmp_path / "plot.html", check=True)
-    page = (tmp_path / "plot.html").read_text()
+    page = (tmp_path / "plot.html").read_text("utf-8")
     assert "obs_room" in page and "<script src" not in page and "</script><b>" not in page

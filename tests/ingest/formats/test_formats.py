@@ -125,7 +125,7 @@ def test_empty_and_truncated_files_get_one_line(tmp_path, suffix, kept, cause):
     path = write(tmp_path / f"a{suffix}", FLAT)
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     ((name, reason),) = ingest(tmp_path, tmp_path / "lake", skip_bad=True).rejected
-    assert name == str(path) and cause in reason and "\n" not in reason
+    assert name == path.as_posix() and cause in reason and "\n" not in reason
 
 
 def test_a_mislabelled_file_names_its_real_format(tmp_path):

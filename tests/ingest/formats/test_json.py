@@ -128,7 +128,7 @@ def test_a_faulty_episode_in_a_folder_is_rejected_but_faulty_settings_are_not(tm
     saved(tmp_path, '{"obs_shape": [2], "action_dim": 1 // discrete\n}', "settings.json")
     (tmp_path / "b.json").write_bytes(content)
     report = ingest(tmp_path, tmp_path / "lake", skip_bad=True)
-    assert report.steps == 2 and [path for path, _ in report.rejected] == [str(tmp_path / "b.json")]
+    assert report.steps == 2 and [path for path, _ in report.rejected] == [(tmp_path / "b.json").as_posix()]
 
 
 def packed(value):

@@ -15,7 +15,7 @@ from trajlake.ingest import ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
-from support import in_order, python
+from support import in_order, needs_fork, python
 
 START = dt.datetime(2031, 3, 13)
 
@@ -421,6 +421,7 @@ def test_any_content_of_a_clock_is_read_or_refused_by_name(tmp_path_factory, cel
             assert not any("damaged" in cause for _, cause in report.rejected)
 
 
+@needs_fork
 def test_a_forked_pool_reads_clocks_after_its_parent_has_used_polars(tmp_path):
     table(tmp_path / "t.csv", at(0, 15, 30, spelling="%d-%b-%y %I:%M %p"))
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import gzip
-import shlex
 import tomllib
 from zoneinfo import ZoneInfo
 
@@ -16,7 +15,7 @@ from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
-from support import in_order, shared, trajlake
+from support import in_order, shared, shell_words, trajlake
 
 START = dt.datetime(2031, 3, 13)
 KEYS = {"obs": "room", "action": "valve"}
@@ -396,7 +395,7 @@ def test_a_recipe_chooses_no_action_among_several(tmp_path):
 
 def test_the_command_takes_the_same_options(tmp_path):
     flags = "--every 15m --key obs=room --key action=valve --how room=mean --hold 1h --max-gap 1h --timezone UTC"
-    done = trajlake("ingest", write(tmp_path, SHAPES["long"]), "--into", tmp_path / "lake", *shlex.split(flags))
+    done = trajlake("ingest", write(tmp_path, SHAPES["long"]), "--into", tmp_path / "lake", *shell_words(flags))
     assert done.returncode == 0 and "room (mean, held 1h)" in done.stdout
     np.testing.assert_allclose(next(iter(Lake(tmp_path / "lake"))).obs[:, 0], [np.nan, 20.5, 22, 23.5, 25])
 

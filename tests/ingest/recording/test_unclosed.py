@@ -11,7 +11,7 @@ from trajlake.ingest import Writer, record_env
 from trajlake.query import Lake
 from trajlake.schema.format.segments import SegmentPool
 
-from support import python
+from support import needs_fork, python
 
 PROGRAM = """
 import multiprocessing, os, signal, sys, time
@@ -33,7 +33,7 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("ending", [pytest.param(e, marks=[needs_fork] * ("fork" in ENDINGS[e])) for e in ENDINGS])
 def test_every_finished_episode_is_kept_once_however_the_program_ends(tmp_path, ending):
     done = python(PROGRAM + ENDINGS[ending], tmp_path, check=False)
     assert Lake(tmp_path).episodes()["length"].to_list() == [3] * 10

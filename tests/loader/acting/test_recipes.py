@@ -27,7 +27,7 @@ sys.meta_path.insert(0, Absent())
 
 
 def recipe(words):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/acting.md").read_text(), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/acting.md").read_text("utf-8"), re.S)
     (code,) = (code for code in blocks if words in code)
     return code
 
