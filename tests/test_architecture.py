@@ -129,7 +129,7 @@ def test_only_one_module_knows_how_systems_differ():
         (module, use[0])
         for module, tree in TREES.items()
         for use in UNPORTABLE.finditer(ast.unparse(tree))
-        if module not in ("schema.system", "loader.pytorch.workers")
+        if module != "schema.system"
     }
     assert found == allowed
 

@@ -119,7 +119,7 @@ def test_a_view_s_card_says_what_it_came_from(tmp_path, sample):
     export(chosen, tmp_path / "plain")
     export(chosen.with_columns(reward_cold="-obs_hour").cut(96), tmp_path / "view")
     card = (tmp_path / "view/README.md").read_text("utf-8")
-    assert sample.path in card and "obs_hour" in card and "cut(96)" in card
+    assert sample.path.replace("\\", "\\\\") in card and "obs_hour" in card and "cut(96)" in card
     assert "Origin" not in (tmp_path / "plain/README.md").read_text("utf-8")
 
 
