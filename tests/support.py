@@ -24,7 +24,7 @@ WINDOWS_FILES = str(ROOT / "tests/windows_files")
 IS_WINDOWS = sys.platform == "win32"
 KILL = signal.SIGTERM if IS_WINDOWS else signal.SIGKILL
 """The signal with which `os.kill` ends a process at once."""
-needs_fork = pytest.mark.skipif(IS_WINDOWS, reason="Windows has no fork")
+needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="Windows has no fork, and on macOS it is not safe")
 needs_rlimit = pytest.mark.skipif(IS_WINDOWS, reason="Windows has no ulimit")
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's maps in /proc")
 LABELS = "TrajectoryData_{building}/{climate}/{policy}/*"

@@ -12,7 +12,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from trajlake.loader import WindowDataset
 from trajlake.loader.pytorch import callers
 
-from support import count_in_child, picks, python
+from support import count_in_child, needs_fork, needs_rlimit, picks, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker processes|set_vital)")
 
@@ -175,6 +175,7 @@ def test_each_process_that_is_handed_a_restored_dataset_resumes(make, context, w
         assert len(picks(twin)) == 12
 
 
+@needs_fork
 def test_a_child_keeps_the_position_of_a_dataset_that_its_parent_has_dropped(make, epochs):
     dataset, (wait, go) = make(), os.pipe()
     dataset.load_state_dict(state_at(make, 1, 8))
@@ -204,6 +205,7 @@ print([dataset.epoch for dataset in datasets] == list(range(1, 401)))
 """
 
 
+@needs_rlimit
 def test_more_datasets_than_descriptors_each_keep_their_own_epoch(sample):
     assert python(MANY, sample.path).stdout.split() == ["True"]
 

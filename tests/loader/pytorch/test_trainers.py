@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support import counting, free_port, isolated, lake_of
+from support import counting, free_port, isolated, lake_of, needs_fork
 
+pytestmark = needs_fork  # For the workers of training.py.
 EVERY = [[episode, start] for episode in range(4) for start in range(8)]  # Four batches of 4 on each of two ranks.
 
 

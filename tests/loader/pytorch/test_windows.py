@@ -14,7 +14,7 @@ from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.loader.stream import Conditioning
 from trajlake.schema import DataError, Episode
 
-from support import assert_same, free_port, isolated, lake_of, picks
+from support import assert_same, free_port, isolated, lake_of, needs_fork, picks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker processes|set_vital)")
 
@@ -244,9 +244,10 @@ dist.destroy_process_group()
 """
 
 
+@needs_fork
 def test_two_torchrun_ranks_with_two_workers_each(sample, tmp_path, monkeypatch):
     (tmp_path / "train.py").write_text(TRAINING)
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     command += [f"--master-port={free_port()}", tmp_path / "train.py", sample.path, tmp_path]
     subprocess.run(isolated(command), check=True, timeout=250)

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, default_collate
 from trajlake.loader import Samples, Take, Tokenizer
 from trajlake.loader.pytorch import workers
 
-from support import assert_same, python
+from support import assert_same, needs_fork, needs_proc, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker processes|pin_memory)")
 
@@ -50,6 +50,7 @@ def test_batches_that_are_kept_never_change(samples, context, persistent, pin):
     check(first, samples)
 
 
+@needs_proc
 def test_slots_are_used_again_but_not_while_any_view_is_held(samples):
     gc.collect()
     views, most, before = {}, 0, len(workers._received)
@@ -64,6 +65,7 @@ def test_slots_are_used_again_but_not_while_any_view_is_held(samples):
     assert slots() == 0
 
 
+@needs_fork
 def test_a_forked_child_does_not_free_its_parent_s_batch(samples):
     stream = iter(DataLoader(samples, batch_size=16, num_workers=1))
     kept = next(stream)
@@ -76,6 +78,7 @@ def test_a_forked_child_does_not_free_its_parent_s_batch(samples):
     assert_same(kept, samples[:16])
 
 
+@needs_fork
 def test_a_forked_child_s_batch_stays_when_its_parent_moves_on(samples):
     stream, expected, children = iter(DataLoader(samples, batch_size=16, num_workers=1)), samples[:], []
     wait, go = os.pipe()
@@ -97,6 +100,7 @@ def in_bfloat16(items):
     return batch
 
 
+@needs_fork
 def test_a_collate_function_may_change_the_batch_or_keep_the_samples(samples):
     batch = next(iter(DataLoader(samples, batch_size=16, num_workers=1, collate_fn=in_bfloat16)))
     assert torch.equal(batch["feature_values"], samples[:16]["feature_values"].bfloat16())
@@ -105,6 +109,7 @@ def test_a_collate_function_may_change_the_batch_or_keep_the_samples(samples):
     assert_same(items[1], samples[1])
 
 
+@needs_fork
 def test_without_shared_memory_batches_come_through_the_pipe(samples, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "full")
@@ -131,7 +136,7 @@ def test_a_small_dev_shm_is_enough(sample):
 
 
 KILLED = """
-import os, signal, sys, torch
+import sys, torch
 from trajlake.loader import WindowDataset
 from trajlake.query import Lake
 dataset = WindowDataset(Lake(sys.argv[1]), batch_size=32, windows=32 * 60, advance=False)
@@ -140,7 +145,7 @@ stream = iter(torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=
 for number, (theirs, ours) in enumerate(zip(stream, expected)):
     print(torch.equal(theirs["obs"], ours["obs"]), flush=True)
     if number == 20:
-        os.kill(stream._workers[0].pid, signal.SIGKILL)
+        stream._workers[0].kill()
 """
 
 
@@ -157,6 +162,7 @@ def where_it_lies(items):
     return batch
 
 
+@needs_fork
 def test_a_worker_builds_its_batch_in_the_slot(samples):
     batches = DataLoader(samples, batch_size=16, num_workers=1, collate_fn=where_it_lies, drop_last=True)
     assert {batch["was_shared"] for batch in batches} == {True}
@@ -177,12 +183,14 @@ class Keeping(torch.utils.data.IterableDataset):
         yield from kept
 
 
+@needs_fork
 def test_a_slot_stays_while_the_worker_keeps_its_batch(samples):
     firsts = [*range(0, 640, 16), *range(0, 640, 160)]
     for first, batch in zip(firsts, DataLoader(Keeping(samples), batch_size=None, num_workers=1), strict=True):
         assert_same(batch, samples[first : first + 16])
 
 
+@needs_fork
 def test_batches_that_grow_go_on_coming_the_fast_way(samples):
     sizes = [16 + 8 * number for number in range(3 * workers.MOST_SLOTS)]
     loader = DataLoader(samples, batch_sampler=[list(range(n)) for n in sizes], num_workers=1, collate_fn=where_it_lies)
@@ -191,6 +199,7 @@ def test_batches_that_grow_go_on_coming_the_fast_way(samples):
         assert_same(batch, samples[:size])
 
 
+@needs_fork
 def test_where_descriptors_cannot_be_sent_batches_come_through_the_pipe(samples, monkeypatch):
     monkeypatch.setattr(workers.system, "CAN_SEND_DESCRIPTORS", False)
     before = set(workers._received)
