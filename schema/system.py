@@ -197,7 +197,8 @@ def flush_path(path: AnyPath) -> None:
     """Of a file or a folder. Windows cannot open a folder, and flushes only what is open for writing."""
     if sys.platform == "win32" and os.path.isdir(path):
         return
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    # Opened as text, a file would lose a last byte of 0x1A.
+    descriptor = os.open(path, os.O_RDWR | os.O_BINARY if sys.platform == "win32" else os.O_RDONLY)
     try:
         flush(descriptor)
     finally:

@@ -8,7 +8,7 @@ from trajlake.cli import SAMPLE
 from trajlake.ingest import ingest
 from trajlake.query import Lake
 
-from support import LABELS, WINDOWS_FILES, needs_fork, open_files_stay, shared
+from support import LABELS, ROOT, needs_fork, shared
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -26,7 +26,8 @@ def pytest_configure(config):
         from windows_files import open_files
 
         open_files.impose(setattr)
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [WINDOWS_FILES, os.environ.get("PYTHONPATH")]))
+        paths = [str(ROOT / "tests/windows_files"), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 def pytest_collection_modifyitems(items):
@@ -40,7 +41,7 @@ def windows_files(monkeypatch):
     """An open or mapped file can be neither renamed nor deleted, and nobody waits for it."""
     if sys.platform == "darwin":
         pytest.skip("macOS cannot tell whether a file is open")
-    if not open_files_stay():
+    if sys.platform == "linux":
         from windows_files import open_files
 
         open_files.impose(monkeypatch.setattr)

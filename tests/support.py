@@ -1,8 +1,8 @@
 """What several test files need."""
 
+import contextlib
 import importlib.util
 import json
-import os
 import shlex
 import shutil
 import signal
@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from trajlake.ingest import Writer
@@ -20,7 +21,6 @@ from trajlake.query import Lake
 from trajlake.schema import Episode
 
 ROOT = Path(__file__).parents[1]
-WINDOWS_FILES = str(ROOT / "tests/windows_files")
 IS_WINDOWS = sys.platform == "win32"
 KILL = signal.SIGTERM if IS_WINDOWS else signal.SIGKILL
 """The signal with which `os.kill` ends a process at once."""
@@ -46,9 +46,16 @@ def shared(name):
     return path
 
 
-def open_files_stay():
-    """Whether an open or mapped file can be neither renamed nor deleted."""
-    return IS_WINDOWS or WINDOWS_FILES in os.environ.get("PYTHONPATH", "")
+def mapped_files_stay():
+    """Whether a mapped file cannot be deleted: so on Windows and with --windows-files, but not under Wine."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "file")).write_text("x")
+        with pa.memory_map(str(path)) as file:
+            mapped = file.read_buffer()
+        with contextlib.suppress(PermissionError):
+            path.unlink()
+        del mapped, file
+        return path.exists()
 
 
 def reference(name):

@@ -16,6 +16,7 @@ import pyarrow as pa
 from ..arrays import Indices, run_rows
 from ..arrow import to_arrow
 from ..errors import DataError
+from ..patience import meets_use
 from ..storage import Store
 from .files import read_table
 from .history import (
@@ -136,7 +137,7 @@ def summarise(stage: Stage, manifest: Manifest, *, whole: bool = False) -> Manif
     write_summary(store, span.key("manifest"), encode_span(store, span, change), via=stage.new_key("json"))
     for other, kind in summary_sizes(store):
         if other != span and span.start <= other.start and other.end <= span.end:
-            store.delete(other.key(kind))
+            meets_use(store.delete, other.key(kind))
     return replace(manifest, summarised=span.end, backlog=0)
 
 

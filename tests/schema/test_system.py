@@ -84,6 +84,12 @@ def test_a_lock_keeps_out_another_opening_and_bytes_stay_bytes(tmp_path):
     os.close(ours), os.close(theirs)
 
 
+def test_flushing_leaves_a_file_that_ends_in_ctrl_z_whole(tmp_path):
+    (tmp_path / "file").write_bytes(b"a\n\x1a")
+    system.flush_path(tmp_path / "file"), system.flush_path(tmp_path)
+    assert (tmp_path / "file").read_bytes() == b"a\n\x1a"
+
+
 def test_this_system_s_shell_passes_on_what_was_quoted_for_it():
     words = [*WORDS, "", "C:\\my runs\\"]
     assert shell_words(shell.command_line(words)) == words

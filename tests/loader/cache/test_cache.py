@@ -34,8 +34,8 @@ from support import (
     counting,
     episode,
     lake_of,
+    mapped_files_stay,
     needs_proc,
-    open_files_stay,
     picks,
     python,
     trajlake,
@@ -233,10 +233,10 @@ def test_many_files_take_no_descriptors_and_a_bounded_number_of_maps(many_files,
     monkeypatch.setattr(maps, "MOST_MAPS", len(maps._open_maps) + 10 * 4)
     dataset = WindowDataset(many_files, length=4, batch_size=8, windows=400)
     # The files for which no map was left are in memory, so none is opened again.
-    shutil.rmtree(cache, ignore_errors=open_files_stay())
+    shutil.rmtree(cache, ignore_errors=mapped_files_stay())
     for batch in dataset:
         assert_right(batch, many_files)
-    assert mapped(cache) == 10 * 4 and len(list(cache.glob("*.arrow"))) == (10 * 4 if open_files_stay() else 0)
+    assert mapped(cache) == 10 * 4 and len(list(cache.glob("*.arrow"))) == (10 * 4 if mapped_files_stay() else 0)
 
 
 @needs_proc
@@ -257,7 +257,7 @@ def test_the_cache_command_shows_warms_and_clears_without_harm(many_files, cache
     streams = [iter(WindowDataset(many_files, length=4, batch_size=8, windows=400, block_files=n)) for n in (None, 4)]
     started = [next(stream) for stream in streams]
     trajlake("cache", "--clear")
-    assert len(list(cache.glob("*.*"))) == 1 + (60 * 4 * 2 if open_files_stay() else 0)
+    assert len(list(cache.glob("*.*"))) == 1 + (60 * 4 * 2 if mapped_files_stay() else 0)
     assert (cache / "notes.json").read_text() == "mine"
     for batch in (*started, *streams[0], *streams[1]):
         assert_right(batch, many_files)

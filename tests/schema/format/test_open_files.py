@@ -17,7 +17,7 @@ from trajlake.query.cache.holds import clear
 from trajlake.schema import DataError, patience
 
 from reading import assert_tidy, lengths
-from support import episode, files_in, numbered_files
+from support import episode, files_in, mapped_files_stay, numbered_files
 
 pytestmark = pytest.mark.usefixtures("windows_files")
 HOLD = "import sys; file = open(sys.argv[1], 'rb'); print(flush=True); sys.stdin.read()"
@@ -111,6 +111,12 @@ def test_an_output_that_is_open_elsewhere_is_named_and_kept(sample, tmp_path, ca
 
 
 @pytest.fixture
+def maps_stay(windows_files):
+    if not mapped_files_stay():
+        pytest.skip("a mapped file can be deleted here, as under Wine")
+
+
+@pytest.fixture
 def wide(tmp_path):
     """Three files, of 120 kB each in the cache."""
     return numbered_files(tmp_path / "lake", [500] * 3, width=60)
@@ -120,6 +126,7 @@ def largest(cache):
     return max(cache.glob("*.arrow"), key=lambda path: path.stat().st_size)
 
 
+@pytest.mark.usefixtures("maps_stay")
 def test_clearing_leaves_what_a_loader_has_mapped_and_afterwards_the_folder_can_go(wide, cache):
     Samples(wide.filter("n = 0"))
     gc.collect()
@@ -132,6 +139,7 @@ def test_clearing_leaves_what_a_loader_has_mapped_and_afterwards_the_folder_can_
     shutil.rmtree(cache)
 
 
+@pytest.mark.usefixtures("maps_stay")
 def test_a_mapped_file_that_has_lost_its_stamp_serves_again_unless_it_is_damaged(wide, cache):
     samples = Samples(wide)
     (path := largest(cache)).with_suffix(".json").unlink()
