@@ -9,7 +9,7 @@ import polars as pl
 from trajlake.loader import LiveWindow, Tokenizer
 from trajlake.schema import Episode
 
-from measure import Result, rates, repeating
+from measure import Result, about, rates, repeating
 from workspace import Workspace, random_rows
 
 EARLY, LATE, TIMED = 100, 30_000, 40
@@ -49,10 +49,10 @@ def run(space: Workspace) -> Iterator[Result]:
         f"Cost of observe + confirm on a view at step {LATE:,} ÷ at step {EARLY}",
         rate["early"] / rate["late"],
         at_most=1.2,
-        basis=f"{1e6 / rate['late']:.0f} µs a step",
+        basis=f"{about(1e6 / rate['late'])} µs a step",
     )
     yield Result(
         f"Cost of a step for {len(ZONES)} zones at once ÷ for one",
         rate["early"] / rate["zones"],
-        basis=f"{1e6 / rate['zones']:.0f} µs a step",
+        basis=f"{about(1e6 / rate['zones'])} µs a step",
     )

@@ -18,7 +18,7 @@ from trajlake.query.cache.folder import locked
 from trajlake.schema import Episode
 from trajlake.schema.storage import open_store
 
-from measure import Result, in_new_process, rates, seconds, streaming
+from measure import Result, about, in_new_process, rates, seconds, streaming
 from s3_server import Server
 from workspace import BATCH, Workspace, files_in, folder_bytes, random_rows
 
@@ -63,11 +63,11 @@ def _building(space: Workspace) -> Iterator[Result]:
             pq.ParquetFile(path).read(use_threads=False)
 
     taken, size = seconds({"build": build, "read": read}), sizes[-1] / 1e6
-    basis = f"{size / taken['build']:.0f} ÷ {size / taken['read']:.0f} MB of cache a CPU second"
+    basis = f"{about(size / taken['build'])} ÷ {about(size / taken['read'])} MB of cache a CPU second"
     yield Result(
         "Building the cache ÷ only reading its files with pyarrow", taken["read"] / taken["build"], basis=basis
     )
-    yield Result("The cache ÷ the lake", sizes[-1] / folder_bytes(lake.path), basis=f"{size:.0f} MB")
+    yield Result("The cache ÷ the lake", sizes[-1] / folder_bytes(lake.path), basis=f"{about(size)} MB")
 
 
 def _epoch(lake: Lake, **options: int) -> WindowDataset:
@@ -136,7 +136,7 @@ def _limited(space: Workspace, lakes: dict[str, Lake]) -> Iterator[Result]:
         {"cached": streaming(cached)[0], **{name: emptied(name, drain) for name in lakes}}, rounds=3, warm_up=False
     )
     for name in lakes:
-        basis = " ÷ ".join(f"{len(cached) * BATCH / taken[key]:,.0f}" for key in (name, "cached")) + " raw windows/s"
+        basis = " ÷ ".join(f"{about(len(cached) * BATCH / taken[key])}" for key in (name, "cached")) + " raw windows/s"
         yield Result(f"That epoch from {name} ÷ all cached", taken["cached"] / taken[name], at_least=0.5, basis=basis)
 
 
@@ -187,7 +187,7 @@ def _many_files(space: Workspace) -> Iterator[Result]:
             name: WindowDataset(lake, batch_size=BATCH, windows=25_000, **options) for name, lake in lakes.items()
         }
         rate = rates({name: streaming(dataset) for name, dataset in datasets.items()})
-        basis = f"{rate['many']:,.0f} ÷ {rate['few']:,.0f} windows/s"
+        basis = f"{about(rate['many'])} ÷ {about(rate['few'])} windows/s"
         yield Result(f"9,000 files ÷ 900: {what}", rate["many"] / rate["few"], at_least=0.5, basis=basis)
 
 
@@ -197,7 +197,7 @@ def _long_episode(space: Workspace) -> Iterator[Result]:
     for work, what in (("cache", "building the cache"), ("quantiles", "quantiles")):
         long, short = (in_new_process(PEAK, lake.path, work)[0] for lake in lakes)
         what = f"One episode of 10 million steps ÷ 1 million: peak memory, {what}"
-        yield Result(what, long / short, at_most=1.25, basis=f"{long:.0f} ÷ {short:.0f} MB")
+        yield Result(what, long / short, at_most=1.25, basis=f"{about(long)} ÷ {about(short)} MB")
 
 
 def run(space: Workspace) -> Iterator[Result]:

@@ -21,7 +21,7 @@ from trajlake.ingest import export, ingest
 from trajlake.loader import Samples, Take, WindowDataset
 from trajlake.query import Lake
 
-from measure import Result, in_new_process, rates, seconds
+from measure import Result, about, in_new_process, rates, seconds
 from workspace import Workspace
 
 FULL, SIZE, LENGTHS, CAMERA = (480, 640), (224, 224), (300,) * 6, "obs_images.top"
@@ -110,11 +110,9 @@ def _sampling(space: Workspace, lake: Lake, source: Path, exported: Path | None,
     found = rates(turns | {"cached": turn(ours(), _CACHED)})
     peer = max(found.keys() & {"PyAV", "LeRobot"}, key=found.__getitem__)
     for name, what, least in (("cached", "cached", 100), ("drawn", "decoded as they are drawn", 1.1)):
-        basis = (
-            f"{found[name]:,.0f} and {found[peer]:,.0f} frames a CPU second ({peer}; {found['full']:,.0f} unresized)"
-        )
+        basis = f"{about(found[name])} ÷ {about(found[peer])} ({peer}; {about(found['full'])} unresized)"
         yield Result(
-            f"Frames at 224 in samples of {count}, {what} ÷ the fastest peer",
+            f"Samples of {count}, {what} ÷ the peer",
             found[name] / found[peer],
             least,
             basis=basis,
@@ -142,10 +140,10 @@ def _building(space: Workspace, lake: Lake, source: Path) -> Iterator[Result]:
     taken = seconds(contenders, rounds=3)
     what, basis = (
         "Building that cache ÷ one decode and resize from the start",
-        f"{frames / taken['build']:,.0f} frames a CPU second",
+        f"{about(frames / taken['build'])} frames a CPU second",
     )
     yield Result(what, taken["resize"] / taken["build"], 0.8, basis=basis)
-    basis = f"{1000 * taken['ingest']:.0f} ms for {frames} frames"
+    basis = f"{about(1000 * taken['ingest'])} ms for {frames} frames"
     yield Result("Ingest time ÷ decoding the video once", taken["ingest"] / taken["decode"], at_most=0.1, basis=basis)
 
 
@@ -171,7 +169,7 @@ def _memory(space: Workspace) -> Result:
         ingest(source, folder := space.folder())
         with _small_cache(space):
             (peaks[count],) = in_new_process(_WORKER, folder)
-    basis = f"{peaks[1000]:.0f} and {peaks[10]:.0f} MB"
+    basis = f"{about(peaks[1000])} and {about(peaks[10])} MB"
     return Result("A worker's memory, with 1,000 videos ÷ with 10", peaks[1000] / peaks[10], at_most=1.2, basis=basis)
 
 

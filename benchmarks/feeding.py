@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from trajlake.loader import Samples, Tokenizer, WindowDataset
 
-from measure import Result, rates
+from measure import Result, about, rates
 from workspace import BATCH, LENGTH, MONTH, Workspace
 
 
@@ -56,8 +56,16 @@ def run(space: Workspace) -> Iterator[Result]:
         rate = rates({name: _epoch(loader, len(samples)) for name, loader in loaders.items()}, _with_workers)
         base = rate.pop("the batched stream")
         for name, value in rate.items():
-            least = 0.25 if "workers" in name else 0.5 if kind == "raw" else 0.7
+            least = (
+                0.45
+                if name == "DataLoader(Samples), two workers"
+                else 0.25
+                if "workers" in name
+                else 0.5
+                if kind == "raw"
+                else 0.7
+            )
             yield Result(
-                f"{kind}: {name} ÷ the stream", value / base, least, basis=f"{value:,.0f} ÷ {base:,.0f} windows/s"
+                f"{kind}: {name} ÷ the stream", value / base, least, basis=f"{about(value)} ÷ {about(base)} windows/s"
             )
         del loaders

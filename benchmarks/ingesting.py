@@ -19,7 +19,7 @@ import polars as pl
 
 from trajlake.ingest import ingest
 
-from measure import Result, in_new_process, seconds
+from measure import Result, about, in_new_process, seconds
 from workspace import MONTH, Workspace, folder_bytes, random_rows
 
 # VmHWM, since ru_maxrss carries over the size of the parent.
@@ -151,7 +151,10 @@ def _more_files(space: Workspace, paths: list[Path]) -> Iterator[Result]:
     (time_1, peak_1), (time_10, peak_10) = np.median(runs, axis=0)
     yield Result("Ten times the files: time", time_10 / time_1, at_most=11)
     yield Result(
-        "Ten times the files: peak memory", peak_10 / peak_1, at_most=1.5, basis=f"{peak_10:.0f} ÷ {peak_1:.0f} MB"
+        "Ten times the files: peak memory",
+        peak_10 / peak_1,
+        at_most=1.5,
+        basis=f"{about(peak_10)} ÷ {about(peak_1)} MB",
     )
 
 
@@ -172,4 +175,4 @@ def _large_hdf5(space: Workspace) -> Result:
                 dataset[piece * len(rows) : (piece + 1) * len(rows)] = part
     taken, peak = in_new_process(PEAK, folder / "large.hdf5", folder / "lake")
     shutil.rmtree(folder)
-    return Result("Peak MB to ingest a 4 GB HDF5 file", peak, at_most=1000, basis=f"{taken:.0f} s of CPU")
+    return Result("Peak MB to ingest a 4 GB HDF5 file", peak, at_most=1000, basis=f"{about(taken)} s of CPU")

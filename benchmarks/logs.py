@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from trajlake.query import Lake
 
-from measure import Result, in_new_process
+from measure import Result, about, in_new_process
 from workspace import Workspace
 
 POINTS = 200
@@ -81,7 +81,7 @@ def run(space: Workspace) -> Iterator[Result]:
     yield Result(
         "10M readings: CPU time ÷ a polars script", taken / script, at_most=1.5, basis=f"{taken:.1f} ÷ {script:.1f} s"
     )
-    yield Result("10M readings: peak MB", peak, at_most=1500, basis=f"the script: {script_peak:,.0f} MB")
+    yield Result("10M readings: peak MB", peak, at_most=1500, basis=f"the script: {about(script_peak)} MB")
     runs = [(ours(small), in_new_process(OURS, hour, lake, "15m")) for _ in range(ROUNDS)]
     (first, _), (more, _) = np.median(runs, axis=0)
     yield Result("Five times the readings: time", taken / first, at_most=5.5, basis=f"{taken:.1f} ÷ {first:.2f} s")

@@ -11,6 +11,12 @@ from typing import Any
 ROUNDS = 7
 
 
+def about(value: float) -> str:
+    """To two digits, which is more than the noise allows."""
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:,.0f}" if abs(rounded) >= 10 else f"{rounded:g}"
+
+
 @dataclass(frozen=True)
 class Result:
     what: str
@@ -20,12 +26,13 @@ class Result:
     basis: str = ""
 
     def row(self) -> list[str]:
-        return [self.what, f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}", self.basis]
+        return [self.what, about(self.value), self.basis]
 
     def __str__(self) -> str:
         target = f"≥ {self.at_least:g}" if self.at_least else "" if self.at_most is None else f"≤ {self.at_most:g}"
-        missed = not (self.at_least or 0) <= self.value <= (float("inf") if self.at_most is None else self.at_most)
-        return " | ".join(filter(None, [*self.row(), target, "MISSED" * missed]))
+        is_low = self.at_least is not None and self.value < self.at_least
+        missed = is_low or (self.at_most is not None and self.value > self.at_most)
+        return " | ".join(filter(None, [self.what, f"{self.value:,.4g}", self.basis, target, "MISSED" * missed]))
 
 
 def seconds(

@@ -12,11 +12,11 @@ ROOT = Path(__file__).parents[1]
 def write_section(page: str, name: str, text: str) -> None:
     """Replace what stands between <!-- name --> and <!-- /name -->."""
     path = ROOT / page
-    before, _, rest = path.read_text().partition(f"<!-- {name} -->")
+    before, _, rest = path.read_text("utf-8").partition(f"<!-- {name} -->")
     after = rest.partition(f"<!-- /{name} -->")[2]
     if not after:
         raise SystemExit(f"{page} has no section {name!r}.")
-    path.write_text(f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{after}")
+    path.write_text(f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{after}", "utf-8", newline="\n")
 
 
 def machine(*packages: str) -> str:

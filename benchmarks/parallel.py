@@ -11,7 +11,7 @@ import torch
 
 from trajlake.loader import Tokenizer, WindowDataset
 
-from measure import Result, rates, streaming
+from measure import Result, about, rates, seconds, streaming
 from workspace import BATCH, MONTH, Workspace
 
 
@@ -41,6 +41,13 @@ def _in_two_processes(make: Callable[..., WindowDataset]) -> Iterator[Callable[[
         pipe.send(False)
 
 
+def _when_read(make: Callable[..., WindowDataset]) -> Result:
+    """Numba writes past the processor's cache, which a consumer on the CPU pays for."""
+    datasets = {kernel: make(kernel=kernel, windows=BATCH * 100) for kernel in ("numba", "numpy")}
+    taken = seconds({name: lambda data=data: [one["obs"].sum() for one in data] for name, data in datasets.items()})
+    return Result("Raw windows, each batch then summed: Numba ÷ NumPy", taken["numpy"] / taken["numba"])
+
+
 def run(space: Workspace) -> Iterator[Result]:
     torch.set_num_threads(1)
     lake = space.office(MONTH)
@@ -54,13 +61,15 @@ def run(space: Workspace) -> Iterator[Result]:
 
         rate = rates({str(size): streaming(make(batch_size=size, windows=BATCH * 100)) for size in (4, 32, BATCH)})
         for size, least in (("32", 0.75), ("4", 0.35)):
-            basis = f"{rate[size]:,.0f} ÷ {rate[str(BATCH)]:,.0f} windows/s"
+            basis = f"{about(rate[size])} ÷ {about(rate[str(BATCH)])} windows/s"
             what = f"{kind}: batches of {size} ÷ of {BATCH}"
             yield Result(what, rate[size] / rate[str(BATCH)], least if options else None, basis=basis)
+        if not options:
+            yield _when_read(make)
         one, two = streaming(make()), streaming(make(threads=2))
         with _in_two_processes(make) as epoch:
             wall = rates({"one": one, "threads": two, "processes": (epoch, one[1])}, time.perf_counter)
-        basis = f"{wall['threads']:,.0f} ÷ {wall['processes']:,.0f}; one thread gives {wall['one']:,.0f}"
+        basis = f"{about(wall['threads'])} ÷ {about(wall['processes'])}; one thread gives {about(wall['one'])}"
         yield Result(
             f"{kind}: two threads ÷ two processes, wall time", wall["threads"] / wall["processes"], 0.8, basis=basis
         )

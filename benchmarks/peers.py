@@ -37,7 +37,10 @@ def windows(space: Workspace) -> Contenders:
         return rng.integers(0, EPISODES, BATCH) * YEAR + rng.integers(0, YEAR - LENGTH + 1, BATCH)
 
     return {
-        "trajlake": streaming(WindowDataset(lake, batch_size=BATCH, windows=200 * BATCH)),
+        "trajlake": streaming(WindowDataset(lake, batch_size=BATCH, windows=200 * BATCH, kernel="numba")),
+        "trajlake, without Numba": streaming(
+            WindowDataset(lake, batch_size=BATCH, windows=200 * BATCH, kernel="numpy")
+        ),
         "bare NumPy gather": repeating(lambda: view[starts()], 200, BATCH),
         "TorchRL": repeating(_torchrl_slices(rows, None), 60, BATCH),
         "TorchRL, memory-mapped": repeating(_torchrl_slices(rows, space.folder()), 60, BATCH),

@@ -11,7 +11,7 @@ import polars as pl
 from trajlake.ingest import ingest
 from trajlake.query import Lake
 
-from measure import Result, seconds
+from measure import Result, about, seconds
 from workspace import Workspace, random_rows
 
 
@@ -46,7 +46,7 @@ def run(space: Workspace) -> Iterator[Result]:
         "stats() of 500 of 1,000 months, speed ÷ a polars scan",
         taken["scan"] / taken["stats"],
         20,
-        basis=f"{taken['stats'] * 1000:.0f} ms",
+        basis=f"{about(taken['stats'] * 1000)} ms",
     )
 
     commands = {

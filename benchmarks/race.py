@@ -10,7 +10,7 @@ import torch
 from trajlake.ingest import ingest
 
 import peers
-from measure import Result, markdown, rates
+from measure import Result, about, markdown, rates
 from pages import ROOT, machine, write_section
 from workspace import Workspace, folder_bytes
 
@@ -52,7 +52,7 @@ def _targets(found: dict[str, dict[str, float]]) -> list[Result]:
         return Result(f"{what} ÷ {peer}", found[race][ours] / found[race][peer], at_least)
 
     return [
-        ratio("Raw windows", "windows", "TorchRL", 2.5),
+        ratio("Raw windows", "windows", "TorchRL", 3),
         ratio("Raw windows", "windows", "bare NumPy gather", 0.6),
         ratio("ReplayBuffer.sample", "sample", "cpprb", 3),
         ratio("Prioritized sample + update", "prioritized", "cpprb", 4),
@@ -62,23 +62,24 @@ def _targets(found: dict[str, dict[str, float]]) -> list[Result]:
 
 
 def _chart(found: dict[str, dict[str, float]]) -> None:
+    """Every bar is equally thick, and the gaps between races make both columns equally long."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 8), layout="constrained")
-    for axes, (race, values) in zip(figure.subplots(4, 2).flat, [*found.items(), ("", {})], strict=True):
-        if not values:
-            axes.remove()
-            continue
-        names = sorted(values, key=values.__getitem__)
-        bars = axes.barh(
-            names,
-            [values[n] for n in names],
-            color=["#2a78b5" if n.startswith("trajlake") else "#b4bcc6" for n in names],
-        )
-        axes.bar_label(bars, fmt="{:,.0f}", padding=3)
-        axes.set(xticks=[], xlim=(0, 1.22 * max(values.values())))
-        axes.set_title(TITLES[race], loc="left", fontsize=11, fontweight="bold")
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    columns = (("windows", "indexed", "ingest"), ("sample", "prioritized", "add", "size"))
+    height = max(sum(len(found[race]) + 1.6 for race in races) - 0.6 for races in columns)
+    figure = Figure(figsize=(11, 0.3 * height), layout="constrained")
+    for axes, races in zip(figure.subplots(1, 2), columns, strict=True):
+        row, gap = 0.0, (height - sum(len(found[race]) + 1 for race in races)) / (len(races) - 1)
+        for race in races:
+            axes.text(0, row, TITLES[race], va="center", fontsize=11, fontweight="bold")
+            for name, value in sorted(found[race].items(), key=lambda pair: -pair[1]):
+                row, share = row + 1, value / max(found[race].values())
+                axes.barh(row, share, 0.75, color="#2a78b5" if name.startswith("trajlake") else "#b4bcc6")
+                axes.text(-0.02, row, name, ha="right", va="center")
+                axes.text(share + 0.02, row, about(value), va="center")
+            row += 1 + gap
+        axes.set(xlim=(-0.65, 1.22), ylim=(height - 0.4, -0.6))
+        axes.axis("off")
     figure.savefig(ROOT / "docs/race.png", dpi=90)
 
 
@@ -93,30 +94,21 @@ def main() -> None:
         space = Workspace(parser.parse_args().data, Path(scratch))
         found = {"windows": rates(peers.windows(space)), "indexed": rates(peers.indexed(space))}
         found |= {race: rates(contenders) for race, contenders in peers.replay(space).items()} | _ingest(space)
-    rows = [
-        [TITLES[race] * (place == 0), name, f"{value:,.0f}", f"{values['trajlake'] / value:.3g}"]
-        for race, values in found.items()
-        for place, (name, value) in enumerate(values.items())
-    ]
     targets = _targets(found)
-    parts = [
-        markdown(["Race", "Contender", "Result", "trajlake ÷ it"], rows),
-        machine(
-            "torchrl",
-            "minari",
-            "d3rlpy",
-            "datasets",
-            "cpprb",
-            "stable-baselines3",
-            *["lerobot"] * ("LeRobot" in found["indexed"]),
-        ),
-    ]
-    print(text := "\n\n".join(parts), *targets, sep="\n")
-    write_section("docs/performance.md", "race", text)
+    peers_used = ["torchrl", "minari", "d3rlpy", "datasets", "cpprb", "stable-baselines3"]
+    peers_used += ["lerobot"] if "LeRobot" in found["indexed"] else []
+    print(
+        *(f"{TITLES[race]}: {name} {about(value)}" for race in found for name, value in found[race].items()), sep="\n"
+    )
+    print(*targets, sep="\n")
+    table = markdown(["Measure", "Result"], (result.row()[:2] for result in targets))
+    write_section("docs/performance.md", "race", table)
+    write_section("docs/performance.md", "peers", machine(*peers_used))
     headline = (
-        f"- Raw windows: {found['windows']['trajlake']:,.0f} a CPU second, "
+        f"- Raw windows: {about(found['windows']['trajlake'])} a CPU second, "
         f"{targets[0].value:.1f} times TorchRL at its best.\n"
-        f"- Replay: {found['sample']['trajlake']:,.0f} batches of 256 a CPU second, {targets[2].value:.1f} times cpprb."
+        f"- Replay: {about(found['sample']['trajlake'])} batches of 256 a CPU second, "
+        f"{targets[2].value:.1f} times cpprb."
     )
     write_section("README.md", "race", headline)
     _chart(found)

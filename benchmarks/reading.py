@@ -12,7 +12,7 @@ from trajlake.ingest import ingest
 from trajlake.ingest.formats import npz
 
 from ingesting import PEAK
-from measure import Result, in_new_process, seconds
+from measure import Result, about, in_new_process, seconds
 from workspace import YEAR, Workspace
 
 CSV_BYTES = 230_000_000
@@ -58,7 +58,7 @@ def _csv(space: Workspace, what: str, path: Path) -> Iterator[Result]:
         basis=f"{taken['ingest']:.2f} ÷ {taken['parse']:.2f} s",
     )
     peak, size = in_new_process(PEAK, path, space.folder())[1], path.stat().st_size / 1e6
-    yield Result(f"{what}: peak memory ÷ file size", peak / size, at_most=3, basis=f"{peak:.0f} ÷ {size:.0f} MB")
+    yield Result(f"{what}: peak memory ÷ file size", peak / size, at_most=3, basis=f"{about(peak)} ÷ {about(size)} MB")
     path.unlink()
 
 

@@ -13,6 +13,7 @@ GROUPS = (
     "tokenized",
     "parallel",
     "feeding",
+    "waiting",
     "ingesting",
     "reading",
     "logs",

@@ -11,7 +11,7 @@ import torch
 from trajlake.loader import WindowDataset
 from trajlake.query import Lake
 
-from measure import Result, in_new_process, seconds
+from measure import Result, about, in_new_process, seconds
 from workspace import BATCH, Workspace
 
 FILES, EPISODES_A_FILE, BLOCK = 88, 10, 8
@@ -58,7 +58,7 @@ def run(space: Workspace) -> Iterator[Result]:
 
     windows = int(lake.episodes()["length"].sum()) // 48
     taken = seconds({"full": lambda: cold(windows, None), "blocks": lambda: cold(windows, BLOCK)}, time.perf_counter, 3)
-    basis = f"{windows / taken['blocks']:,.0f} ÷ {windows / taken['full']:,.0f} raw windows/s"
+    basis = f"{about(windows / taken['blocks'])} ÷ {about(windows / taken['full'])} raw windows/s"
     yield Result(
         f"Cold page cache: blocks of {BLOCK} of {FILES} files ÷ full shuffle",
         taken["full"] / taken["blocks"],
@@ -70,7 +70,7 @@ def run(space: Workspace) -> Iterator[Result]:
             _mixing(lake, windows, None),
         )
         scatter = f"a batch's mean file number scatters {drift / least_drift:.1f} times as much"
-        basis = f"{episodes:.0f} ÷ {all_episodes:.0f}; {scatter}"
+        basis = f"{about(episodes)} ÷ {about(all_episodes)}; {scatter}"
         yield Result(
             f"Distinct episodes a batch: blocks of {block_files} ÷ full shuffle", episodes / all_episodes, basis=basis
         )

@@ -13,7 +13,7 @@ from trajlake.schema import Episode
 from trajlake.schema.format.summaries import BACKLOG
 from trajlake.schema.storage import open_store
 
-from measure import Result, seconds
+from measure import Result, about, seconds
 from s3_server import Server
 from workspace import Workspace, files_in, folder_bytes, random_rows
 
@@ -46,7 +46,8 @@ def _commits(space: Workspace) -> Iterator[Result]:
             with Writer(lakes[count]) as writer:
                 writer.add(episode)
     short, long = (np.median(opens[count]) for count in (200, 2_000))
-    basis = f"{long * 1e3:.0f} ÷ {short * 1e3:.0f} ms; right after a summary, {min(opens[2_000]) / min(opens[200]):.1f}"
+    basis = f"{about(long * 1e3)} ÷ {about(short * 1e3)} ms; "
+    basis += f"right after a summary, {min(opens[2_000]) / min(opens[200]):.1f}"
     yield Result("2,000 commits ÷ 200: opening and stats()", long / short, at_most=4, basis=basis)
 
     compact(lakes[2_000])

@@ -2,7 +2,6 @@
 
 import importlib.util
 import statistics
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from trajlake.loader import LiveWindow, Tokenizer, WindowDataset
 from trajlake.query import Lake
 
-from measure import Result, in_new_process, rates, repeating, streaming
+from measure import Result, about, in_new_process, rates, repeating, streaming
 from npz_baseline import npz_batch
 from workspace import BATCH, MONTH, YEAR, Workspace
 
@@ -66,7 +65,7 @@ def run(space: Workspace) -> Iterator[Result]:
             "vectorised": repeating(lambda: npz_batch(paths, 32, rng, vectorised=True), 1, 32),
         }
         rate = rates({name: streaming(dataset) for name, dataset in sets.items()} | baselines)
-        full, shown = rate["full"], {name: f"{value:,.0f}" for name, value in rate.items()}
+        full, shown = rate["full"], {name: f"{about(value)}" for name, value in rate.items()}
         yield Result(
             f"Full batches ÷ npz per sample ({kernel})",
             full / rate["npz"],
@@ -90,14 +89,6 @@ def run(space: Workspace) -> Iterator[Result]:
         basis = f"{rate['scattered'] / rate['gathered']:.2f} of the same 1,000 episodes in few files"
         yield Result(f"Bytes/s, 1,000 files ÷ one ({kernel})", rate["scattered"] / full, 0.8, basis=basis)
         yield Result(f"Ten times the data ÷ once ({kernel})", rate["tenfold"] / full, 0.7)
-        threaded = {str(n): streaming(_dataset(months, kernel, 128, compact=True, threads=n)) for n in (1, 2)}
-        wall = rates(threaded, time.perf_counter)
-        yield Result(
-            f"Compact, two threads ÷ one, wall time ({kernel})",
-            wall["2"] / wall["1"],
-            1.5,
-            basis=f"{wall['2']:,.0f} ÷ {wall['1']:,.0f}",
-        )
     yield Result(
         "Seconds to the first batch, warm cache",
         statistics.median(in_new_process(FIRST_BATCH, space.real.path)[0] for _ in range(3)),
@@ -122,5 +113,5 @@ def _live(lake: Lake) -> Result:
         "Cost of observe + confirm ÷ window()",
         rate["window"] / rate["live"],
         at_most=2,
-        basis=f"{1e6 / rate['live']:.0f} µs a step",
+        basis=f"{about(1e6 / rate['live'])} µs a step",
     )

@@ -14,7 +14,7 @@ from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.query import Lake
 from trajlake.schema import Episode
 
-from measure import Result, in_new_process, rates, streaming
+from measure import Result, about, in_new_process, rates, streaming
 from workspace import BATCH, LENGTH, MONTH, Workspace
 
 _MONTHS, _ROUNDS = 1_180, 3
@@ -72,7 +72,7 @@ def _unstacking(space: Workspace) -> Result:
         lake.unstack("action_{zone}_heating").stats()
         taken[zones].append(time.process_time() - began)
     few, many = map(statistics.median, taken.values())
-    basis = f"{1000 * many:.0f} ÷ {1000 * few:.0f} ms"
+    basis = f"{about(1000 * many)} ÷ {about(1000 * few)} ms"
     return Result("Unstacking 100 zones, with statistics ÷ 10 zones", many / few, at_most=12, basis=basis)
 
 
@@ -117,13 +117,13 @@ def run(space: Workspace) -> Iterator[Result]:
             f"{kind} of a view ÷ of its lake",
             found["view"] / found["lake"],
             0.85,
-            basis=f"{found['view']:,.0f} a second",
+            basis=f"{about(found['view'])} a second",
         )
 
     quarter, first, again = (in_new_process(_USE, lake.path, count) for count in (_MONTHS // 4, _MONTHS, _MONTHS))
     basis = f"{again[0]:.0f} of {first[0]:.0f} results; {again[1]:.2f} s against {first[1]:.2f} s"
     yield Result("Share of a view that a second process computes again", again[0] / first[0], at_most=1e-9, basis=basis)
-    basis = f"{first[2]:,.0f} ÷ {quarter[2]:,.0f} MB"
+    basis = f"{about(first[2])} ÷ {about(quarter[2])} MB"
     yield Result(
         "Peak memory of a view and its statistics ÷ that for a quarter of the lake",
         first[2] / quarter[2],
