@@ -85,6 +85,8 @@ class BatchBuilder:
             self._windows = RawWindows(columns, length)
             check_float32(selection_of(lake), columns.values())
         check_batch(batch_size, self.sample_bytes)
+        self.decodes = False
+        """Whether frames are decoded as they are drawn."""
         self.rows = self._rows(selection_of(lake), list(more), lazy_segments)
         # A name that clashes with a batch key shows now, not in a worker; but no file is fetched for that alone.
         if takes and not lazy_segments:
@@ -101,6 +103,7 @@ class BatchBuilder:
                 return Rows(selection, columns(), lazy_segments)
         for source in cameras:
             source.decode_as_drawn()
+            self.decodes = True
         return Rows(selection, columns(), lazy_segments)
 
     @property

@@ -89,7 +89,8 @@ floats: Any = _pointer_to(types.float32)
 copy: Any = intrinsic(_typed_copy)
 zero: Any = intrinsic(_typed_zero)
 _line_past_cache: Any = intrinsic(_typed_line_past_cache)
-_fence: Any = intrinsic(_typed_fence)
+fence: Any = intrinsic(_typed_fence)
+"""After `put`, since another thread may read next."""
 compiled: Any = _njit
 compiled_step: Any = functools.partial(_njit, _nrt=False, forceinline=True)
 """For a part of a kernel that allocates nothing. Counting references to its arrays would cost as much as its work."""
@@ -142,15 +143,19 @@ def copy_ahead(target: int, source: int, size: int, later: int) -> None:
 
 
 @compiled_step
+def put(target: int, source: int, size: int, later: int, count: int) -> None:
+    """`copy_ahead` for one of `count` samples. A large batch would not stay in the cache, and so goes past it."""
+    if size >= 1024 and count * size >= 1 << 18:
+        _copy_past_cache(target, source, size, later)
+    else:
+        copy_ahead(target, source, size, later)
+
+
+@compiled_step
 def copy_each(target: int, sources: Any, count: int, size: int) -> None:
     """`size` bytes from each of `count` addresses, passing over zeros. `distance(size)` more addresses must follow."""
     ahead = np.uint64(distance(size))
-    if size >= 1024 and count * size >= 1 << 18:
-        for index in range(count):
-            if sources[index]:
-                _copy_past_cache(target + index * size, sources[index], size, sources[np.uint64(index) + ahead])
-        _fence()  # Another thread may read next.
-    else:
-        for index in range(count):
-            if sources[index]:
-                copy_ahead(target + index * size, sources[index], size, sources[np.uint64(index) + ahead])
+    for index in range(count):
+        if sources[index]:
+            put(target + index * size, sources[index], size, sources[np.uint64(index) + ahead], count)
+    fence()

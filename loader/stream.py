@@ -77,13 +77,16 @@ class WindowStream:
     def __init__(self, builder: BatchBuilder, conditioning: Conditioning, threads: int, prefetch: int) -> None:
         self.builder, self.conditioning = builder, conditioning
         self._threads, self._prefetch = threads, prefetch
+        # Threads take turns at the GIL around each call to NumPy, so they make fewer and larger ones.
+        self._scale = 4 if threads > 1 else 1
 
     def _windows_at_once(self) -> int:
-        if self.builder.rows.maps.are_scarce:
+        builder = self.builder
+        if builder.rows.maps.are_scarce or builder.decodes:
             return 1
         # NumPy's passes must stay in the processor's cache.
-        most = _BUILT_AT_ONCE if self.builder.kernel.may_compile else _BUILT_AT_ONCE // 4
-        return min(most, _BYTES_AT_ONCE // max(self.builder.sample_bytes, 1))
+        most = _BUILT_AT_ONCE * self._scale if builder.kernel.may_compile else _BUILT_AT_ONCE // 4
+        return min(most, _BYTES_AT_ONCE * self._scale // max(builder.sample_bytes, 1))
 
     def batches(
         self,
@@ -116,7 +119,7 @@ class WindowStream:
             threads = stack.enter_context(contextlib.closing(Threads(self._threads)))
             builds, coming = itertools.tee(_builds(blocks, epoch, firsts, offsets, together))
             # Where drawing itself reads the files, it must not run on into blocks that are not held.
-            at_once = 1 if blocks and rule.columns else max(1, _DRAWN_AT_ONCE // (together * size))
+            at_once = 1 if blocks and rule.columns else max(1, _DRAWN_AT_ONCE * self._scale // (together * size))
             drawn = threads.ahead(
                 draw, iter(lambda: list(itertools.islice(builds, at_once)), []), min(self._prefetch, 1)
             )

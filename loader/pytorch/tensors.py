@@ -1,5 +1,6 @@
 """Batches as dicts of tensors."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -33,7 +34,7 @@ def in_batches(arrays: Mapping[str, Any], size: int) -> Iterator[Tensors]:
             columns.append([values[at : at + size] for at in range(0, len(values), size)])
         else:
             columns.append(map(torch.from_numpy, values.reshape(count, size, *values.shape[1:])))
-    return (dict(zip(arrays, row, strict=False)) for row in zip(*columns, strict=False))
+    return map(dict, map(zip, itertools.repeat(list(arrays)), zip(*columns, strict=True)))
 
 
 def has_float64(device: Device) -> bool:

@@ -42,7 +42,7 @@ class WindowDataset(IterableDataset[Tensors]):
     order but not the set. `len()` counts one rank's batches.
 
     A batch is yours to keep: its memory is reused only when no tensor or view of it is left. It may take up to 16 GiB.
-    Small batches are built together, up to 16 MiB at a time, and one that is kept holds that much until cloned.
+    Small batches are built together, up to 16 MiB or 64 with threads, and one that is kept holds as much.
     docs/loading.md shows the dataset in use, and docs/batches.md lists the keys of a batch.
 
     Args:

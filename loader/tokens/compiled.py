@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...schema.arrays import Columns
+from ...schema.arrays import Columns, Indices
 from ..columns import Column
 from ..gather import Positions, Where
 from ..hvac.compiled import summarise
-from ..pointers import at, compiled, compiled_step, copy, floats, prefetch
+from ..pointers import at, compiled, compiled_step, copy, fence, floats, prefetch, put
 from .encoder import NO_TARGET, Encoder
 
 WRITTEN_WHOLE = "target_action_tokens"
@@ -36,6 +37,25 @@ def write(
         tuple(batch.get(name, _ABSENT) for name in outputs),
         tuple(batch[name] for name in ("attention_mask", "obs_mask", "next_obs_mask", "delta_mask")),
     )
+
+
+@compiled
+def _take(target: Any, table: Any, rows: Any) -> None:
+    for place in range(len(rows)):
+        _put(target, place, at(table, rows[place]))
+    fence()
+
+
+def take(table: NDArray[Any], rows: Indices, target: NDArray[Any]) -> None:
+    """As `table.take(rows, axis=0, out=target)`."""
+    if target.size:
+        _take(*(array.reshape(len(array), -1).view(np.uint8) for array in (target, table)), rows)
+
+
+@compiled_step
+def _put(array: Any, place: int, source: int) -> None:
+    """A window's part of a batch, from memory that is in the cache."""
+    put(at(array, place), source, array.itemsize * (array.size // len(array)), source, len(array))
 
 
 @compiled_step
@@ -146,6 +166,7 @@ def _encode(
     chosen, has_target = np.zeros((length, actions), np.float32), np.zeros((length, actions), np.float32)
     has_strays, target_mask = limits[0], limits[3]
     wide, zeros = np.zeros((rows, max_obs), np.float32), np.zeros(tokens, np.float32)
+    staged, changes = np.empty((length, tokens), np.float32), np.empty((length, max_obs), np.float32)
     labels, used = np.full(targets.shape[1:], NO_TARGET, targets.dtype), obs_tokens + action_tokens
     earlier = 4 * raw_width * max(context[0] - 1, 0)  # The bytes before a window that its context reads.
     obs_share, action_share = (earlier + 4 * raw_width * rows) // length + 1, 4 * actions
@@ -171,7 +192,7 @@ def _encode(
         _normalise(at(previous, skipped), before, action_mean, action_std, (steps - skipped) * actions)
         following = min(index + 1, len(places) - 1)
         for row in range(length):
-            line = at(values, place) + 4 * row * tokens
+            line = at(staged, row)
             _copy_row(line, at(obs, row), obs_tokens)
             _copy_row(line + 4 * obs_tokens, at(previous, row), action_tokens)
             _copy_row(line + 4 * used, at(zeros, 0), tokens - used)
@@ -179,12 +200,13 @@ def _encode(
             for offset in range(0, obs_share, 64):
                 prefetch(obs_addresses[following] - earlier + row * obs_share + offset)
             prefetch(action_addresses[following] + row * action_share)
+        _put(values, place, at(staged, 0))
         _discretise(chosen, acted, steps * actions, bins)
         if has_strays:
             _drop_strays(chosen, has_target, acted, steps * actions, limits)
             _write_labels(target_mask[place], has_target, steps, first_target, action_tokens)
         _write_labels(labels, chosen, steps, first_target, action_tokens)
-        copy(at(targets, place), at(labels, 0), labels.nbytes)
+        _put(targets, place, at(labels, 0))
 
         padded = at(obs, 0)
         if width < max_obs:
@@ -192,16 +214,18 @@ def _encode(
                 _copy_row(at(wide, row), at(obs, row), width)
             padded = at(wide, 0)
         if len(future):
-            copy(at(future, place), padded + 4 * steps * max_obs, 4 * horizon * max_obs)
+            _put(future, place, padded + 4 * steps * max_obs)
             if len(cut):
-                copy(at(cut, place), padded, 4 * length * max_obs)
+                _put(cut, place, padded)
             continue
-        copy(at(next_obs, place), padded + 4 * max_obs, 4 * length * max_obs)
-        now, later, change = floats(padded), floats(padded + 4 * horizon * max_obs), floats(at(delta, place))
+        _put(next_obs, place, padded + 4 * max_obs)
+        now, later, change = floats(padded), floats(padded + 4 * horizon * max_obs), floats(at(changes, 0))
         for i in range(length * max_obs):
             change[i] = later[i] - now[i]
+        _put(delta, place, at(changes, 0))
         for row in range(length):
             if not masks[2][place, row]:
                 _zero(at(next_obs, place) + 4 * row * max_obs, max_obs)
             if not masks[3][place, row]:
                 _zero(at(delta, place) + 4 * row * max_obs, max_obs)
+    fence()

@@ -1,12 +1,13 @@
 """From raw windows to token batches. Training and `LiveWindow` both run this."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.arrays import Columns, Floats32, Indices, Mask
+from ..buffers import Allocate
 from ..gather import Where
 from ..hvac import Context, Span
 from .bins import Bins
@@ -51,6 +52,10 @@ class Tiles(NamedTuple):
         return Tiles(*(np.tile(np.array(values, np.float32), (count, 1)) for count, values in rows))
 
 
+def _take(table: NDArray[Any], rows: Indices, target: NDArray[Any]) -> None:
+    table.take(rows, axis=0, out=target, mode="clip")
+
+
 class Encoder:
     """Call `begin`, then `write` for each layout in the batch, then `finish`."""
 
@@ -65,13 +70,13 @@ class Encoder:
         widest = max(fit.vocabulary.size, fit.vocabulary.num_zones, fit.settings.bins, fit.settings.max_tokens)
         self._templates = _templates(fit.settings, plans, length, np.int16 if widest < 1 << 15 else np.int32, compact)
 
-    def begin(self, layouts: Indices, allocate: Callable[..., NDArray[Any]] = np.empty, blank: str = "") -> Columns:
+    def begin(self, layouts: Indices, allocate: Allocate = np.empty, blank: str = "", take: Any = _take) -> Columns:
         """A batch with all that depends only on each window's layout, but for the key `blank`."""
         settings, length, size = self.settings, self.length, len(layouts)
         batch = {name: allocate((size, *table.shape[1:]), table.dtype) for name, table in self._templates.items()}
         for name, table in self._templates.items():
             if name != blank:
-                table.take(layouts, axis=0, out=batch[name], mode="clip")
+                take(table, layouts, batch[name])
         batch["feature_values"] = allocate((size, length, settings.max_tokens), np.float32)
         if self.compact:
             batch["future_obs"] = allocate((size, settings.horizon, settings.max_obs), np.float32)

@@ -9,6 +9,7 @@ from ...schema.arrays import Columns
 from ...schema.errors import listing
 from ..cache.groups import Group
 from ..columns import Column
+from ..compiling import compiled
 from ..gather import Positions
 from .encoder import Encoder, RawRows
 from .fit import Fit
@@ -48,11 +49,10 @@ class TokenWindows:
     def read(self, positions: Positions) -> Columns:
         encoder, layouts, window = self._encoder, positions.layouts, range(self._encoder.length)
         if positions.is_compiled:
-            from .compiled import WRITTEN_WHOLE, write
-
-            batch = encoder.begin(layouts, positions.allocate, WRITTEN_WHOLE)
+            kernel = compiled("tokens.compiled")
+            batch = encoder.begin(layouts, positions.allocate, kernel.WRITTEN_WHOLE, kernel.take)
             for layout, where, own in positions.by_layout():
-                write(encoder, batch, layout, where, own, self._obs, self._action)
+                kernel.write(encoder, batch, layout, where, own, self._obs, self._action)
         else:
             # Begun first: rows gathered before its constants are written would be pushed out of the cache.
             batch = encoder.begin(layouts, positions.allocate)
