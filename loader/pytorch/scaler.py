@@ -42,7 +42,7 @@ class Scaler(nn.Module):
         data: Tensor | NDArray[Any] | Iterable[Any] | Lake | ReplayBuffer | Transitions,
         device: torch.device | str | None = None,
     ) -> Self:
-        """`data` is [rows, ...], or an iterable of such chunks. A lake stands for the `obs` of its raw windows."""
+        """Take the statistics of `data`: [rows, ...], or chunks of that. A lake stands for its raw windows' `obs`."""
         if isinstance(data, Lake):
             return self._set([_observed(data)], device)
         if isinstance(data, ReplayBuffer | Transitions):

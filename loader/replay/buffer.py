@@ -90,7 +90,7 @@ class ReplayBuffer(ReplaySource):
         return f"ReplayBuffer({len(self):,} rows, capacity={self.capacity}, fields={fields}, alpha={self.alpha})"
 
     def add(self, /, **fields: Any) -> None:
-        """One row, copied."""
+        """Add a copy of one row."""
         with self._lock:
             row_format = self._format or RowFormat.of(fields, batched=False)
             row = row_format.pack(fields)
@@ -101,7 +101,7 @@ class ReplayBuffer(ReplaySource):
             self._added += 1
 
     def extend(self, /, **fields: Any) -> None:
-        """Many rows, exactly as if each had been added in turn."""
+        """Add many rows, exactly as if each had been added in turn."""
         if fields and all(hasattr(value, "__len__") and np.ndim(value) and not len(value) for value in fields.values()):
             return
         with self._lock:
@@ -139,7 +139,11 @@ class ReplayBuffer(ReplaySource):
         return self._tensors({name: array[0, ...] for name, array in rows.items()})
 
     def sample(self, n: int, *, replace: bool = True) -> "Tensors":
-        """Prioritized samples add `index` and `weight`: (N * P) ** -beta, divided by its largest in the batch."""
+        """A dict of tensors with `n` rows.
+
+        With `alpha` it also has `index` and `weight`. The weight is (N * P) ** -beta, divided by the largest in the
+        batch.
+        """
         with self._lock:
             if self.alpha is None:
                 return self._tensors(self._taken(self._draw(n, min(self._added, self._slots), replace)))
@@ -201,7 +205,7 @@ class ReplayBuffer(ReplaySource):
             yield chunk
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """An Arrow IPC file with a column per field. It holds the generator and priorities too."""
+        """Write an Arrow IPC file with a column per field. It holds the generator and the priorities too."""
         with self._lock, replacing(path) as draft:
             names, rows = self._format.names if self._format else (), self._rows[: len(self)]
             if self.alpha is not None:

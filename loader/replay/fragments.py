@@ -50,7 +50,7 @@ class FragmentBuffer:
         return len(self._held)
 
     def add(self, fragment: SampleFragment, metadata: FragmentMetadata) -> bool:
-        """Whether it was taken: one that is stale, of an ended session, or was seen before is not."""
+        """Add a fragment, unless it is stale, of an ended session, or was seen before. Returns whether it was taken."""
         if fragment.index != FragmentIndex(metadata.worker_uuid, metadata.fid_in_worker):
             raise ValueError(f"This metadata is not that of fragment {fragment.index}: {metadata}.")
         with self._lock:
