@@ -15,6 +15,8 @@ from .syntax import window_keys
 Key = str | pl.Expr
 Keys = Key | Sequence[Key]
 
+_QUOTING = 'In SQL, a name such as "{}" needs double quotes.'
+
 
 def col(name: str) -> pl.Expr:
     """`pl.col`, except that a name like ^x$ stays a name."""
@@ -62,10 +64,19 @@ def explained(columns: Iterable[str], prefix: str = "") -> Iterator[None]:
         if isinstance(error, pl.exceptions.ColumnNotFoundError) or "no column" in text:
             missing = re.search(r'"(.+?)"|\'(.+?)\'', text)
             name = (missing[1] or missing[2]) if missing else text.splitlines()[0]
-            raise DataError(prefix + unknown_name("column", name, dict.fromkeys(visible(columns)))) from None
+            raise DataError(prefix + unknown_column(name, dict.fromkeys(visible(columns)))) from None
         if "from `i128` to `i64`" in text:
             raise DataError(f"{prefix}A whole number grows beyond 64 bits. Cast an operand to a float.") from None
-        raise DataError(prefix + " ".join(text.partition("\n\n")[0].split())) from None
+        hint = (
+            f" {_QUOTING.format('obs_VAV-10_ZN-T')}" if re.search(r"to parse|parser error|table or alias", text) else ""
+        )
+        raise DataError(prefix + " ".join(text.partition("\n\n")[0].split()) + hint) from None
+
+
+def unknown_column(name: str, known: Collection[str]) -> str:
+    """SQL ends a name at a dash, a dot or a space."""
+    longer = (one for one in known if re.match(rf"{re.escape(name)}\W", one))
+    return unknown_name("column", name, known) + next((f" {_QUOTING.format(one)}" for one in longer), "")
 
 
 def as_expression(value: pl.Expr | str) -> pl.Expr:

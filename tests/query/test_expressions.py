@@ -229,3 +229,12 @@ def test_a_float32_is_widened_to_what_it_prints_as(numbers):
     values = np.float32(numbers)
     is_whole = (np.abs(values) >= 2**23) & (np.abs(values) < 2**32)
     np.testing.assert_array_equal(as_printed(values), np.where(is_whole, values, [float(str(v)) for v in values]))
+
+
+@pytest.mark.parametrize("name", ["obs_VAV-10_ZN-T", "obs_ZN-T", "obs_B1.OAT", "obs_room temp"])
+def test_a_name_that_needs_quotes_in_sql_is_told_so(tmp_path, name):
+    lake = lake_of(tmp_path, Episode({name[4:]: [1.0, 2]}, [0.0, 0]))
+    with pytest.raises(DataError, match="double quotes"):
+        lake.with_columns(extra_x=f"ABS({name} - 74)")
+    with pytest.raises(DataError, match="double quotes"):
+        lake.sql(f"SELECT ABS({name}) FROM steps")
