@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 import sys
 
 import pytest
@@ -22,12 +24,17 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore Ctrl-C.
     if config.getoption("--windows-files"):
         from windows_files import open_files
 
         open_files.impose(setattr)
         paths = [str(ROOT / "tests/windows_files"), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would otherwise walk through all of torch and the other libraries.
 
 
 def pytest_collection_modifyitems(items):
