@@ -128,11 +128,11 @@ class WindowStream:
                 reader.reach(next(places, []))
             for item in threads.ahead(build, itertools.chain.from_iterable(drawn), self._prefetch):
                 following = next(places, [])
-                if (
-                    reader
-                ):  # Before it is yielded: a worker may then wait for long, and should hold no block it has left.
+                # Before it is yielded: a worker may then wait for long, and should hold no block it has left.
+                if reader:
                     reader.reach(following)
                 yield item
+                del item  # Its memory may serve the next build.
 
 
 class _Build(NamedTuple):

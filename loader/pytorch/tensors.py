@@ -60,7 +60,6 @@ def shuffled_together(parts: Sequence[Tensors], order: Indices) -> Tensors:
     """Floats take the dtype of the first part, so that a batch's dtypes do not change as another source fills."""
     batch, rows = {}, torch.from_numpy(order)
     for name, first in parts[0].items():
-        batch[name] = torch.cat([p[name].to(first.dtype) if first.is_floating_point() else p[name] for p in parts])[
-            rows
-        ]
+        columns = [part[name].to(first.dtype) if first.is_floating_point() else part[name] for part in parts]
+        batch[name] = torch.cat(columns)[rows]
     return batch

@@ -12,6 +12,8 @@ import os
 import secrets
 import threading
 import weakref
+from collections.abc import Callable
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -26,7 +28,7 @@ from ..buffers import Allocate
 from .tensors import as_tensors
 
 MOST_SLOTS = 16  # A worker's. If the consumer keeps them all, further batches go through the pipe.
-_SMALLEST = 16 << 10  # Smaller arrays go through the pipe, so keeping `episode` or `start` keeps no slot.
+_SMALLEST = 4 << 10  # Smaller arrays are quicker through the pipe.
 _ALIGNMENT = 64
 _FLAGS = 256  # A slot begins with a byte for each batch that is sent from it.
 _FREE, _IN_USE, _RETIRED, _DROPPED = b"\0", b"\1", b"\2", b"\3"
@@ -51,7 +53,9 @@ class _Slot:
 
     def __init__(self, size: int) -> None:
         self.name: SlotName = os.getpid(), secrets.token_hex(8)
-        self.file, self._reserved, self.is_known, self.is_lent = system.anonymous_file(), 0, False, False
+        self.file, self._reserved, self._used, self.is_known = system.anonymous_file(), 0, 0, False
+        self.loan: Callable[[], NDArray[np.uint8] | None] = lambda: None
+        """Its bytes, for as long as this process has an array in them."""
         weakref.finalize(self, self.file.close).atexit = False
         self.file.truncate(size)
         self.reserve(_FLAGS)
@@ -67,23 +71,22 @@ class _Slot:
     def has(self, flag: bytes) -> bool:
         return self.memory.find(flag, 0, _FLAGS) >= 0
 
+    def has_room(self, size: int) -> bool:
+        return self._used + size <= len(self.memory)
 
-class _Loan:
-    """A slot, lent until the last of its arrays is gone."""
+    def lend(self) -> Allocate:
+        if (memory := self.loan()) is None:
+            memory, self._used = np.frombuffer(self.memory, np.uint8), _FLAGS
+            self.loan = weakref.ref(memory)
+        return partial(self._empty, memory)
 
-    def __init__(self, slot: _Slot) -> None:
-        self._slot, self._used, self._bytes = slot, _FLAGS, np.frombuffer(slot.memory, np.uint8)
-        slot.is_lent = True
-        weakref.finalize(self._bytes, setattr, slot, "is_lent", False).atexit = False
-
-    def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-        """What is small, or does not fit, gets private memory."""
+    def _empty(self, memory: NDArray[np.uint8], shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         start, size = self._used, math.prod(shape) * np.dtype(dtype).itemsize
-        if size >= _SMALLEST and start + size <= len(self._bytes):
+        if _is_for_slot(shape, size) and self.has_room(size):
             with contextlib.suppress(OSError):
-                self._slot.reserve(start + size)
+                self.reserve(start + size)
                 self._used += -(-size // _ALIGNMENT) * _ALIGNMENT
-                return self._bytes[start : start + size].view(dtype).reshape(shape)
+                return np.ndarray(shape, dtype, memory, start)
         return np.empty(shape, dtype)
 
 
@@ -113,7 +116,7 @@ def slot_memory(size: int) -> Allocate | None:
     if size < _SMALLEST or not system.CAN_SEND_DESCRIPTORS:
         return None
     with _lock:
-        idle = [slot for slot in _own if not slot.is_lent and not slot.has(_IN_USE)]
+        idle = [slot for slot in _own if slot.loan() is None and not slot.has(_IN_USE)]
         fitting = [slot for slot in idle if not slot.has(_RETIRED) and 2 * size <= len(slot.memory)]
         slot = fitting[0] if fitting else None
         for useless in () if slot else idle:
@@ -123,30 +126,38 @@ def slot_memory(size: int) -> Allocate | None:
         if slot is None and len(_own) < MOST_SLOTS:
             with contextlib.suppress(OSError):
                 _own.append(slot := _Slot(2 * (size + _FLAGS)))
-        return slot and _Loan(slot).empty
+        return slot and slot.lend()
+
+
+def _is_for_slot(shape: tuple[int, ...], size: int) -> bool:
+    """The rest go through the pipe, so keeping `episode` or `start` keeps no slot."""
+    return size >= _SMALLEST and len(shape) > 1
 
 
 def _slot_of(array: NDArray[Any], address: int) -> _Slot | None:
-    slots = list(_own) if array.nbytes >= _SMALLEST and array.flags.c_contiguous else ()
+    slots = list(_own) if _is_for_slot(array.shape, array.nbytes) and array.flags.c_contiguous else ()
     return next((slot for slot in slots if 0 <= address - slot.address < len(slot.memory) and slot.has(_FREE)), None)
 
 
 def _send(batch: WorkerBatch) -> tuple[Any, ...]:
-    arrays, others = {}, dict(batch)
+    arrays, slots, others = {}, {}, dict(batch)
     for name, value in batch.items():
-        # What NumPy cannot hold, such as a bfloat16 that a collate_fn made, is left to torch.
-        with contextlib.suppress(TypeError, RuntimeError):
+        try:
             if type(value) is torch.Tensor:
-                arrays[name], others[name] = (value.numpy(), value.data_ptr()), None
-    outside = [name for name, found in arrays.items() if found[0].nbytes >= _SMALLEST and not _slot_of(*found)]
-    if allocate := slot_memory(sum(arrays[name][0].nbytes for name in outside)):
-        for name in outside:
-            copy = allocate(arrays[name][0].shape, arrays[name][0].dtype)
-            copy[...], arrays[name] = arrays[name][0], (copy, copy.ctypes.data)
+                arrays[name], others[name] = value.numpy(), None
+                slots[name] = _slot_of(arrays[name], value.data_ptr())
+        except (TypeError, RuntimeError):
+            pass  # What NumPy cannot hold, such as a bfloat16 that a collate_fn made, is left to torch.
+    outside = {name: a for name, a in arrays.items() if not slots[name] and _is_for_slot(a.shape, a.nbytes)}
+    size, home = sum(array.nbytes + _ALIGNMENT for array in outside.values()), next(filter(None, slots.values()), None)
+    if allocate := home.lend() if home and home.has_room(size) else slot_memory(size):
+        for name, array in outside.items():
+            arrays[name] = copy = allocate(array.shape, array.dtype)
+            copy[...], slots[name] = array, _slot_of(copy, copy.ctypes.data)
     piped, places = {}, {}
-    for name, (array, address) in arrays.items():
-        if slot := _slot_of(array, address):
-            places.setdefault(slot, {})[name] = array.shape, array.dtype.str, address - slot.address
+    for name, array in arrays.items():
+        if slot := slots[name]:
+            places.setdefault(slot, {})[name] = array.shape, array.dtype.str, array.ctypes.data - slot.address
         else:
             piped[name] = array.shape, array.dtype.str, bytearray(array.data if array.size else b"")
     return _receive, (others, piped, [(*_handed_out(slot), own) for slot, own in places.items()])

@@ -64,19 +64,21 @@ def permuted(numbers: NDArray[np.int64], size: int, purpose: str, seed: int, epo
 
 
 def beta(keys: Keys, a: float, b: float) -> Floats:
-    return 0.5 + 0.5 * np.tanh((_log_gamma(keys, a) - _log_gamma(_mix(keys), b)) / 2)
-
-
-def _log_gamma(keys: Keys, shape: float) -> Floats:
-    """Logs of Gamma variates, by Marsaglia and Tsang's rejection method. Logs, since small shapes underflow."""
-    d = (shape if shape >= 1 else shape + 1) - 1 / 3
-    result, waiting, attempt = np.empty(len(keys)), np.arange(len(keys)), 0
+    """From two Gamma variates, by Marsaglia and Tsang's rejection method. In logs, since small shapes underflow."""
+    # Both at once: for one batch, the cost lies in the number of calls.
+    count, keys = len(keys), np.concatenate([keys, _mix(keys)])
+    sizes = np.array([(shape if shape >= 1 else shape + 1) - 1 / 3 for shape in (a, b)])
+    constants = np.array([sizes, np.sqrt(9 * sizes), np.log(sizes)]).repeat(count, axis=1)
+    logs, waiting, attempt = np.empty(len(keys)), np.arange(len(keys)), 0
     while len(waiting):
         first, second, test = uniform(keys[waiting], 3, 1 + 3 * attempt).T
-        x = np.sqrt(-2 * np.log(first)) * np.cos(2 * np.pi * second)
-        root = np.maximum(1 + x / np.sqrt(9 * d), 1e-100)
+        x, (d, spread, log_d) = np.sqrt(-2 * np.log(first)) * np.cos(2 * np.pi * second), constants
+        root = np.maximum(1 + x / spread, 1e-100)
         log_v = 3 * np.log(root)
-        accepted = np.log(test) < x * x / 2 + d - d * root * root * root + d * log_v
-        result[waiting[accepted]] = np.log(d) + log_v[accepted]
-        waiting, attempt = waiting[~accepted], attempt + 1
-    return result if shape >= 1 else result + np.log(uniform(keys, 1)[:, 0]) / shape
+        logs[waiting] = log_d + log_v
+        rejected = (np.log(test) >= x * x / 2 + d - d * root * root * root + d * log_v).nonzero()[0]
+        waiting, constants, attempt = waiting[rejected], constants[:, rejected], attempt + 1
+    for half, shape in ((slice(count), a), (slice(count, None), b)):
+        if shape < 1:
+            logs[half] += np.log(uniform(keys[half], 1)[:, 0]) / shape
+    return 0.5 + 0.5 * np.tanh((logs[:count] - logs[count:]) / 2)

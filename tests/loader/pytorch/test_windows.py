@@ -219,7 +219,7 @@ def test_prefetch_passes_errors_on_and_leaks_no_thread(sample, monkeypatch):
     assert threading.active_count() == before
     build = Conditioning.build
     monkeypatch.setattr(Conditioning, "build", lambda *args: build(*args) if args[3].indices[0] != 8 else 1 / 0)
-    monkeypatch.setattr("trajlake.loader.stream._BUILT_AT_ONCE", 8)
+    monkeypatch.setattr("trajlake.loader.stream._BUILT_AT_ONCE", 2)
     with pytest.raises(ZeroDivisionError):
         list(dataset)
     assert (threading.active_count(), dataset.state_dict()["window"]) == (before, 8)
