@@ -109,7 +109,7 @@ def _may_be_blank(array: Any, across: Place, stored: list[int], absent: list[int
     rows = np.concatenate([_chunk(array, (at, *across)) for at in stored[:: -(-len(stored) // most)]])
     if rows.dtype.kind not in "biuf":
         return True
-    blank = _is_fill(rows, fill).all(axis=1)
+    blank = np.asarray(_is_fill(rows, fill).all(axis=1))
     is_numbering = rows.dtype.kind in "iu" and (rows[0] == fill + 1).all() and (rows[1:] >= rows[:-1]).all()
     if is_numbering and absent[-1] == len(absent) - 1:
         return True
