@@ -186,12 +186,13 @@ def _stored_episodes(selection: Selection) -> Iterator[Episode]:
     ):
         together, aliases = side_by_side(parts := list(sharing))
         clock, (has_final, finals) = together.segment.clock, together.finals()
-        timed = {TIME: TIME} if clock else {}
+        timed = [TIME] if clock else []
         rows = zip(*(selection.ordered[part.chosen].iter_rows(named=True) for part in parts), strict=True)
         are_derived = [bool(part.origins) or part.layout != part.stored for part in parts]
         for number, steps in enumerate(_by_episode(together, [*(f.name for f in together.layout.fields), *timed])):
             for row, own, is_derived in zip(next(rows), aliases, are_derived, strict=True):
-                columns = {name: _copied(steps[alias]) for name, alias in (own | timed).items()}
+                columns = {name: _copied(steps[alias]) for name, alias in own.items()}
+                columns |= {name: steps[name].copy() for name in timed}
                 final = {n: _row(finals[a], number) for n, a in own.items() if a in finals} if has_final[number] else {}
                 given = {name: row[name] for name in labels if row[name] is not None}
                 yield stored_episode(columns, final, row, given, clock, is_derived=is_derived)

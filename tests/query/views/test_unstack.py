@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from trajlake.ingest import Writer, export, remove
+from trajlake.ingest import Writer, export, ingest, remove
 from trajlake.loader import WindowDataset
 from trajlake.query import Lake
 from trajlake.query.lake import selection_of
@@ -257,3 +257,15 @@ def test_a_loop_over_many_zones_opens_their_file_no_more_often_than_one_over_two
         assert sorted(item.obs[0, 0] for item in view) == sorted([*range(zones)] * 2)
         counts.append(len(opened))
     assert counts[0] == counts[1] > 0
+
+
+def test_editing_a_zone_s_episode_leaves_the_other_zones_as_they_are(tmp_path, monkeypatch):
+    monkeypatch.setattr("trajlake.schema.format.segments._ROW_GROUP_BYTES", 200)
+    rows = (f"2031-01-01 00:{step:02},{step},1,2" for step in range(50))
+    (tmp_path / "run.csv").write_text("\n".join(["time,obs_out,action_a_sp,action_b_sp", *rows]))
+    ingest(tmp_path / "run.csv", tmp_path / "lake")
+    seen = []
+    for zone in Lake(tmp_path / "lake").unstack(PATTERN):
+        seen.append((zone.columns["obs_out"][7], zone.columns["time"][7]))
+        zone.columns["obs_out"][7], zone.columns["time"][7] = -1, np.datetime64("2000")
+    assert seen == [(7, np.datetime64("2031-01-01T00:07"))] * 2
