@@ -67,9 +67,8 @@ def explained(columns: Iterable[str], prefix: str = "") -> Iterator[None]:
             raise DataError(prefix + unknown_column(name, dict.fromkeys(visible(columns)))) from None
         if "from `i128` to `i64`" in text:
             raise DataError(f"{prefix}A whole number grows beyond 64 bits. Cast an operand to a float.") from None
-        hint = (
-            f" {_QUOTING.format('obs_VAV-10_ZN-T')}" if re.search(r"to parse|parser error|table or alias", text) else ""
-        )
+        may_lack_quotes = re.search(r"to parse|parser error|table or (alias|struct)", text)
+        hint = f" {_QUOTING.format('obs_VAV-10_ZN-T')}" if may_lack_quotes else ""
         raise DataError(prefix + " ".join(text.partition("\n\n")[0].split()) + hint) from None
 
 
