@@ -261,11 +261,11 @@ def test_a_loop_over_many_zones_opens_their_file_no_more_often_than_one_over_two
 
 def test_editing_a_zone_s_episode_leaves_the_other_zones_as_they_are(tmp_path, monkeypatch):
     monkeypatch.setattr("trajlake.schema.format.segments._ROW_GROUP_BYTES", 200)
-    rows = (f"2031-01-01 00:{step:02},{step},1,2" for step in range(50))
-    (tmp_path / "run.csv").write_text("\n".join(["time,obs_out,action_a_sp,action_b_sp", *rows]))
+    rows = (f"2031-01-01 00:{step:02},{step},1,2,3" for step in range(50))
+    (tmp_path / "run.csv").write_text("\n".join(["time,obs_out,action_a_sp,action_b_sp,action_c_sp", *rows]))
     ingest(tmp_path / "run.csv", tmp_path / "lake")
     seen = []
     for zone in Lake(tmp_path / "lake").unstack(PATTERN):
         seen.append((zone.columns["obs_out"][7], zone.columns["time"][7]))
         zone.columns["obs_out"][7], zone.columns["time"][7] = -1, np.datetime64("2000")
-    assert seen == [(7, np.datetime64("2031-01-01T00:07"))] * 2
+    assert seen == [(7, np.datetime64("2031-01-01T00:07"))] * 3
