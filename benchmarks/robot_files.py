@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def write_video(path: Path, frames: Iterable[Any], codec: str, first_pts: int = 
 
 def _leave_real_time() -> None:
     """Run as root, SVT-AV1 puts its caller and its threads at real-time priority, which starves all other work."""
-    for task in Path("/proc/self/task").glob("*"):
+    for task in Path("/proc/self/task").glob("*") if sys.platform == "linux" else ():
         with contextlib.suppress(ProcessLookupError):
             if os.sched_getscheduler(int(task.name)) == os.SCHED_FIFO:
                 os.sched_setscheduler(int(task.name), os.SCHED_OTHER, os.sched_param(0))

@@ -10,7 +10,7 @@ from trajlake.cli import SAMPLE
 from trajlake.ingest import ingest
 from trajlake.query import Lake
 
-from support import LABELS, ROOT, needs_fork, shared
+from support import IS_WINE, LABELS, ROOT, needs_fork, shared
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -25,6 +25,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore Ctrl-C.
+    if IS_WINE:  # It lacks the calls with which torch counts cores and shutil copies files.
+        os.environ.setdefault("KMP_AFFINITY", "disabled")
+        vars(sys.modules["_winapi"]).pop("CopyFile2", None)
     if config.getoption("--windows-files"):
         from windows_files import open_files
 

@@ -13,7 +13,7 @@ from trajlake.ingest import Writer, compact, export, ingest, remove, vacuum, ver
 from trajlake.loader import Samples
 from trajlake.query import Lake
 
-from support import IS_WINDOWS, episode, files_in, save, trajlake
+from support import IS_WINDOWS, IS_WINE, episode, files_in, save, trajlake
 
 VALUES = ["Office", "office", "OFFICE", "Acme Inc.", "Acme Inc", "a ", "CON", 'a:*?<>|"\\/b', "\u00fc", "u\u0308", ".."]
 
@@ -67,7 +67,7 @@ def test_what_file_managers_leave_in_a_lake_does_no_harm(tmp_path):
 def test_paths_are_taken_in_this_system_s_own_spelling(tmp_path):
     save(tmp_path / "my runs/hot/a.npz", 5)
     save(tmp_path / "my runs/cold/b.npz", 6)
-    (recipe := tmp_path / "recipe.toml").write_text(f"labels = '{{climate}}{os.sep}*'\r\n", encoding="utf-16")
+    (recipe := tmp_path / "recipe.toml").write_text(f"labels = '{{climate}}{os.sep}*'\r\n", "utf-16", newline="")
     ingest(os.path.join(tmp_path, "my runs", "*", "*.npz"), (tmp_path / "lake").as_uri(), recipe=recipe)
     rows = Lake(tmp_path / "lake").episodes().sort("length")["source", "climate"].rows()
     assert rows == [("hot/a.npz", "hot"), ("cold/b.npz", "cold")]
@@ -79,15 +79,16 @@ def test_paths_are_taken_in_this_system_s_own_spelling(tmp_path):
 
 
 def test_a_file_is_the_same_in_whatever_case_its_path_is_typed(tmp_path):
-    save(tmp_path / "Runs/Hot/A.NPZ", 5)
+    save(tmp_path / "Runs/Hot/A.npz", 5)
     if not (tmp_path / "runs").exists():
         pytest.skip("this file system tells letter cases apart")
-    ingest(tmp_path / "runs/hot/a.npz", tmp_path / "lake", labels="{climate}/*")
-    save(tmp_path / "Runs/Hot/A.NPZ", 6)
+    ingest(tmp_path / "runs/hot/a.NPZ", tmp_path / "lake", labels="{climate}/*")
+    save(tmp_path / "Runs/Hot/A.npz", 6)
     ingest(tmp_path / ("RUNS/*/*.npz" if IS_WINDOWS else "RUNS"), tmp_path / "LAKE", labels="{climate}/*", replace=True)
     assert Lake(tmp_path / "lake").episodes()["length", "climate"].rows() == [(6, "Hot")]
 
 
+@pytest.mark.skipif(IS_WINE, reason="Wine cannot resolve a long path")
 def test_paths_may_be_longer_than_windows_allows_by_default(tmp_path, cache):
     deep = tmp_path / ("d" * (235 - len(str(tmp_path))))
     save(tmp_path / "in/a.npz", 5)
