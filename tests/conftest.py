@@ -1,4 +1,6 @@
+import ctypes
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -10,7 +12,7 @@ from trajlake.cli import SAMPLE
 from trajlake.ingest import ingest
 from trajlake.query import Lake
 
-from support import IS_WINE, LABELS, ROOT, needs_fork, shared
+from support import IS_WINDOWS, LABELS, ROOT, needs_fork, shared
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -25,15 +27,20 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore Ctrl-C.
-    if IS_WINE:  # It lacks the calls with which torch counts cores and shutil copies files.
-        os.environ.setdefault("KMP_AFFINITY", "disabled")
-        vars(sys.modules["_winapi"]).pop("CopyFile2", None)
+    if IS_WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version"):
+        importlib.import_module("wine.sitecustomize")
+        customise_children("wine")
     if config.getoption("--windows-files"):
         from windows_files import open_files
 
         open_files.impose(setattr)
-        paths = [str(ROOT / "tests/windows_files"), os.environ.get("PYTHONPATH")]
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        customise_children("windows_files")
+
+
+def customise_children(folder):
+    """Python runs that folder's sitecustomize.py as it starts."""
+    paths = [str(ROOT / "tests" / folder), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 def pytest_collection_finish():

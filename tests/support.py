@@ -1,7 +1,6 @@
 """What several test files need."""
 
 import contextlib
-import ctypes
 import importlib.util
 import json
 import shlex
@@ -23,7 +22,6 @@ from trajlake.schema import Episode
 
 ROOT = Path(__file__).parents[1]
 IS_WINDOWS = sys.platform == "win32"
-IS_WINE = IS_WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 KILL = signal.SIGTERM if IS_WINDOWS else signal.SIGKILL
 """The signal with which `os.kill` ends a process at once."""
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="Windows has no fork, and on macOS it is not safe")

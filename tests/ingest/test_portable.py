@@ -13,7 +13,7 @@ from trajlake.ingest import Writer, compact, export, ingest, remove, vacuum, ver
 from trajlake.loader import Samples
 from trajlake.query import Lake
 
-from support import IS_WINDOWS, IS_WINE, episode, files_in, save, trajlake
+from support import IS_WINDOWS, episode, files_in, save, trajlake
 
 VALUES = ["Office", "office", "OFFICE", "Acme Inc.", "Acme Inc", "a ", "CON", 'a:*?<>|"\\/b', "\u00fc", "u\u0308", ".."]
 
@@ -88,7 +88,6 @@ def test_a_file_is_the_same_in_whatever_case_its_path_is_typed(tmp_path):
     assert Lake(tmp_path / "lake").episodes()["length", "climate"].rows() == [(6, "Hot")]
 
 
-@pytest.mark.skipif(IS_WINE, reason="Wine cannot resolve a long path")
 def test_paths_may_be_longer_than_windows_allows_by_default(tmp_path, cache):
     deep = tmp_path / ("d" * (235 - len(str(tmp_path))))
     save(tmp_path / "in/a.npz", 5)
