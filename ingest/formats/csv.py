@@ -96,7 +96,7 @@ def _heads(text: TextFile, count: int) -> dict[str, list[Line]]:
         while size < LINE_BYTES and len(lines) < count and (line := file.readline()):
             lines.append(line if lines else line.removeprefix("\ufeff"))
             size += len(line)
-    if lines and (declared := re.fullmatch(r'"?sep=([;\t|, ])"?[;\t|,]*[\r\n]*', lines[0])):  # Excel's hint.
+    if lines and (declared := re.fullmatch(r'"?sep=([;\t|, ])"?[;\t|,]*\n*', lines[0])):  # Excel's hint.
         return {declared[1]: _rows(["", *lines[1:]], declared[1])}
     marks = [mark for mark in _DELIMITERS if any(mark in line for line in lines)]
     if any(mark != SPACES and all(mark in line for line in lines[:2] + lines[-2:]) for mark in marks):
@@ -128,10 +128,10 @@ def _without_padding(lines: str, delimiter: str) -> str:
     """Arrow takes each space for part of a cell, so that a quote after one would not open a quoted cell."""
     if delimiter == SPACES:
         # numpy.savetxt puts "# " before its header.
-        return re.sub(rf"({_QUOTED})|(?<![^\r\n])#? +| +(?![^ \r\n])", r"\1", lines)
+        return re.sub(rf"({_QUOTED})|(?<![^\n])#? +| +(?![^ \n])", r"\1", lines)
     if ' "' not in lines:
         return lines
-    return re.sub(rf"(?<![^{re.escape(delimiter)}\r\n]) *({_QUOTED})", r"\1", lines)
+    return re.sub(rf"(?<![^{re.escape(delimiter)}\n]) *({_QUOTED})", r"\1", lines)
 
 
 class _Utf8Lines(io.RawIOBase):
@@ -150,7 +150,7 @@ class _Utf8Lines(io.RawIOBase):
             lines, self._is_first = lines.removeprefix("\ufeff"), False
         if "\0" in lines:
             raise DataError("it is not text: it has NUL bytes. Save it as UTF-8 CSV, or name its format with --format.")
-        if lines and not lines.endswith(("\n", "\r")):
+        if lines and not lines.endswith("\n"):
             lines += "\n"
         return _without_padding(lines, self._delimiter).encode()
 
@@ -244,7 +244,7 @@ def _drop_unclosed(grid: Grid) -> int | None:
     if not len(grid.lines):
         return None
     cell = grid.columns[-1 if grid.widths is None else grid.widths[-1] - 1][-1].as_py() or ""
-    if re.search(r"[\r\n]\s*\S", cell) and cell.endswith("\n"):
+    if re.search(r"\n\s*\S", cell) and cell.endswith("\n"):
         raise DataError(f'line {grid.lines[-1]} has a quote (") that is never closed. Close it, or remove it.')
     if not (grid.is_open and cell.endswith("\n")):
         return None

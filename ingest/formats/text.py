@@ -30,9 +30,9 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
-        """Line endings are left as they are."""
+        """Every line end becomes a line feed, so a name of two lines is the same on every system."""
         with ExitStack() as stack:
-            yield io.TextIOWrapper(open_bytes(self.path, self.limits, stack), self.encoding, newline="")
+            yield io.TextIOWrapper(open_bytes(self.path, self.limits, stack), self.encoding)
 
 
 def measure_text(path: Path, options: Options, line_bytes: int) -> TextFile:
@@ -71,8 +71,8 @@ def _sample(text: TextFile) -> str | None:
                 return None
             first = first or lines[:60].splitlines()[0]
             if not foreign and (found := None if lines.isascii() else re.search(r"[^\0-\x7f]", lines)):
-                before = re.split(r"[\r\n]", lines[max(found.start() - 40, 0) : found.start()])[-1]
-                foreign = re.split(r"[\r\n]", before + lines[found.start() : found.start() + 30])[0]
+                before = lines[max(found.start() - 40, 0) : found.start()].rpartition("\n")[2]
+                foreign = (before + lines[found.start() : found.start() + 30]).partition("\n")[0]
         return foreign or first
     return None
 

@@ -17,7 +17,7 @@ PLAIN = f"time,temp,fan\n{BODY}"
 
 
 def loaded(folder, text, **given):
-    (folder / "a.csv").write_text(text, "utf-8")
+    (folder / "a.csv").write_text(text, "utf-8", newline="")
     options = Options.of(given)
     (table,) = read_tables(folder / "a.csv", options, reading := Reading(UsualNaming(options.keys)))
     return table, reading
@@ -104,6 +104,12 @@ def test_any_head_and_footer_in_any_dialect(tmp_path_factory, head, footer, deli
 )
 def test_names_of_several_parts(tmp_path, head, names):
     assert grid(tmp_path, head + BODY) == (names, ROWS)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_name_of_two_lines_is_the_same_on_every_page_and_system(tmp_path, ending):
+    text = ('time,"Room\n(°C)",fan\n' + BODY).replace("\n", ending) * 2
+    assert grid(tmp_path, text) == (["time", "Room\n(°C)", "fan"], ROWS * 2)
 
 
 @pytest.mark.parametrize(
