@@ -14,8 +14,6 @@ from typing import IO, Any
 if sys.platform == "win32":
     import _winapi
     import msvcrt
-
-    from filelock import lock_descriptor, unlock_descriptor
 else:
     import fcntl
 
@@ -142,11 +140,14 @@ def reserve(descriptor: int, size: int) -> None:
 
 
 # Locks, which end with their process. filelock waits by polling, so it is used only where there is no flock.
+# It is imported late, since a live policy runs without it.
 
 
 def lock(descriptor: int) -> None:
     """Wait until no other opening of the file has its lock."""
     if sys.platform == "win32":
+        from filelock import lock_descriptor
+
         lock_descriptor(descriptor, poll_interval=0.002)
     else:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -155,6 +156,8 @@ def lock(descriptor: int) -> None:
 def lock_if_free(descriptor: int) -> bool:
     """For a look at whether a lock's owner lives. The file may be open only for reading."""
     if sys.platform == "win32":
+        from filelock import lock_descriptor
+
         return lock_descriptor(descriptor, blocking=False)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -165,6 +168,8 @@ def lock_if_free(descriptor: int) -> bool:
 
 def unlock(descriptor: int) -> None:
     if sys.platform == "win32":
+        from filelock import unlock_descriptor
+
         unlock_descriptor(descriptor)
     else:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
