@@ -46,6 +46,11 @@ def shared(name):
     return path
 
 
+def spelt(time, spelling):
+    """As `strftime`. Windows writes a number without its leading zero for %#d, not %-d."""
+    return time.strftime(spelling.replace("%-", "%#") if IS_WINDOWS else spelling)
+
+
 def mapped_files_stay():
     """Whether a mapped file cannot be deleted: so on Windows and with --windows-files, but not under Wine."""
     with tempfile.TemporaryDirectory() as folder:

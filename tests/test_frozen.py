@@ -35,7 +35,7 @@ def logged_export(folder, hours):
     folder.mkdir(parents=True)
     for point, factor in (("ZN-T", 1), ("OAT", -1), ("CLG-SP", 2)):
         rows = (f"2031-03-13 {q // 4:02}:{q % 4 * 15:02},{q * factor}\n" for q in range(4 * hours[0], 4 * hours[1]))
-        (folder / f"{point}.csv").write_text("time,value\n" + "".join(rows))
+        (folder / f"{point}.csv").write_text("time,value\n" + "".join(rows), newline="")
 
 
 LOG_OPTIONS = {"every": "15m", "timezone": "America/Chicago", "keys": {"obs": ["ZN-T", "OAT"], "action": "CLG-SP"}}

@@ -18,6 +18,8 @@ from trajlake.ingest.infer.clock_dates import day_evidence, day_order, zone_evid
 from trajlake.ingest.questions import Question
 from trajlake.schema import DataError
 
+from support import spelt
+
 START = dt.datetime(2031, 3, 13, 23, 30)
 TIMES = [START + dt.timedelta(minutes=15 * n) for n in range(60)]
 UTC = dt.UTC
@@ -71,7 +73,7 @@ SPELLINGS = [
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_gives_the_same_times(spelling):
-    found = clock({"timestamp": [time.strftime(spelling) for time in TIMES]})
+    found = clock({"timestamp": [spelt(time, spelling) for time in TIMES]})
     assert (found.values.tolist(), found.kind) == ([*map(micro, TIMES)], "naive")
 
 
@@ -83,7 +85,7 @@ def test_every_spelling_gives_the_same_times(spelling):
 def test_any_time_reads_back(times, spelling):
     times = [time.replace(second=0, microsecond=0) for time in times]
     day_first = spelling.replace("%-", "%").find("%d") < spelling.replace("%-", "%").find("%m")
-    found = clock([time.strftime(spelling) for time in times], day_first=day_first)
+    found = clock([spelt(time, spelling) for time in times], day_first=day_first)
     assert found.values.tolist() == [*map(micro, times)]
 
 
@@ -91,7 +93,7 @@ def test_any_time_reads_back(times, spelling):
     "spelling", ["%y-%m-%d %H:%M", "%y/%m/%d %H:%M:%S", "%d. Mrz %y %H:%M", "%d de marzo de %Y %R"]
 )
 def test_a_short_year_may_come_first_and_a_month_be_named_in_another_language(spelling):
-    assert clock([time.strftime(spelling) for time in TIMES]).values.tolist() == [*map(micro, TIMES)]
+    assert clock([spelt(time, spelling) for time in TIMES]).values.tolist() == [*map(micro, TIMES)]
 
 
 def test_dates_years_apart_keep_their_year_last():

@@ -74,7 +74,7 @@ def test_spreadsheet_habits_give_the_same_lake(tmp_path, text, encoding):
         ("obs,action\n1,2\n21 or so,3\n", "line 3: '21 or so' in column 'obs' is not a number"),
         ("obs;action\n1,234;1\n", "line 2: '1,234' .* decimal mark or a thousands mark"),
         ("obs;action\n1,5;1\n2.5;1\n", "decimal comma, but other numbers have points"),
-        ("obs;action\n1,5;1\n2.500;1\n", "line 3: '2.500' .*\n  '.' is for thousands.*--decimal ,"),
+        ("obs;action\n1,5;1\n2.500;1\n", "line 3: '2.500' .*\n  '.' is for thousands.*--decimal \"?,"),
         ("obs,obs,action\n1,2,3\n", "appears twice"),
         ("obs,action,reward\n1,2,\n", "'reward_total' is nan in row 0"),
         ("obs,action\n", "empty"),

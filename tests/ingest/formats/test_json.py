@@ -27,7 +27,7 @@ def lines(values, **options):
 
 
 def saved(folder, text, name="a.json"):
-    (folder / name).write_text(text)
+    (folder / name).write_text(text, "utf-8", newline="")
     return folder / name
 
 

@@ -19,7 +19,7 @@ ROWS = "02-Mar-22 11:48:41 AM CST,Occ\n02-Mar-22 11:53:41 AM CST,Unocc\n02-Mar-2
 
 
 def table_of(folder, text, name="a.csv"):
-    (folder / name).write_text(text)
+    (folder / name).write_text(text, "utf-8", newline="")
     (table,) = read_tables(folder / name, Options(), Reading())
     return table
 

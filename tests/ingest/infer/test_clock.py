@@ -15,13 +15,13 @@ from trajlake.ingest import ingest
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
-from support import in_order, needs_fork, python
+from support import in_order, needs_fork, python, spelt
 
 START = dt.datetime(2031, 3, 13)
 
 
 def at(*minutes, start=START, spelling="%F %R"):
-    return [(start + dt.timedelta(minutes=minute)).strftime(spelling) for minute in minutes]
+    return [spelt(start + dt.timedelta(minutes=minute), spelling) for minute in minutes]
 
 
 def table(path, when, name="when", **columns):

@@ -28,7 +28,7 @@ def question_of(path):
 
 
 def table(folder, lines):
-    (folder / "a.csv").write_text("\n".join(lines) + "\n")
+    (folder / "a.csv").write_text("\n".join(lines) + "\n", "utf-8")
     return folder / "a.csv"
 
 

@@ -15,7 +15,7 @@ from trajlake.loader import Tokenizer, WindowDataset
 from trajlake.query import Lake
 from trajlake.schema import DataError
 
-from support import in_order, shared, shell_words, trajlake
+from support import in_order, shared, shell_words, spelt, trajlake
 
 START = dt.datetime(2031, 3, 13)
 KEYS = {"obs": "room", "action": "valve"}
@@ -26,7 +26,7 @@ LONG = sorted([(t, "room", v) for t, v in ROOM.items()] + [(t, "valve", v) for t
 
 
 def at(minute, spelling="%F %T"):
-    return (START + dt.timedelta(minutes=minute)).strftime(spelling)
+    return spelt(START + dt.timedelta(minutes=minute), spelling)
 
 
 def lines(header, rows):

@@ -60,7 +60,7 @@ def random_readings(seed):
 
 def logged(folder, readings, **options):
     lines = (f"{time.isoformat()},{point},{cell},{status}\n" for time, point, cell, status in readings)
-    (folder / "log.csv").write_text("time,point,value,status\n" + "".join(lines))
+    (folder / "log.csv").write_text("time,point,value,status\n" + "".join(lines), "utf-8")
     values = {"Occ": 1, "Unocc": 0, "-999": None}
     ingest(folder / "log.csv", folder / "lake", **{"every": "15m", "keys": KEYS, "values": values} | options)
     return Lake(folder / "lake")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 import zlib
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,7 @@ def test_the_cache_is_row_major_arrow_keyed_by_content(tmp_path, cache):
     assert first(Lake(lake.path), length=60)["obs"][0, 0, 0] == 1
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows could then not delete them")
 def test_cache_files_are_read_only(tmp_path, cache):
     first(lake_of(tmp_path, episode()).with_columns(reward_total="obs_hour"))
     modes = {(path.suffix, path.stat().st_mode & 0o222) for path in cache.rglob("*.*") if path.suffix != ".json"}
@@ -257,7 +259,9 @@ def test_the_cache_command_shows_warms_and_clears_without_harm(many_files, cache
     streams = [iter(WindowDataset(many_files, length=4, batch_size=8, windows=400, block_files=n)) for n in (None, 4)]
     started = [next(stream) for stream in streams]
     trajlake("cache", "--clear")
-    assert len(list(cache.glob("*.*"))) == 1 + (60 * 4 * 2 if mapped_files_stay() else 0)
+    kept, left = 60 * 4 * mapped_files_stay(), Counter(path.suffix for path in cache.glob("*.*"))
+    # Wine lists a deleted file for as long as it is mapped.
+    assert left == Counter({".json": 1 + kept, ".arrow": 60 * 4 if IS_WINDOWS else kept})
     assert (cache / "notes.json").read_text() == "mine"
     for batch in (*started, *streams[0], *streams[1]):
         assert_right(batch, many_files)

@@ -164,7 +164,7 @@ sys.stdin.read()
 
 def test_another_process_keeps_its_files_until_it_is_killed(lake, cache, room_for):
     with subprocess.Popen([sys.executable, "-c", HOLDER, lake.path], stdin=-1, stdout=-1) as other:
-        assert other.stdout.readline() == b"ready\n"
+        assert other.stdout.readline().strip() == b"ready"
         room_for(4)
         for number in range(3, 9):
             Samples(some(lake, number))
