@@ -24,7 +24,7 @@ def written(path, rows, header="time,point,value"):
     """Each row begins with its minute."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lines = (",".join(map(str, [START + np.timedelta64(round(60 * t), "s"), *rest])) for t, *rest in rows)
-    path.write_text("".join(f"{line}\n" for line in [header, *lines]))
+    path.write_text("".join(f"{line}\n" for line in [header, *lines]), "utf-8", newline="")
     return path
 
 

@@ -214,7 +214,7 @@ def test_another_column_of_times_needs_the_files(tmp_path):
 
 def test_a_moved_folder_is_the_same_log(logs, tmp_path):
     moved = logs[0].rename(tmp_path / "moved")
-    assert ingest(moved, logs[1], **OPTIONS).moved == [str(moved / "1.csv")]
+    assert ingest(moved, logs[1], **OPTIONS).moved == [(moved / "1.csv").as_posix()]
     ingest(export(moved / "1.csv", 0, 30), logs[1], **OPTIONS)
     assert ids(logs[1]) == whole(tmp_path, 30)
 
