@@ -1,5 +1,7 @@
 """Several lakes as one, and the ids of episodes that meet."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -35,7 +37,7 @@ def test_labels_that_cannot_be_joined_are_refused(tmp_path):
         Lake.concat([a, b])
     with pytest.raises(DataError, match="label 'k' of its own"):
         Lake.concat({"x": a}, label="k")
-    assert Lake.concat([a], label="site").episodes()["site"].item() == a.path.rpartition("/")[2]
+    assert Lake.concat([a], label="site").episodes()["site"].item() == Path(a.path).name
 
 
 def test_an_episode_that_is_given_twice_counts_once_unless_a_label_tells_them_apart(tmp_path):

@@ -13,7 +13,7 @@ from trajlake.query import Lake
 from trajlake.query.lake import selection_of
 from trajlake.schema import DataError, Episode
 
-from support import ROOT, assert_same, episode, files_in, mapped_files_stay, save, trajlake
+from support import ROOT, assert_same, episode, files_in, save, trajlake
 
 
 def contents(lake):
@@ -87,7 +87,7 @@ def test_a_saved_view_streams_and_resumes_without_running_an_expression(tmp_path
     dataset = WindowDataset(view, Tokenizer.fit(view), **options)
     next(stream := iter(dataset))
     state, expected = dataset.state_dict(), next(stream)
-    shutil.rmtree(cache, ignore_errors=mapped_files_stay())
+    shutil.rmtree(cache, ignore_errors=True)  # Windows keeps what is open or mapped.
     calls.clear()
     saved = pickle.loads(pickle.dumps(Lake(view.path, "view")))
     resumed = WindowDataset(saved, Tokenizer.fit(saved), **options)

@@ -44,7 +44,7 @@ def long(rows=LONG):
 def write(tmp_path, files):
     for name, text in files.items():
         (tmp_path / "logs" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "logs" / name).write_text(text)
+        (tmp_path / "logs" / name).write_text(text, "utf-8", newline="")
     return tmp_path / "logs"
 
 

@@ -235,7 +235,7 @@ def test_many_files_take_no_descriptors_and_a_bounded_number_of_maps(many_files,
     monkeypatch.setattr(maps, "MOST_MAPS", len(maps._open_maps) + 10 * 4)
     dataset = WindowDataset(many_files, length=4, batch_size=8, windows=400)
     # The files for which no map was left are in memory, so none is opened again.
-    shutil.rmtree(cache, ignore_errors=mapped_files_stay())
+    shutil.rmtree(cache, ignore_errors=True)  # Windows keeps what is open or mapped.
     for batch in dataset:
         assert_right(batch, many_files)
     assert mapped(cache) == 10 * 4 and len(list(cache.glob("*.arrow"))) == (10 * 4 if mapped_files_stay() else 0)

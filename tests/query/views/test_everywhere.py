@@ -250,7 +250,7 @@ def test_a_long_chain_of_calls_is_computed_again(tmp_path, cache):
     view = lake_of(tmp_path, Episode({"x": [0.0, 1.0, 2.0]}, [0, 0]))
     for _ in range(250):
         view = view.with_columns(obs_x=pl.col("obs_x") + 1)
-    shutil.rmtree(cache)
+    shutil.rmtree(cache, ignore_errors=True)  # Windows keeps what is open or mapped.
     (found,) = view
     assert found.obs[:, 0].tolist() == [250, 251] and found.final_obs.tolist() == [252]
 
