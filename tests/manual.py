@@ -45,6 +45,8 @@ def run_examples(page, folder, lake, needs=""):
                 lines.append(f"assert main({arguments!r}) == 0, {arguments!r}")
     assert lines
     start = ["from trajlake.cli import main", "space = {'__name__': '__main__'}"]
-    printed = python("\n".join(start + lines), cwd=folder).stdout.replace(f"{folder}{os.sep}", "").replace(os.sep, "/")
+    as_on_a_terminal = os.environ | {"PYTHONIOENCODING": "utf-8"}
+    done = python("\n".join(start + lines), cwd=folder, env=as_on_a_terminal, encoding="utf-8")
+    printed = done.stdout.replace(os.sep, "/").replace(f"{folder.as_posix()}/", "")
     for output in outputs:
         assert output in printed

@@ -223,11 +223,12 @@ class ReplayBuffer(ReplaySource):
             columns |= {} if self.alpha is None else {"weight": self._tree.leaves[: len(rows)]}
             empty = pa.record_batch({name: to_arrow(column[:0]) for name, column in columns.items()})
             stride = max(1, CHUNK_BYTES // rows.itemsize)
-            with pa.ipc.new_file(str(draft), empty.schema.with_metadata({"trajlake": json.dumps(state)})) as writer:
+            schema = empty.schema.with_metadata({"trajlake": json.dumps(state)})
+            # Given a path, the writer would leave the file open, and Windows could not rename it.
+            with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_file(file, schema) as writer:
                 for start in range(0, len(rows), stride):
-                    writer.write_batch(
-                        pa.record_batch({n: to_arrow(c[start : start + stride]) for n, c in columns.items()})
-                    )
+                    chunk = {name: to_arrow(column[start : start + stride]) for name, column in columns.items()}
+                    writer.write_batch(pa.record_batch(chunk))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "ReplayBuffer":

@@ -104,7 +104,7 @@ def test_frequencies_and_weights_follow_the_priorities(size):
     np.testing.assert_allclose(batch["weight"], (batch["x"] % 5).double() ** -0.7, rtol=1e-6)
     assert (batch["x"] % 5).min() == 1 and (buffer.sample(4, replace=False)["x"] % 5).min() > 0
     if size > 5:
-        assert (batch["x"] < size / 2).float().mean() == pytest.approx(0.5, abs=0.01)
+        assert (batch["x"] < size / 2).float().mean().item() == pytest.approx(0.5, abs=0.01)
 
 
 def test_a_new_row_gets_the_highest_priority_also_over_an_old_slot():

@@ -11,7 +11,7 @@ import pytest
 
 from trajlake.cli import main
 from trajlake.ingest import Writer, compact, remove, vacuum
-from trajlake.loader import Samples
+from trajlake.loader import ReplayBuffer, Samples, Tokenizer
 from trajlake.query import Lake
 from trajlake.query.cache.holds import clear
 from trajlake.schema import DataError, patience
@@ -161,3 +161,13 @@ def test_the_limit_holds_though_a_file_cannot_be_evicted(wide, cache, monkeypatc
         Samples(wide.filter("n = 1"))
     assert Samples(wide.filter("n = 1"))[0]["obs"].max() == 10_000
     assert sum(path.stat().st_size for path in cache.glob("*.*")) <= 200_000
+
+
+def test_what_is_saved_is_closed_before_it_takes_its_place(wide, tmp_path):
+    buffer, tokenizer = ReplayBuffer(), Tokenizer.fit(wide)
+    for count in (1, 2):
+        buffer.add(x=count)
+        buffer.save(tmp_path / "buffer.arrow")
+        tokenizer.save(tmp_path / "tokenizer.json")
+        assert len(ReplayBuffer.load(tmp_path / "buffer.arrow")) == count
+        assert Tokenizer.load(tmp_path / "tokenizer.json").vocabulary.equals(tokenizer.vocabulary)
