@@ -191,7 +191,7 @@ def test_objectives_weights_images_and_layouts_in_transitions(tmp_path, sample):
     with pytest.raises(DataError, match="No objective 'c'"):
         Transitions(lake, objective="c")
     batch = Transitions(lake.boost(pl.col("n") == 1, 3)).sample(10_000)
-    assert batch["obs"].mean() == pytest.approx(0.75, abs=0.02) and torch.equal(
+    assert batch["obs"].mean().item() == pytest.approx(0.75, abs=0.02) and torch.equal(
         batch["next_obs_im"], batch["obs_im"] + 1
     )
     batch = Transitions(sample).sample(500)

@@ -140,7 +140,7 @@ def test_a_window_equals_a_slow_loop(tmp_path):
         assert window["target_action_tokens"][row, 4:8].tolist() == [-100, *bins[t], -100]
         np.testing.assert_allclose(window["next_obs"][row], obs[t + 1], atol=1e-5)
         np.testing.assert_allclose(window["target_4h_delta"][row], obs[t + 4] - obs[t] if t < 37 else 0, atol=1e-5)
-        assert window["rtg"][row, 1] == pytest.approx(to_go[t] / np.percentile(np.abs(to_go), 95), rel=1e-5)
+        assert window["rtg"][row, 1].item() == pytest.approx(to_go[t] / np.percentile(np.abs(to_go), 95), rel=1e-5)
     assert [window[name].sum() for name in ("time_mask", "next_obs_mask", "delta_mask")] == [10, 10, 7]
     assert all(
         not value[10:].any()
@@ -170,7 +170,7 @@ def test_the_future_reaches_the_inputs_only_with_forecast(tmp_path):
         tokenizer = Tokenizer.fit(lake_of(tmp_path, item), forecast=forecast, normalize=False)
         plain, changed = (first_window(lake_of(tmp_path, e), tokenizer, length=8)["context"] for e in (item, warmer))
         assert (changed - plain).tolist() == pytest.approx([0] * 8 + [9 * forecast, 0], abs=1e-5)
-    assert plain[8] == pytest.approx(item.obs[8:56, 1].mean())
+    assert plain[8].item() == pytest.approx(item.obs[8:56, 1].mean())
 
 
 def test_a_constant_column_scales_by_one_and_other_orders_go_by_name(tmp_path):
