@@ -375,12 +375,12 @@ def test_a_recipe_asks_what_it_cannot_know_and_each_answer_can_be_pasted_in(tmp_
         ("day and month", {"# day_first = true": "day_first = true"}),
         ("'Run', 'Stop'", {"# values.Stop = 0": "values.Stop = 0", "# values.Run = 1": "values.Run = 1"}),
     ):
-        path.write_text(text)
+        path.write_text(text, "utf-8")
         assert cause in question(folder, tmp_path / "lake", recipe=path).text
         for before, after in edits.items():
             text = text.replace(before, after)
-    path.write_text(text)
-    path.write_text(ingest(folder, tmp_path / "lake", recipe=path).recipe)
+    path.write_text(text, "utf-8")
+    path.write_text(ingest(folder, tmp_path / "lake", recipe=path).recipe, "utf-8")
     ingest(folder, tmp_path / "again", recipe=path)
     assert ids(tmp_path / "again") == ids(tmp_path / "lake")
     assert column(tmp_path / "lake", "action_fan cmd") == [0] * 30 + [1] * 30
