@@ -14,6 +14,8 @@ from trajlake.loader import Samples, Tokenizer, WindowDataset
 from measure import Result, about, rates
 from workspace import BATCH, LENGTH, MONTH, Workspace
 
+_AT_LEAST = {"DataLoader(Samples), two workers": 0.45, "the batched stream, two workers": 0.25}
+
 
 def _with_workers() -> float:
     """CPU seconds of this process and of its children, which live through the whole run."""
@@ -56,15 +58,7 @@ def run(space: Workspace) -> Iterator[Result]:
         rate = rates({name: _epoch(loader, len(samples)) for name, loader in loaders.items()}, _with_workers)
         base = rate.pop("the batched stream")
         for name, value in rate.items():
-            least = (
-                0.45
-                if name == "DataLoader(Samples), two workers"
-                else 0.25
-                if "workers" in name
-                else 0.5
-                if kind == "raw"
-                else 0.7
-            )
+            least = _AT_LEAST.get(name, 0.5 if kind == "raw" else 0.7)
             yield Result(
                 f"{kind}: {name} ÷ the stream", value / base, least, basis=f"{about(value)} ÷ {about(base)} windows/s"
             )

@@ -31,8 +31,8 @@ class Result:
     def __str__(self) -> str:
         target = f"≥ {self.at_least:g}" if self.at_least else "" if self.at_most is None else f"≤ {self.at_most:g}"
         is_low = self.at_least is not None and self.value < self.at_least
-        missed = is_low or (self.at_most is not None and self.value > self.at_most)
-        return " | ".join(filter(None, [self.what, f"{self.value:,.4g}", self.basis, target, "MISSED" * missed]))
+        missed = "MISSED" if is_low or (self.at_most is not None and self.value > self.at_most) else ""
+        return " | ".join(filter(None, [self.what, f"{self.value:,.4g}", self.basis, target, missed]))
 
 
 def seconds(

@@ -22,7 +22,8 @@ def _trainer(tokenizer: Tokenizer, device: str) -> Callable[[Iterable[Any]], flo
     """A function that trains on these batches, and returns the seconds that it spent asking for them."""
     example = runpy.run_path(str(ROOT / "examples/control/model.py"))
     model = example["DecisionTransformer"](tokenizer, LENGTH).to(device)
-    optimizer = torch.optim.AdamW(model.parameters())
+    # It must not learn the one batch by heart: tiny gradients are slow on a CPU.
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0)
 
     def train(batches: Iterable[Any]) -> float:
         waited, since = 0.0, time.perf_counter()
