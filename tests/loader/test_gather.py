@@ -126,7 +126,7 @@ def test_the_default_sampling_does_not_favour_an_empty_building(hvac):
         next(iter(WindowDataset(office, tokenizer, batch_size=2000, compact=True, **options)))["context"][:, 3].mean()
         for options in ({}, {"sampling": "reward"})
     )
-    assert plain == pytest.approx(0.49, abs=0.03) and biased == pytest.approx(0.26, abs=0.03)
+    assert float(plain) == pytest.approx(0.49, abs=0.03) and float(biased) == pytest.approx(0.26, abs=0.03)
 
 
 @pytest.mark.parametrize("preference", [(5.0, 2.0), (0.3, 0.5)])
