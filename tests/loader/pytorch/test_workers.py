@@ -141,7 +141,7 @@ from trajlake.loader import WindowDataset
 from trajlake.query import Lake
 dataset = WindowDataset(Lake(sys.argv[1]), batch_size=32, windows=32 * 60, advance=False)
 expected = list(dataset)
-stream = iter(torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=2, timeout=200))
+stream = iter(torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=2))
 for number, (theirs, ours) in enumerate(zip(stream, expected)):
     print(torch.equal(theirs["obs"], ours["obs"]), flush=True)
     if number == 20:
