@@ -15,8 +15,8 @@ _COMPACT_ONLY = ("action_slots", "future_obs", "cut_obs")
 
 def can_expand(takes: Collection[str]) -> bool:
     """Whether none of these names is a key that only one of the two forms has."""
-    is_clash = {*_COMPACT_ONLY, "next_obs", "target_4h_delta"}.__contains__
-    return not any(is_clash(name) or name.startswith("rtg_") for name in takes)
+    keys = (*_COMPACT_ONLY, "next_obs", "target_4h_delta")
+    return not any(name in keys or name.startswith("rtg_") for name in takes)
 
 
 def expand(batch: Mapping[str, Any], objectives: Sequence[str]) -> dict[str, Tensor]:
